@@ -1,0 +1,44 @@
+//! The cases, one module for each primitive, and what they share.
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use criterion::Criterion;
+
+pub fn criterion() -> Criterion {
+    Criterion::default()
+        .warm_up_time(Duration::from_millis(500))
+        .measurement_time(Duration::from_secs(2))
+        .sample_size(20)
+        .configure_from_args()
+}
+
+pub fn run(criterion: &mut Criterion) {
+    let _ = criterion;
+}
+
+/// Distinct keys of 36 characters, shaped like UUIDs.
+fn keys(count: usize) -> Vec<String> {
+    (0..count as u64)
+        .map(|n| {
+            let mixed = n.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            format!("{:08x}-{:04x}-4000-8000-{n:012x}", mixed >> 32, mixed as u16)
+        })
+        .collect()
+}
+
+/// The time that two threads take to run `work(thread)` side by side, for `iter_custom`.
+fn on_two_threads(work: impl Fn(usize) + Sync) -> Duration {
+    let ready = Barrier::new(2);
+    let timed = |thread| {
+        ready.wait();
+        let start = Instant::now();
+        work(thread);
+        start.elapsed()
+    };
+    thread::scope(|scope| {
+        let other = scope.spawn(|| timed(1));
+        timed(0).max(other.join().unwrap())
+    })
+}

@@ -1,0 +1,35 @@
+//! The limits on input, and the error for passing one.
+
+use crate::error::{Code, Error, Result};
+
+/// The most there may be of something.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bound {
+    pub(crate) max: usize,
+    unit: &'static str,
+}
+
+pub(crate) const KEY_BYTES: Bound = Bound { max: 4 << 10, unit: "bytes" };
+pub(crate) const KEY_SEGMENTS: Bound = Bound { max: 256, unit: "segments" };
+pub(crate) const CLAIMS: Bound = Bound { max: 1024, unit: "claims" };
+/// Ids, names, owners, purposes, reasons, groups and retry keys.
+pub(crate) const LABEL_BYTES: Bound = Bound { max: 1 << 10, unit: "bytes" };
+pub(crate) const RECORD_BYTES: Bound = Bound { max: 16 << 20, unit: "bytes" };
+/// Below serde_json's 128, so that what was written can be read back inside an envelope.
+pub(crate) const JSON_DEPTH: Bound = Bound { max: 100, unit: "levels of nesting" };
+pub(crate) const FILE_BYTES: Bound = Bound { max: 64 << 20, unit: "bytes" };
+
+impl Bound {
+    /// Refuses `what` (such as "the owner") if its `size` is past the limit.
+    #[inline]
+    pub(crate) fn check(self, what: &str, size: usize) -> Result<()> {
+        if size > self.max { Err(self.exceeded(what)) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(crate) fn exceeded(self, what: &str) -> Error {
+        let limit = format!("{} {}", self.max, self.unit);
+        Error::new(Code::LimitExceeded, format!("{what} has more than {limit}"))
+            .with_next_step(format!("Keep {what} to at most {limit}."))
+    }
+}

@@ -1,0 +1,209 @@
+//! The one error type, and the report that it gives to a model.
+
+mod code;
+
+use std::error::Error as StdError;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::code::Code;
+use crate::report::{Conflict, Holder, Loss, Waiter};
+
+/// The result of any call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Source = Box<dyn StdError + Send + Sync + 'static>;
+
+/// A failure: a [`Code`] for programs to match on, and a [`Report`] for a model to read.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use leasehold::{Code, LockManager};
+///
+/// let locks = LockManager::new();
+/// let _lease = locks.exclusive("src").owner("ada").wait()?;
+///
+/// let error = locks.exclusive("src/main.rs").timeout(Duration::ZERO).wait().unwrap_err();
+/// assert_eq!(error.code(), Code::Busy);
+/// assert_eq!(error.report().holders[0].owner.as_deref(), Some("ada"));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+pub struct Error(Box<Inner>);
+
+struct Inner {
+    report: Report,
+    source: Option<Source>,
+}
+
+/// What went wrong and what to do about it, as data that can be sent to a client.
+///
+/// It holds no secret. Details that do not apply are left out when it is serialised.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Code, Error};
+///
+/// let error = Error::new(Code::NotFound, "there is no such board");
+/// let json = serde_json::to_value(error.report())?;
+/// assert_eq!(json["code"], "not_found");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Report {
+    /// The kind of failure.
+    pub code: Code,
+    /// What happened.
+    pub message: String,
+    /// What the caller can do next.
+    pub next_step: String,
+    /// The first few holders that are in the way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+    /// The first few waiters that are ahead in the queue.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiters: Vec<Waiter>,
+    /// How long until the holders in the way expire, unless they renew or release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+    /// The places that both sides of a merge changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+    /// Why the lease is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
+}
+
+impl Error {
+    /// Makes an error with the usual next step for its code.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self::from_report(Report {
+            code,
+            message: message.into(),
+            next_step: code.next_step().to_owned(),
+            holders: Vec::new(),
+            waiters: Vec::new(),
+            retry_after_ms: None,
+            conflicts: Vec::new(),
+            loss: None,
+        })
+    }
+
+    /// Wraps an error of your own, with the code [`Code::Other`] and that error's message.
+    ///
+    /// [`source`](StdError::source) and [`into_source`](Self::into_source) give it back.
+    pub fn other(source: impl Into<Box<dyn StdError + Send + Sync + 'static>>) -> Self {
+        let source = source.into();
+        Self::new(Code::Other, source.to_string()).with_source(source)
+    }
+
+    /// Replaces the report's advice on what to do next.
+    #[must_use]
+    pub fn with_next_step(self, next_step: impl Into<String>) -> Self {
+        self.with(|report| report.next_step = next_step.into())
+    }
+
+    /// The kind of failure.
+    pub fn code(&self) -> Code {
+        self.0.report.code
+    }
+
+    /// The failure as serialisable data.
+    pub fn report(&self) -> &Report {
+        &self.0.report
+    }
+
+    /// Takes out the error that caused this one.
+    pub fn into_source(self) -> Option<Box<dyn StdError + Send + Sync + 'static>> {
+        self.0.source
+    }
+
+    /// Makes an error whose message is `context`, followed by its cause's.
+    pub(crate) fn caused(code: Code, context: impl fmt::Display, cause: impl Into<Source>) -> Self {
+        let cause = cause.into();
+        Self::new(code, format!("{context}: {cause}")).with_source(cause)
+    }
+
+    /// Adds details to the report.
+    pub(crate) fn with(mut self, details: impl FnOnce(&mut Report)) -> Self {
+        details(&mut self.0.report);
+        self
+    }
+
+    /// The same report without the source, for a failure that several callers share.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self::from_report(self.0.report.clone())
+    }
+
+    fn from_report(report: Report) -> Self {
+        Self(Box::new(Inner { report, source: None }))
+    }
+
+    fn with_source(mut self, source: Source) -> Self {
+        self.0.source = Some(source);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code(), self.0.report.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("code", &self.code())
+            .field("message", &self.0.report.message)
+            .field("source", &self.0.source)
+            .finish_non_exhaustive()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Shows a user's text in a message: quoted, with control characters escaped, and cut if long.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.char_indices().nth(200) {
+            Some((end, _)) => write!(f, "{:?}…", &self.0[..end]),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_one_pointer_wide() {
+        assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
+    }
+
+    #[test]
+    fn a_wrapped_error_can_be_had_back() {
+        let error = Error::other(fmt::Error);
+        assert_eq!(error.code(), Code::Other);
+        assert!(error.source().unwrap().is::<fmt::Error>());
+        assert!(error.into_source().unwrap().downcast::<fmt::Error>().is_ok());
+    }
+
+    #[test]
+    fn quoted_text_cannot_drive_a_terminal_or_flood_a_message() {
+        assert_eq!(Quoted("a\u{1b}[2J\n").to_string(), r#""a\u{1b}[2J\n""#);
+        assert_eq!(Quoted(&"é".repeat(500)).to_string(), format!("\"{}\"…", "é".repeat(200)));
+    }
+}

@@ -1,0 +1,152 @@
+//! Plain data that errors and listings share.
+//!
+//! All of it serialises, so it can be sent to a client, and none of it holds a secret.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+macro_rules! counter {
+    ($(#[$docs:meta])* $name:ident) => {
+        $(#[$docs])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema), schemars(inline))]
+        #[serde(transparent)]
+        pub struct $name(u64);
+
+        impl $name {
+            /// Rebuilds one from the number that [`get`](Self::get) gave.
+            pub const fn new(number: u64) -> Self {
+                Self(number)
+            }
+
+            /// The number, which is below 2^53 so that JavaScript can hold it.
+            pub const fn get(self) -> u64 {
+                self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+counter! {
+    /// The number of one grant. Of two grants that conflict, the later has the higher fence.
+    ///
+    /// A system outside this crate can shut out a stale holder by refusing any fence below the
+    /// highest that it has seen.
+    Fence
+}
+
+counter! {
+    /// The number of one state of a record or a snapshot. A later state has a higher version.
+    Version
+}
+
+impl Version {
+    /// Earlier than every state. As a cursor, it means "from the beginning".
+    pub const ZERO: Self = Self(0);
+
+    pub(crate) const fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// A lease or a reservation that is held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Holder {
+    /// The owner that it was requested with.
+    pub owner: Option<String>,
+    /// The purpose that it was requested with.
+    pub purpose: Option<String>,
+    /// Every key that it claims, in order.
+    pub keys: Vec<String>,
+    /// Those of the keys that other readers may share.
+    pub shared_keys: Vec<String>,
+    /// The number of the grant, by which it can be revoked.
+    pub fence: Fence,
+    /// The time left unless it is renewed. Zero if it has ended but is finishing fenced work.
+    pub expires_in_ms: u64,
+    /// Whether it is a reservation, which outlives the process that took it.
+    pub reserved: bool,
+}
+
+/// A request that is queued for a lease or a reservation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Waiter {
+    /// The owner that it was requested with.
+    pub owner: Option<String>,
+    /// The purpose that it was requested with.
+    pub purpose: Option<String>,
+    /// Every key that it claims, in order.
+    pub keys: Vec<String>,
+    /// Those of the keys that other readers may share.
+    pub shared_keys: Vec<String>,
+    /// How long it has waited.
+    pub waited_ms: u64,
+}
+
+/// Why a lease or a reservation is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[serde(tag = "cause", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Its TTL ran out.
+    Expired,
+    /// It, or its group, was released.
+    Released,
+    /// Somebody revoked it.
+    #[non_exhaustive]
+    Revoked {
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// The process that held it lost its link to the database.
+    Disconnected,
+    /// It was never granted here, or it ended too long ago for the reason to be remembered.
+    Unknown,
+}
+
+/// One place that both sides of a merge changed in different ways.
+///
+/// A side's value is `None`, and left out of the JSON, where that side has nothing at the place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The id of the record, if the place is in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The place, as a JSON pointer. Empty for the whole value.
+    pub pointer: String,
+    /// What was there when the caller read it.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub base: Option<Value>,
+    /// What the caller wanted there.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub mine: Option<Value>,
+    /// What somebody else has put there since.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub current: Option<Value>,
+}
+
+/// Reads `null` as a value, where serde would take it for an absent one.
+fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(field).map(Some)
+}
+
+/// Whole milliseconds, rounded up so that time left is never shown as none, and below 2^53.
+pub(crate) fn millis(span: Duration) -> u64 {
+    span.as_nanos().div_ceil(1_000_000).min((1 << 53) - 1) as u64
+}

@@ -1,0 +1,138 @@
+//! The end of a request's patience: its timeout, or its caller's signal.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::options::Cancel;
+use crate::clock::{Alarm, Clock, Time};
+use crate::error::{Code, Error};
+use crate::report::millis;
+
+/// The time for I/O that a request has when its timeout is zero. Such a request does not queue,
+/// but it still has to ask the database whether it would have to.
+const IO_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Bounds all the waits of one request.
+pub(crate) struct Deadline {
+    clock: Clock,
+    timeout: Duration,
+    at: Time,
+    cancel: Option<Cancel>,
+    cancelled: bool,
+    blocking: bool,
+}
+
+/// Why a wait ended without what it waited for.
+#[derive(Debug)]
+pub(crate) enum Interrupt {
+    TimedOut(Duration),
+    Cancelled,
+    /// The timer could not be started, so there would have been no deadline.
+    NoTimer(Error),
+}
+
+impl Interrupt {
+    /// The error for a request that was waiting for `what`, such as "the database".
+    pub(crate) fn waiting_for(self, what: impl std::fmt::Display) -> Error {
+        match self {
+            Self::TimedOut(timeout) => {
+                event!(DEBUG, timeout_ms = millis(timeout), %what, "timed out");
+                let message = format!("gave up after {} ms of waiting for {what}", millis(timeout));
+                Error::new(Code::TimedOut, message)
+            }
+            Self::Cancelled => {
+                Error::new(Code::Cancelled, format!("cancelled while waiting for {what}"))
+            }
+            Self::NoTimer(error) => error,
+        }
+    }
+}
+
+impl Deadline {
+    pub(super) fn new(
+        clock: &Clock,
+        timeout: Duration,
+        cancel: Option<Cancel>,
+        blocking: bool,
+    ) -> Self {
+        let at = clock.after(timeout);
+        Self { clock: clock.clone(), timeout, at, cancel, cancelled: false, blocking }
+    }
+
+    /// Whether the caller has a thread of its own, on which I/O may run directly.
+    pub(crate) fn is_blocking(&self) -> bool {
+        self.blocking
+    }
+
+    /// The time left for waiting on others. At zero, do not queue.
+    pub(crate) fn remaining(&self) -> Duration {
+        self.at.since(self.clock.now())
+    }
+
+    /// The time left for I/O.
+    pub(crate) fn remaining_for_io(&self) -> Duration {
+        self.io_at().since(self.clock.now())
+    }
+
+    /// Waits for `event` until the deadline or the signal. An event that is ready wins.
+    pub(crate) async fn race<F: Future>(&mut self, event: F) -> Result<F::Output, Interrupt> {
+        self.race_until(self.at, event).await
+    }
+
+    /// Like [`race`](Self::race), for I/O that the request needs even with a timeout of zero.
+    pub(crate) async fn race_io<F: Future>(&mut self, event: F) -> Result<F::Output, Interrupt> {
+        self.race_until(self.io_at(), event).await
+    }
+
+    /// After an interrupt, waits for `event` for `grace` more, whatever the signal says.
+    pub(super) async fn linger<F: Future>(
+        &mut self,
+        grace: Duration,
+        event: F,
+    ) -> Option<F::Output> {
+        let until = self.io_at().min(self.clock.now()) + grace;
+        let mut patient = Self::new(&self.clock, grace, None, self.blocking);
+        patient.race_until(until, event).await.ok()
+    }
+
+    /// Fails if time is up or the signal has fired. For a loop that might otherwise never wait.
+    pub(crate) async fn check(&mut self) -> Result<(), Interrupt> {
+        let at = self.io_at();
+        poll_fn(|cx| Poll::Ready(self.interrupt(at, cx).map_or(Ok(()), Err))).await
+    }
+
+    fn io_at(&self) -> Time {
+        if self.timeout.is_zero() { self.at + IO_WITHOUT_TIMEOUT } else { self.at }
+    }
+
+    async fn race_until<F: Future>(&mut self, at: Time, event: F) -> Result<F::Output, Interrupt> {
+        let mut event = pin!(event);
+        let mut alarm: Option<(Alarm, Waker)> = None;
+        poll_fn(|cx| {
+            if let Poll::Ready(output) = event.as_mut().poll(cx) {
+                return Poll::Ready(Ok(output));
+            }
+            if let Some(interrupt) = self.interrupt(at, cx) {
+                return Poll::Ready(Err(interrupt));
+            }
+            if !alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(cx.waker())) {
+                let set = self.clock.alarm(at, cx.waker().clone()).map_err(Interrupt::NoTimer)?;
+                alarm = Some((set, cx.waker().clone()));
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn interrupt(&mut self, at: Time, cx: &mut Context<'_>) -> Option<Interrupt> {
+        if self.cancel.take_if(|signal| signal.as_mut().poll(cx).is_ready()).is_some() {
+            self.cancelled = true;
+        }
+        if self.cancelled {
+            return Some(Interrupt::Cancelled);
+        }
+        self.clock.has_reached(at).then_some(Interrupt::TimedOut(self.timeout))
+    }
+}

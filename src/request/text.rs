@@ -1,0 +1,53 @@
+//! Text for a setter, in whichever form a tool's arguments hold it.
+
+use super::sealed::Token;
+use crate::bounds::LABEL_BYTES;
+use crate::error::Result;
+
+/// A `str` or a `String`, or a reference to or an `Option` of one. `None` leaves the option unset.
+///
+/// This trait is sealed.
+///
+/// # Examples
+///
+/// ```
+/// let purpose: Option<String> = None;
+/// let locks = leasehold::LockManager::new();
+/// locks.exclusive("a").owner("ada").purpose(purpose).wait()?;
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+pub trait OptionalText {
+    #[doc(hidden)]
+    fn text(&self, _: Token) -> Option<&str>;
+}
+
+impl OptionalText for str {
+    fn text(&self, _: Token) -> Option<&str> {
+        Some(self)
+    }
+}
+
+impl OptionalText for String {
+    fn text(&self, _: Token) -> Option<&str> {
+        Some(self)
+    }
+}
+
+impl<T: OptionalText + ?Sized> OptionalText for &T {
+    fn text(&self, token: Token) -> Option<&str> {
+        T::text(self, token)
+    }
+}
+
+impl<T: OptionalText> OptionalText for Option<T> {
+    fn text(&self, token: Token) -> Option<&str> {
+        self.as_ref()?.text(token)
+    }
+}
+
+/// Copies a label out of a setter's argument, unless it is too long. `what` names it in the error.
+pub(crate) fn label(what: &str, text: impl OptionalText) -> Result<Option<Box<str>>> {
+    let Some(text) = text.text(Token) else { return Ok(None) };
+    LABEL_BYTES.check(what, text.len())?;
+    Ok(Some(text.into()))
+}

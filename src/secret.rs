@@ -1,0 +1,48 @@
+//! Random identifiers that grant access to whoever knows them.
+
+use std::fmt;
+
+use crate::error::{Code, Error, Result};
+
+/// 128 random bits. `Debug` hides them, and there is no `Display`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Secret([u8; 16]);
+
+impl Secret {
+    pub(crate) fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).map_err(|e| {
+            Error::new(Code::Other, format!("the system gave no random bytes: {e}"))
+        })?;
+        Ok(Self(bytes))
+    }
+
+    /// Reads what [`expose`](Self::expose) wrote, whatever its case and the space around it.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text.trim()).ok().map(Self)
+    }
+
+    /// The secret as 32 hexadecimal digits.
+    pub(crate) fn expose(self) -> String {
+        hex::encode(self.0)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+impl serde::Serialize for Secret {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.expose())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Secret {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| serde::de::Error::custom("expected 32 hexadecimal digits"))
+    }
+}

@@ -1,0 +1,14 @@
+//! The primitives of an ordinary build.
+
+pub(crate) use foldhash::fast::RandomState as Hasher;
+pub(crate) use futures_lite::future::block_on;
+pub(crate) use parking_lot::{Mutex, MutexGuard};
+pub(crate) use std::sync::atomic;
+
+/// How many parts a sharded structure has. A power of two.
+pub(crate) const SHARDS: usize = 32;
+
+/// Runs `work` on a thread where it may block.
+pub(crate) fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
+    blocking::unblock(work).detach();
+}

@@ -1,0 +1,29 @@
+//! Wake-ups that are put off until every lock is released.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+/// Wakers to be woken when this is dropped.
+///
+/// A waker is user code and may call back into the crate. Declare a `Wakes` before the guard that
+/// it is filled under, and the guard is dropped first on every path out.
+#[derive(Debug, Default)]
+pub(crate) struct Wakes(SmallVec<[Waker; 2]>);
+
+impl Extend<Waker> for Wakes {
+    fn extend<I: IntoIterator<Item = Waker>>(&mut self, wakers: I) {
+        self.0.extend(wakers);
+    }
+}
+
+impl Drop for Wakes {
+    fn drop(&mut self) {
+        for waker in self.0.drain(..) {
+            // One task's broken waker must not strand the others, or end a thread that all share.
+            // The panic hook has reported it.
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+    }
+}

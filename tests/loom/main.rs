@@ -1,0 +1,11 @@
+//! loom models of the shipped code, through its public API. `scripts/loom` runs them.
+#![cfg(all(leasehold_loom, feature = "loom"))]
+
+/// Explores every interleaving of `scenario` with up to three preemptions, or as many as
+/// `LOOM_MAX_PREEMPTIONS` says.
+fn model(scenario: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.max_branches = 10_000;
+    builder.check(scenario);
+}

@@ -1,0 +1,48 @@
+//! Tools that the test programs share.
+#![allow(dead_code, unused_imports, unused_macros, reason = "each test program uses a part")]
+
+mod child;
+mod executors;
+mod polling;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use self::child::{Child, child_role};
+pub use self::executors::Spawner;
+pub(crate) use self::executors::on_every_executor;
+pub use self::polling::{Task, waker_calling};
+
+/// Longer than anything that works takes. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// The code of a call that must have failed.
+#[track_caller]
+pub fn code<T: Debug>(result: leasehold::Result<T>) -> leasehold::Code {
+    result.expect_err("the call should have failed").code()
+}
+
+/// Waits for a state that another thread or process reaches without announcing it.
+#[track_caller]
+pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !reached() {
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(ms(1));
+    }
+}
+
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed, contextualize_config};
+    let rng_seed = RngSeed::Fixed(0x1ea5e);
+    contextualize_config(Config { cases, rng_seed, failure_persistence: None, ..Config::default() })
+}
