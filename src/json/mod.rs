@@ -1,0 +1,71 @@
+//! JSON text: writing it within limits, reading it, and walking it without changing it.
+//!
+//! Nothing here goes through `serde_json::Value`, whose key order and numbers depend on features
+//! that only the user's build may choose.
+
+mod encoder;
+mod inspect;
+mod text;
+mod tree;
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::encoder::{Hint, View};
+pub(crate) use self::text::compact;
+pub(crate) use self::tree::{Json, Kind, Member, Object};
+use crate::bounds::Bound;
+use crate::error::{Code, Error, Result};
+
+/// What messages call the thing that is being written.
+pub(crate) const VALUE: &str = "the value";
+
+/// Writes `value` as compact text that is within the limits and reads back as a `T`.
+///
+/// The items of a `HashSet` are sorted, so that equal sets give equal text.
+pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T, bound: Bound) -> Result<String> {
+    let text = serialize(value, bound)?;
+    read_back::<T>(&text)?;
+    Ok(text)
+}
+
+/// [`encode`] without reading back, for a value that was just read or will be checked later.
+pub(crate) fn serialize<T: Serialize>(value: &T, bound: Bound) -> Result<String> {
+    encoder::write(value, bound)
+}
+
+/// Reads stored text. A failure is `corrupt`, and names `what` and the line and column.
+pub(crate) fn decode<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| corrupt(what, cause))
+}
+
+/// Reads text that is about to be stored. A failure is `invalid_input`.
+pub(crate) fn read_back<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        let reason = reason(&cause);
+        Error::new(Code::InvalidInput, format!("{VALUE} would not read back as its type: {reason}"))
+    })
+}
+
+fn corrupt(what: impl Display, cause: serde_json::Error) -> Error {
+    let (line, column, reason) = (cause.line(), cause.column(), reason(&cause));
+    let place = if line == 0 { String::new() } else { format!(" at line {line} column {column}") };
+    Error::new(Code::Corrupt, format!("{what} cannot be read{place}: {reason}"))
+}
+
+/// serde's message without its position. It may repeat stored text, so it is escaped and cut.
+fn reason(cause: &serde_json::Error) -> String {
+    let message = cause.to_string();
+    let position = format!(" at line {} column {}", cause.line(), cause.column());
+    let mut reason = String::new();
+    for (count, char) in message.strip_suffix(&position).unwrap_or(&message).chars().enumerate() {
+        match char {
+            _ if count == 300 => return reason + "…",
+            _ if char.is_control() => reason.extend(char.escape_default()),
+            _ => reason.push(char),
+        }
+    }
+    reason
+}

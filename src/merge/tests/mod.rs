@@ -1,0 +1,53 @@
+//! The rules of merge, one by one and as laws.
+
+mod rules;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{OnConflict, Outcome, three_way};
+use crate::bounds::RECORD_BYTES;
+use crate::json;
+
+/// JSON written with single quotes, which need no escaping in Rust.
+fn j(text: &str) -> String {
+    text.replace('\'', "\"")
+}
+
+/// Merges as `T`. An empty text is a value that is absent.
+fn outcome<T: Serialize + DeserializeOwned>(sides: [&str; 3], on_conflict: OnConflict) -> Outcome {
+    let [base, mine, stored] = sides.map(|side| Some(j(side)).filter(|side| !side.is_empty()));
+    let encode = |text: String| {
+        json::encode(&serde_json::from_str::<T>(&text).unwrap(), RECORD_BYTES).unwrap()
+    };
+    let (base, mine) = (base.map(encode), mine.map(encode));
+    three_way::<T>(base.as_deref(), mine.as_deref(), stored.as_deref(), on_conflict, RECORD_BYTES)
+        .unwrap()
+}
+
+/// The text of a merge that must not conflict, with single quotes.
+#[track_caller]
+fn merged<T: Serialize + DeserializeOwned>(base: &str, mine: &str, stored: &str) -> String {
+    let outcome = outcome::<T>([base, mine, stored], OnConflict::Fail);
+    assert_eq!(outcome.conflicts, []);
+    outcome.text.unwrap_or_default().replace('"', "'")
+}
+
+/// The pointers of a merge's conflicts.
+fn pointers<T: Serialize + DeserializeOwned>(base: &str, mine: &str, stored: &str) -> Vec<String> {
+    let conflicts = outcome::<T>([base, mine, stored], OnConflict::Fail).conflicts;
+    conflicts.into_iter().map(|conflict| conflict.pointer).collect()
+}
+
+/// The text of a merge that must override something.
+#[track_caller]
+fn preferring<T: Serialize + DeserializeOwned>(side: OnConflict, sides: [&str; 3]) -> String {
+    let outcome = outcome::<T>(sides, side);
+    assert_ne!(outcome.conflicts, []);
+    outcome.text.unwrap_or_default().replace('"', "'")
+}
+
+fn value(text: &str) -> Value {
+    serde_json::from_str(&j(text)).unwrap()
+}
