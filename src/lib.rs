@@ -4,6 +4,8 @@
 #[macro_use]
 mod trace;
 
+#[cfg(feature = "files")]
+mod atomic_file;
 mod bounds;
 mod clock;
 mod error;
