@@ -9,6 +9,7 @@ mod atomic_file;
 mod bounds;
 mod clock;
 mod error;
+mod flight;
 mod json;
 mod key;
 mod merge;

@@ -28,3 +28,10 @@ pub(crate) mod os {
 pub(crate) fn sparse(len: usize, capacity: usize) -> Option<usize> {
     (capacity > 64 && len < capacity / 4).then_some(len * 2)
 }
+
+/// Whether `value` has another owner. If not, all that its past owners did is visible.
+pub(crate) fn is_shared<T>(value: &Counted<T>) -> bool {
+    let shared = Counted::strong_count(value) > 1;
+    atomic::fence(atomic::Ordering::Acquire);
+    shared
+}

@@ -12,3 +12,10 @@ pub(crate) const SHARDS: usize = 32;
 pub(crate) fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
     blocking::unblock(work).detach();
 }
+
+pub(crate) use parking_lot::RwLock;
+/// An `Arc` whose count the crate makes decisions by, so that loom has to see it.
+pub(crate) use std::sync::Arc as Counted;
+
+/// A pointer that is replaced as a whole, and read without waiting.
+pub(crate) type Swap<T> = arc_swap::ArcSwap<T>;
