@@ -19,13 +19,15 @@
 //! The end of a flight wakes all its followers, and the first to be polled leads the next. One that
 //! is never polled therefore holds nobody up. `T` is cloned under a lock: use a pointer.
 
+mod patience;
 mod shard;
 
 use std::hash::{BuildHasher, Hash};
 use std::mem::ManuallyDrop;
 
-use self::shard::Kind;
+pub(crate) use self::patience::{Patience, after_miss};
 pub(crate) use self::shard::{Follower, Shard, Ticket};
+use self::shard::{Followers, Kind};
 use crate::request::{Deadline, Interrupt};
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{CachePadded, Hasher, RwLock, SHARDS};
@@ -77,6 +79,11 @@ impl<K, T, S> Flights<K, T, S> {
     /// One stand-in hash for each shard, to visit them all.
     pub(crate) fn shards(&self) -> impl ExactSizeIterator<Item = u64> + Clone + use<K, T, S> {
         (0..self.shards.len()).map(|index| (index as u64) << 32)
+    }
+
+    /// The same without end, starting after the shard that `hash` falls in.
+    pub(crate) fn shards_after(&self, hash: u64) -> impl Iterator<Item = u64> + use<K, T, S> {
+        (1..).map(move |step: u64| hash.wrapping_add(step << 32))
     }
 
     /// Reads the state of the shard that `hash` falls in.
@@ -198,6 +205,18 @@ impl<K, T: Clone, S> Lead<'_, K, T, S> {
     /// followers. A flight that was voided does none of that, and gives `None`.
     #[inline]
     pub(crate) fn land<R>(self, value: &T, keep: impl FnOnce(&mut S, K) -> R) -> Option<R> {
+        let (followers, kept) = self.land_quietly(keep)?;
+        followers.hand(value);
+        Some(kept)
+    }
+
+    /// The first half of [`land`](Self::land), for a caller that holds a lock of its own. Dropping
+    /// the followers sends them to look again.
+    #[inline]
+    pub(crate) fn land_quietly<R>(
+        self,
+        keep: impl FnOnce(&mut S, K) -> R,
+    ) -> Option<(Followers<T>, R)> {
         let Self { flights, ticket } = *ManuallyDrop::new(self);
         // Declared before the guard, so that a panic in `keep` wakes them after it is released.
         let followers;
@@ -205,9 +224,7 @@ impl<K, T: Clone, S> Lead<'_, K, T, S> {
         let ended = shard.end(ticket)?;
         followers = ended.followers;
         let kept = keep(&mut shard.state, ended.key);
-        drop(shard);
-        followers.hand(value);
-        Some(kept)
+        Some((followers, kept))
     }
 }
 

@@ -49,7 +49,7 @@ struct Arrival<T> {
 pub(crate) struct Follower<T>(Arc<Arrival<T>>);
 
 /// The followers of a flight that is over. Dropping this wakes them, so do it with no lock held.
-pub(super) struct Followers<T>(Option<Arc<Arrival<T>>>);
+pub(crate) struct Followers<T>(Option<Arc<Arrival<T>>>);
 
 /// A flight that has left its shard. Drop it with no lock held.
 #[must_use]

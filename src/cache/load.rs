@@ -1,0 +1,95 @@
+//! The request that loads a missing value once.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::Cached;
+use super::shared::Shared;
+use crate::error::Result;
+use crate::flight::{Patience, Turn, after_miss};
+use crate::request::{Options, RequestFuture, request};
+
+/// The request of [`Cache::get_or_load`](super::Cache::get_or_load) and its blocking twin.
+///
+/// It borrows the cache and the key, so that a hit copies neither. To spawn it, move a clone of
+/// the cache into an `async` block.
+///
+/// # Cancel safety
+///
+/// Dropping it drops the loader if that has started, and a waiting caller runs its own instead.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let tokens = leasehold::Cache::builder().build();
+/// let request = tokens.get_or_load("ada", async || Ok(42)).ttl(Duration::from_secs(60));
+/// assert_eq!(*futures::executor::block_on(request.into_future())?, 42);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct GetOrLoad<'a, K, V, Q: ?Sized, F> {
+    pub(super) options: Options,
+    pub(super) cache: &'a Shared<K, V>,
+    pub(super) key: &'a Q,
+    pub(super) load: F,
+    pub(super) ttl: Option<Duration>,
+}
+
+impl<K, V, Q: ?Sized, F> GetOrLoad<'_, K, V, Q, F> {
+    /// Sets the TTL of the value, in place of the cache's, if this request is the one to load it.
+    pub fn ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { ttl: ttl.into().or(self.ttl), ..self }
+    }
+}
+
+impl<'a, K, V, Q, F, Fut> GetOrLoad<'a, K, V, Q, F>
+where
+    K: Borrow<Q> + Hash + Eq + Send + Sync,
+    V: Send + Sync,
+    Q: ToOwned<Owned = K> + Hash + Eq + Sync + ?Sized,
+    F: FnOnce() -> Fut + Send + 'a,
+    Fut: Future<Output = Result<V>> + Send + 'a,
+{
+    #[inline]
+    fn start(self) -> RequestFuture<'a, Cached<V>> {
+        let hash = self.cache.flights.hash(self.key);
+        match self.cache.get(hash, self.key) {
+            Some(value) => RequestFuture::ready(Ok(value)),
+            None => self.miss(hash),
+        }
+    }
+
+    #[inline(never)]
+    fn miss(self, hash: u64) -> RequestFuture<'a, Cached<V>> {
+        let Self { options, cache, key, load, ttl } = self;
+        let blocking = options.blocking;
+        let mut patience = Patience::new(options, &cache.clock);
+        after_miss(blocking, async move {
+            let find = |table: &_, _: &K| cache.find(table, hash, key);
+            let lead =
+                match cache.flights.join(hash, key.to_owned(), patience.for_others(), find).await {
+                    Ok(Turn::Found(value)) => return Ok(value),
+                    Ok(Turn::Lead(lead)) => lead,
+                    Err(interrupt) => {
+                        return Err(
+                            interrupt.waiting_for("another call's load or write of this key")
+                        );
+                    }
+                };
+            let value = patience.run("the value to load", load()).await?;
+            let weight = cache.weigh_loaded(|| key.to_owned(), &value);
+            Ok(cache.land(lead, hash, (value, weight), ttl))
+        })
+    }
+}
+
+request!(impl['a, K, V, Q, F, Fut] GetOrLoad<'a, K, V, Q, F> where [
+    K: Borrow<Q> + Hash + Eq + Send + Sync,
+    V: Send + Sync,
+    Q: ToOwned<Owned = K> + Hash + Eq + Sync + ?Sized,
+    F: FnOnce() -> Fut + Send + 'a,
+    Fut: Future<Output = Result<V>> + Send + 'a,
+] => 'a, Cached<V>);

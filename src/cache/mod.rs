@@ -1,0 +1,221 @@
+//! A bounded cache that loads each missing value once, and never keeps a stale load.
+//!
+//! ```
+//! use std::time::Duration;
+//! use leasehold::Cache;
+//!
+//! # futures::executor::block_on(async {
+//! let lengths = Cache::builder().capacity(10_000).ttl(Duration::from_secs(60)).build();
+//! let length = lengths.get_or_load("src/main.rs", async || Ok(120)).await?;
+//! assert_eq!(*length, 120);
+//!
+//! lengths.invalidate("src/main.rs");
+//! assert!(lengths.get("src/main.rs").is_none());
+//! # Ok::<(), leasehold::Error>(()) }).unwrap();
+//! ```
+//!
+//! # Loads
+//!
+//! Of all the callers that miss one key, one runs its loader and the rest get its value. No other
+//! key is delayed. If the loader fails, panics or is dropped, only its own caller hears of it, and
+//! a waiting caller runs its own. Errors are not cached.
+//!
+//! An insert, a write guard, an invalidation, [`retain`](Cache::retain) and
+//! [`clear`](Cache::clear) each disown a load that is under way. Its caller still gets the value
+//! that it made, but the cache and the other callers never do. So change the source first and
+//! invalidate after, and no later call sees the old value.
+//!
+//! # Eviction and expiry
+//!
+//! The bound holds for the whole cache, and nothing is evicted until it is reached. Eviction is
+//! S3-FIFO: keys that are used once, as in a scan, do not push out those that are used often. An
+//! entry is not evicted while a [`Cached`] or a [`WriteGuard`] for it lives. Such entries can take
+//! the cache past its bound, until the next insert or sweep after they are let go.
+//!
+//! A TTL counts from when the value was stored. An expired entry is a miss at once. A sweep frees
+//! it with no further call, within a second, or within 10 µs an entry in a cache of over 100,000.
+//!
+//! # Limits and threads
+//!
+//! - A hit hashes the key once, takes the read lock of one shard, and allocates nothing.
+//! - An insert into a full cache steps over the entries that are in use. Do not hold thousands.
+//! - A key's `Eq`, `Borrow` and `Clone` run under a lock, and must not call the cache. Loaders,
+//!   weighers, predicates and destructors may.
+//! - The cache starts no thread of its own. `leasehold-timer` keeps its deadlines, and sweeps run
+//!   on the pool of the `blocking` crate. With nothing due to expire, nothing wakes.
+//!
+//! # When not to use it
+//!
+//! Any entry may vanish, and other processes see none of them. Keep what must not be lost in the
+//! store, and what must be closed in a [session registry](crate::session). For a single value, a
+//! [snapshot cell](crate::snapshot) is simpler.
+
+mod builder;
+mod ghosts;
+mod load;
+mod shared;
+mod table;
+mod value;
+mod write;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::future::{Ready, ready};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::builder::CacheBuilder;
+pub use self::load::GetOrLoad;
+use self::shared::Shared;
+pub use self::value::{CacheStats, Cached};
+pub use self::write::WriteGuard;
+use crate::error::Result;
+use crate::request::{Options, Request};
+
+/// A bounded map of values that can be made again. Clones share one cache.
+///
+/// The [module](crate::cache) describes loads, eviction and expiry.
+///
+/// # Examples
+///
+/// ```
+/// let squares = leasehold::Cache::builder().capacity(100).build();
+/// assert_eq!(*squares.get_or_load_blocking(&12, || Ok(144)).wait()?, 144);
+/// assert_eq!(*squares.get(&12).unwrap(), 144);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+pub struct Cache<K, V>(Arc<Shared<K, V>>);
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    /// Starts to set up a cache.
+    pub fn builder() -> CacheBuilder<K, V> {
+        CacheBuilder::new()
+    }
+
+    /// The value of `key`, if there is one. This waits for no load and no write guard.
+    #[inline]
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Cached<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get(self.0.flights.hash(key), key)
+    }
+
+    /// The value of `key`, which `load` makes unless it is there or another caller is making it.
+    ///
+    /// If the key has no value and a [`WriteGuard`] is out, this waits for the guard to be dropped.
+    /// The timeout covers both the waiting and `load`. A timeout of zero forbids the waiting, and
+    /// leaves `load` the default time.
+    ///
+    /// # Errors
+    ///
+    /// The error of `load`, if this request ran it. `timed_out` or `cancelled` if there was no
+    /// value by then, which is also what a loader gets that asks for its own key.
+    #[inline]
+    pub fn get_or_load<'a, Q, F, Fut>(&'a self, key: &'a Q, load: F) -> GetOrLoad<'a, K, V, Q, F>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
+        F: FnOnce() -> Fut + Send + 'a,
+        Fut: Future<Output = Result<V>> + Send + 'a,
+    {
+        GetOrLoad { options: Options::default(), cache: &self.0, key, load, ttl: None }
+    }
+
+    /// [`get_or_load`](Self::get_or_load) with a plain closure, to be finished with `.wait()`.
+    ///
+    /// `load` runs on the calling thread, where the timeout cannot interrupt it.
+    #[inline]
+    pub fn get_or_load_blocking<'a, Q, F>(
+        &'a self,
+        key: &'a Q,
+        load: F,
+    ) -> GetOrLoad<'a, K, V, Q, impl FnOnce() -> Ready<Result<V>> + Send + 'a>
+    where
+        K: Borrow<Q>,
+        V: Send,
+        Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
+        F: FnOnce() -> Result<V> + Send + 'a,
+    {
+        self.get_or_load(key, || ready(load()))
+    }
+
+    /// Waits for the turn to read, change and write `key`, which need not have a value.
+    ///
+    /// The guard shuts out other guards and loads of this key alone. It does not shut out
+    /// [`insert`](Self::insert) or [`invalidate`](Self::invalidate), which never wait. Waiting
+    /// writers are served in no particular order; where that matters, take a lease.
+    ///
+    /// # Errors
+    ///
+    /// `timed_out` or `cancelled` if another guard was still out.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the request leaves nothing held.
+    pub fn write<Q>(&self, key: &Q) -> Request<WriteGuard<K, V>>
+    where
+        K: Borrow<Q> + Clone + Send + Sync + 'static,
+        V: Send + Sync + 'static,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let (cache, key) = (Arc::clone(&self.0), key.to_owned());
+        Request::new(&self.0.clock, async move |mut deadline| {
+            let hash = cache.flights.hash(&key);
+            let held = cache.flights.hold(hash, key.clone(), &mut deadline).await;
+            let ticket = held.map_err(|why| why.waiting_for("another call's write of this key"))?;
+            Ok(WriteGuard::new(cache, key, hash, ticket))
+        })
+    }
+
+    /// Stores `value` with the cache's TTL, and returns it.
+    pub fn insert(&self, key: K, value: V) -> Cached<V> {
+        self.insert_with_ttl(key, value, None)
+    }
+
+    /// Stores `value` with a TTL of its own, and returns it. `Duration::MAX` means no TTL.
+    pub fn insert_with_ttl(&self, key: K, value: V, ttl: impl Into<Option<Duration>>) -> Cached<V> {
+        self.0.insert(self.0.flights.hash(&key), key, value, ttl.into())
+    }
+
+    /// Removes the value of `key` and returns it, and disowns any load of it.
+    pub fn invalidate<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Cached<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.remove(self.0.flights.hash(key), key)
+    }
+
+    /// Removes the entries for which `keep` is false.
+    ///
+    /// Every load that is under way is disowned, since it has no value yet to be judged by.
+    pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool)
+    where
+        K: Clone,
+    {
+        self.0.retain(keep);
+    }
+
+    /// Removes every entry, and disowns every load.
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+
+    /// The counters. This sweeps first, so that they count no expired entry.
+    pub fn stats(&self) -> CacheStats {
+        self.0.stats()
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").finish_non_exhaustive()
+    }
+}

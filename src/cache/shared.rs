@@ -1,0 +1,332 @@
+//! What the handles of one cache share: its shards, the bound over them all, and expiry.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::builder::{CacheBuilder, Weigher};
+use super::table::{Entry, Table};
+use super::{CacheStats, Cached};
+use crate::clock::{Clock, Time};
+use crate::flight::{Flights, Lead};
+use crate::sweep::{Sweep, Sweeper};
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::sync::{CachePadded, SHARDS};
+
+/// A shard needs about this many entries to tell the popular ones from the rest.
+const SHARD_WEIGHT: u64 = 128;
+/// How many entries a weight stands for is unknown, so such a cache has few shards.
+const WEIGHED_SHARDS: usize = 8;
+/// Keeps sums of weights from overflowing.
+const HEAVIEST: u64 = 1 << 40;
+/// A sweep visits every entry, so the rest after one grows with their number.
+const REST: Duration = Duration::from_secs(1);
+const REST_PER_ENTRY: Duration = Duration::from_micros(10);
+
+/// Entries on their way out, which are dropped once the lock is released.
+type Removed<K, V> = SmallVec<[Entry<K, V>; 1]>;
+
+pub(super) struct Shared<K, V> {
+    pub(super) flights: Flights<K, Cached<V>, Table<K, V>>,
+    pub(super) clock: Clock,
+    ttl: Option<Duration>,
+    weigher: Option<Weigher<K, V>>,
+    max_weight: u64,
+    /// A shard may outgrow this while the cache has room, and is the first to give way after.
+    fair_share: u64,
+    /// The sum over the shards. In a full cache most inserts leave it alone.
+    weight: CachePadded<AtomicU64>,
+    stale_loads: AtomicU64,
+    sweeper: Sweeper,
+    rests_until: AtomicU64,
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Shared<K, V> {
+    pub(super) fn new(builder: CacheBuilder<K, V>) -> Arc<Self> {
+        let CacheBuilder { max_weight, weigher, ttl, clock } = builder;
+        let most = if weigher.is_some() { WEIGHED_SHARDS.min(SHARDS) } else { SHARDS };
+        let shards = 1 << (max_weight / SHARD_WEIGHT).clamp(1, most as u64).ilog2();
+        Arc::new_cyclic(|this| Self {
+            flights: Flights::new(shards, Table::new),
+            ttl,
+            weigher,
+            max_weight,
+            fair_share: max_weight / shards as u64,
+            weight: CachePadded::new(AtomicU64::new(0)),
+            stale_loads: AtomicU64::new(0),
+            sweeper: Sweeper::new(&clock, this),
+            rests_until: AtomicU64::new(0),
+            clock,
+        })
+    }
+}
+
+impl<K: Hash + Eq, V> Shared<K, V> {
+    /// Looks a key up, and counts the hit or the miss.
+    #[inline]
+    pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Cached<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.flights.read(hash, |table| {
+            let found = self.find(table, hash, key);
+            if found.is_some() { &table.hits } else { &table.misses }.fetch_add(1, Relaxed);
+            found
+        })
+    }
+
+    #[inline]
+    pub(super) fn find<Q>(&self, table: &Table<K, V>, hash: u64, key: &Q) -> Option<Cached<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        table.touch(hash, key).filter(|entry| self.is_live(entry)).map(|entry| entry.value.clone())
+    }
+
+    pub(super) fn insert(&self, hash: u64, key: K, value: V, ttl: Option<Duration>) -> Cached<V> {
+        let (weight, expires) = (self.weigh(&key, &value), self.expiry(ttl));
+        let value = Cached::new(value);
+        let entry = Entry { key, value: value.clone(), expires, weight };
+        let (voided, removed) = self.flights.write(hash, |shard| {
+            (shard.void(hash, &entry.key), self.store(&mut shard.state, hash, entry))
+        });
+        drop(voided);
+        self.settle(hash, expires, removed);
+        value
+    }
+
+    /// Stores what a loader made, unless its key was written or invalidated meanwhile.
+    #[inline]
+    pub(super) fn land(
+        &self,
+        lead: Lead<'_, K, Cached<V>, Table<K, V>>,
+        hash: u64,
+        (value, weight): (V, u64),
+        ttl: Option<Duration>,
+    ) -> Cached<V> {
+        let (value, expires) = (Cached::new(value), self.expiry(ttl));
+        let landed = lead.land(&value, |table, key| {
+            table.loads += 1;
+            self.store(table, hash, Entry { key, value: value.clone(), expires, weight })
+        });
+        match landed {
+            Some(removed) => self.settle(hash, expires, removed),
+            None => {
+                self.stale_loads.fetch_add(1, Relaxed);
+                event!(DEBUG, "left a stale load out of the cache");
+            }
+        }
+        value
+    }
+
+    /// The weight of a loaded value. Its key is with the flight, so a weigher gets a copy.
+    #[inline]
+    pub(super) fn weigh_loaded(&self, key: impl FnOnce() -> K, value: &V) -> u64 {
+        if self.weigher.is_some() { self.weigh(&key(), value) } else { 1 }
+    }
+
+    pub(super) fn remove<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Cached<V>>
+    where
+        K: Borrow<Q>,
+    {
+        let (_voided, removed) = self.flights.write(hash, |shard| {
+            let remove = |table: &mut Table<K, V>| table.remove(hash, |e| e.key.borrow() == key);
+            (shard.void(hash, key), self.reweigh(&mut shard.state, remove))
+        });
+        removed.filter(|entry| self.is_live(entry)).map(|entry| entry.value)
+    }
+
+    pub(super) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool)
+    where
+        K: Clone,
+    {
+        for shard in self.flights.shards() {
+            // `keep` may call back into the cache, so it sees copies, with no lock held.
+            let (voided, entries) = self.flights.write(shard, |shard| {
+                let live = shard.state.entries().filter(|(_, entry)| self.is_live(entry));
+                let copies = live.map(|(hash, e)| (hash, e.key.clone(), e.value.clone()));
+                let copies: Vec<_> = copies.collect();
+                (shard.void_all(), copies)
+            });
+            drop(voided);
+            for (hash, _, value) in entries.iter().filter(|(_, key, value)| !keep(key, value)) {
+                // A value that has been replaced since is not the one that was judged.
+                let is_judged = |entry: &Entry<K, V>| Cached::ptr_eq(&entry.value, value);
+                drop(self.change(shard, |table| table.remove(*hash, is_judged)));
+            }
+        }
+    }
+
+    /// Puts `entry` in its locked shard, evicting there if the shard has had its share.
+    #[inline]
+    fn store(&self, table: &mut Table<K, V>, hash: u64, mut entry: Entry<K, V>) -> Removed<K, V> {
+        let mut removed = Removed::new();
+        self.reweigh(table, |table| {
+            if entry.weight > self.max_weight {
+                removed.extend(table.remove(hash, |old| old.key == entry.key));
+                table.evictions += 1;
+                return removed.push(entry);
+            }
+            entry.weight = entry.weight.min(HEAVIEST);
+            let entry = match table.replace(hash, entry) {
+                Ok(old) => return removed.push(old),
+                Err(entry) => entry,
+            };
+            let others = self.weight.load(Relaxed).saturating_sub(table.weight());
+            let room = (self.max_weight - entry.weight).saturating_sub(others);
+            table.add(hash, entry, |table| {
+                while table.weight() > room && table.weight() >= self.fair_share {
+                    let Some(evicted) = table.evict() else { break };
+                    removed.push(evicted);
+                }
+            });
+        });
+        removed
+    }
+}
+
+impl<K, V> Shared<K, V> {
+    pub(super) fn clear(&self) {
+        for shard in self.flights.shards() {
+            drop(self.flights.write(shard, |shard| {
+                (shard.void_all(), self.reweigh(&mut shard.state, Table::clear))
+            }));
+        }
+    }
+
+    pub(super) fn stats(&self) -> CacheStats {
+        self.tidy();
+        let (waits, stale_loads) = (self.flights.waits(), self.stale_loads.load(Relaxed));
+        let mut stats = CacheStats { waits, stale_loads, ..CacheStats::default() };
+        for shard in self.flights.shards() {
+            self.flights.read(shard, |table| {
+                stats.entries += table.len() as u64;
+                stats.weight += table.weight();
+                stats.hits += table.hits.load(Relaxed);
+                stats.misses += table.misses.load(Relaxed);
+                stats.loads += table.loads;
+                stats.evictions += table.evictions;
+                stats.expirations += table.expirations;
+            });
+        }
+        stats
+    }
+
+    #[inline]
+    fn is_live(&self, entry: &Entry<K, V>) -> bool {
+        entry.expires == Time::NEVER || !self.clock.has_reached(entry.expires)
+    }
+
+    #[inline]
+    fn expiry(&self, ttl: Option<Duration>) -> Time {
+        ttl.or(self.ttl).map_or(Time::NEVER, |ttl| self.clock.after(ttl))
+    }
+
+    fn weigh(&self, key: &K, value: &V) -> u64 {
+        self.weigher.as_ref().map_or(1, |weigher| weigher(key, value).max(1) as u64)
+    }
+
+    fn change<R>(&self, shard: u64, change: impl FnOnce(&mut Table<K, V>) -> R) -> R {
+        self.flights.write(shard, |shard| self.reweigh(&mut shard.state, change))
+    }
+
+    /// Changes a locked table, and keeps the cache's weight in step with it.
+    #[inline]
+    fn reweigh<R>(&self, table: &mut Table<K, V>, change: impl FnOnce(&mut Table<K, V>) -> R) -> R {
+        let before = table.weight();
+        let result = change(table);
+        if table.weight() != before {
+            self.weight.fetch_add(table.weight().wrapping_sub(before), Relaxed);
+        }
+        result
+    }
+
+    /// Finishes a store, once its lock is released.
+    #[inline]
+    fn settle(&self, hash: u64, expires: Time, removed: Removed<K, V>) {
+        if expires != Time::NEVER {
+            self.sweep_at(expires);
+        }
+        if self.is_over() {
+            self.trim(hash);
+        }
+        if !removed.is_empty() {
+            event!(TRACE, entries = removed.len(), "evicted or replaced cache entries");
+        }
+    }
+
+    #[inline]
+    fn is_over(&self) -> bool {
+        self.weight.load(Relaxed) > self.max_weight
+    }
+
+    /// Evicts from each shard in turn, starting after that of `hash`, until the bound holds.
+    fn trim(&self, hash: u64) {
+        for floor in [self.fair_share, 0] {
+            let mut shards = self.flights.shards_after(hash);
+            let mut fruitless = 0;
+            while fruitless < self.flights.shards().len() {
+                let Some(shard) = shards.next().filter(|_| self.is_over()) else { return };
+                let evict = |table: &mut Table<K, V>| {
+                    (table.weight() > floor && self.is_over()).then(|| table.evict())?
+                };
+                fruitless += 1;
+                if self.change(shard, evict).is_some() {
+                    event!(TRACE, "evicted a cache entry");
+                    fruitless = 0;
+                }
+            }
+        }
+        // What is left is in use, and letting go of a value tells the cache nothing.
+        if self.is_over() {
+            self.sweep_at(self.clock.now() + REST);
+        }
+    }
+
+    /// Removes what has expired or is over the bound. Gives the entries left and the next expiry.
+    fn tidy(&self) -> (usize, Time) {
+        let now = self.clock.now();
+        let (mut entries, mut next) = (0, Time::NEVER);
+        for shard in self.flights.shards() {
+            let expired = self.change(shard, |table| {
+                let expired = table.expire(now);
+                entries += table.len();
+                next = next.min(table.next_expiry());
+                expired
+            });
+            if !expired.is_empty() {
+                event!(TRACE, entries = expired.len(), "cache entries expired");
+            }
+            // One value's broken destructor must not keep the others from ever being swept.
+            for entry in expired {
+                let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+            }
+        }
+        self.trim(0);
+        (entries, next)
+    }
+
+    #[inline]
+    fn sweep_at(&self, at: Time) {
+        self.sweeper.schedule(at.max(Time::from_nanos(self.rests_until.load(Relaxed))));
+    }
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for Shared<K, V> {
+    fn sweeper(&self) -> &Sweeper {
+        &self.sweeper
+    }
+
+    fn sweep(&self) {
+        let started = self.clock.now();
+        let (entries, next) = self.tidy();
+        let rest = REST.max(REST_PER_ENTRY * entries.try_into().unwrap_or(u32::MAX));
+        self.rests_until.store((started + rest).as_nanos(), Relaxed);
+        self.sweep_at(next);
+    }
+}

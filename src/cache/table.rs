@@ -1,0 +1,298 @@
+//! The entries of one shard, and the order in which they leave: S3-FIFO.
+//!
+//! A new entry joins the small queue. If it is used again before it reaches the front it moves to
+//! the main queue, and otherwise it leaves, so a scan passes through a tenth of the cache. A key
+//! that comes back soon after leaving goes straight to the main queue. There, an entry at the front
+//! goes round again for each of its recent uses. A hit only counts a use, which a reader can do.
+
+use std::borrow::Borrow;
+use std::mem;
+
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::Cached;
+use super::ghosts::Ghosts;
+use crate::clock::Time;
+use crate::sync;
+use crate::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+
+const MAX_USES: u8 = 3;
+/// The small queue is drained while it has at least one part in this many of the weight.
+const SMALL_PART: u64 = 10;
+
+pub(super) struct Entry<K, V> {
+    pub(super) key: K,
+    pub(super) value: Cached<V>,
+    pub(super) expires: Time,
+    pub(super) weight: u64,
+}
+
+struct Slot<K, V> {
+    entry: Entry<K, V>,
+    /// Kept so that eviction and growth never call the key's `Hash`.
+    hash: u32,
+    prev: u32,
+    next: u32,
+    uses: AtomicU8,
+    queue: Which,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Which {
+    Small,
+    Main,
+}
+
+/// A ring of slots. `front` means nothing while it is empty.
+#[derive(Default)]
+struct Queue {
+    front: u32,
+    len: usize,
+    weight: u64,
+}
+
+// What a hit touches comes first, to share a cache line with the lock.
+#[repr(C)]
+pub(super) struct Table<K, V> {
+    pub(super) hits: AtomicU64,
+    pub(super) misses: AtomicU64,
+    index: HashTable<u32>,
+    slots: Slab<Slot<K, V>>,
+    queues: [Queue; 2],
+    ghosts: Ghosts,
+    /// No entry expires before this.
+    next_expiry: Time,
+    pub(super) loads: u64,
+    pub(super) evictions: u64,
+    pub(super) expirations: u64,
+}
+
+/// The index takes its buckets from the low bits of a hash, and its tags from the high ones.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl<K, V> Table<K, V> {
+    pub(super) fn new() -> Self {
+        Self {
+            hits: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
+            index: HashTable::new(),
+            slots: Slab::new(),
+            queues: Default::default(),
+            ghosts: Ghosts::default(),
+            next_expiry: Time::NEVER,
+            loads: 0,
+            evictions: 0,
+            expirations: 0,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        self.queues[0].weight + self.queues[1].weight
+    }
+
+    pub(super) fn next_expiry(&self) -> Time {
+        self.next_expiry
+    }
+
+    /// Every entry, with as much of its hash as this table looks at.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (u64, &Entry<K, V>)> {
+        self.slots.iter().map(|(_, slot)| (slot.hash.into(), &slot.entry))
+    }
+
+    /// Finds an entry, expired or not, and counts a use of it.
+    #[inline]
+    pub(super) fn touch<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&Entry<K, V>>
+    where
+        K: Borrow<Q>,
+    {
+        let slot = &self.slots[self.find(hash, |entry| entry.key.borrow() == key)? as usize];
+        // Two readers may count one use between them, and a busy entry is not written at all.
+        let uses = slot.uses.load(Relaxed);
+        if uses < MAX_USES {
+            slot.uses.store(uses + 1, Relaxed);
+        }
+        Some(&slot.entry)
+    }
+
+    /// Puts `entry` in the place of the one with its key, which is returned, or else gives it back.
+    pub(super) fn replace(
+        &mut self,
+        hash: u64,
+        entry: Entry<K, V>,
+    ) -> Result<Entry<K, V>, Entry<K, V>>
+    where
+        K: Eq,
+    {
+        let Some(at) = self.find(hash, |old| old.key == entry.key) else { return Err(entry) };
+        self.next_expiry = self.next_expiry.min(entry.expires);
+        let slot = &mut self.slots[at as usize];
+        let queue = &mut self.queues[slot.queue as usize];
+        queue.weight = queue.weight - slot.entry.weight + entry.weight;
+        Ok(mem::replace(&mut slot.entry, entry))
+    }
+
+    /// Adds an entry whose key is not here, once `make_room` has evicted for it.
+    pub(super) fn add(&mut self, hash: u64, entry: Entry<K, V>, make_room: impl FnOnce(&mut Self)) {
+        let hash = hash as u32;
+        let queue = if self.ghosts.take(hash) { Which::Main } else { Which::Small };
+        make_room(self);
+        self.next_expiry = self.next_expiry.min(entry.expires);
+        if self.slots.len() == self.slots.capacity() {
+            // Doubling would leave up to half of a full cache's slots unused for good.
+            self.slots.reserve_exact(self.slots.len() / 8 + 4);
+        }
+        self.put(Slot { entry, hash, prev: 0, next: 0, uses: AtomicU8::new(0), queue });
+    }
+
+    pub(super) fn remove(
+        &mut self,
+        hash: u64,
+        is: impl Fn(&Entry<K, V>) -> bool,
+    ) -> Option<Entry<K, V>> {
+        let slot = self.take(self.find(hash, is)?);
+        self.shrink();
+        Some(slot.entry)
+    }
+
+    /// Removes the entries that have expired at `now`.
+    pub(super) fn expire(&mut self, now: Time) -> Vec<Entry<K, V>> {
+        if now < self.next_expiry {
+            return Vec::new();
+        }
+        let mut due = Vec::new();
+        self.next_expiry = Time::NEVER;
+        for (at, slot) in &self.slots {
+            if slot.entry.expires <= now {
+                due.push(at as u32);
+            } else {
+                self.next_expiry = self.next_expiry.min(slot.entry.expires);
+            }
+        }
+        self.expirations += due.len() as u64;
+        let expired = due.into_iter().map(|at| self.take(at).entry).collect();
+        self.shrink();
+        expired
+    }
+
+    /// Removes every entry, and returns them to be dropped.
+    pub(super) fn clear(&mut self) -> impl Sized + use<K, V> {
+        self.ghosts = Ghosts::default();
+        self.next_expiry = Time::NEVER;
+        self.queues = Default::default();
+        self.index = HashTable::new();
+        mem::take(&mut self.slots)
+    }
+
+    /// Removes the entry that is least worth keeping, unless all are in use.
+    pub(super) fn evict(&mut self) -> Option<Entry<K, V>> {
+        // How many slots at the back of each queue were sent there for being in use.
+        let mut passed = [0; 2];
+        loop {
+            let [small, main] = &self.queues;
+            let which = match (passed[0] < small.len, passed[1] < main.len) {
+                (false, false) => return None,
+                (true, true) if small.weight < self.weight() / SMALL_PART => Which::Main,
+                (true, _) => Which::Small,
+                (false, true) => Which::Main,
+            };
+            let at = self.queues[which as usize].front;
+            let slot = &self.slots[at as usize];
+            let uses = slot.uses.load(Relaxed);
+            if uses > 0 && which == Which::Small {
+                slot.uses.store(0, Relaxed);
+                self.unlink(at);
+                self.link(at, Which::Main);
+                passed[Which::Main as usize] = 0;
+            } else if uses > 0 {
+                slot.uses.store(uses - 1, Relaxed);
+                self.queues[which as usize].front = slot.next;
+                passed[which as usize] = 0;
+            } else if slot.entry.value.is_in_use() {
+                self.queues[which as usize].front = slot.next;
+                passed[which as usize] += 1;
+            } else {
+                let slot = self.take(at);
+                if which == Which::Small {
+                    self.ghosts.add(slot.hash, self.slots.len());
+                }
+                self.evictions += 1;
+                self.shrink();
+                return Some(slot.entry);
+            }
+        }
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, is: impl Fn(&Entry<K, V>) -> bool) -> Option<u32> {
+        self.index.find(widen(hash as u32), |&at| is(&self.slots[at as usize].entry)).copied()
+    }
+
+    fn put(&mut self, slot: Slot<K, V>) {
+        let (hash, queue) = (slot.hash, slot.queue);
+        let at = self.slots.insert(slot).try_into().expect("a shard holds under 2^32 entries");
+        self.index.insert_unique(widen(hash), at, |&at| widen(self.slots[at as usize].hash));
+        self.link(at, queue);
+    }
+
+    fn take(&mut self, at: u32) -> Slot<K, V> {
+        self.unlink(at);
+        let slot = self.slots.remove(at as usize);
+        let indexed = self.index.find_entry(widen(slot.hash), |&other| other == at);
+        indexed.expect("every slot is in the index").remove();
+        slot
+    }
+
+    /// Puts a slot at the back of a queue.
+    fn link(&mut self, at: u32, which: Which) {
+        let queue = &mut self.queues[which as usize];
+        if queue.len == 0 {
+            queue.front = at;
+            self.slots[at as usize].prev = at;
+        }
+        let next = queue.front;
+        let prev = mem::replace(&mut self.slots[next as usize].prev, at);
+        self.slots[prev as usize].next = at;
+        let slot = &mut self.slots[at as usize];
+        (slot.prev, slot.next, slot.queue) = (prev, next, which);
+        queue.len += 1;
+        queue.weight += slot.entry.weight;
+    }
+
+    fn unlink(&mut self, at: u32) {
+        let slot = &self.slots[at as usize];
+        let (prev, next) = (slot.prev, slot.next);
+        let queue = &mut self.queues[slot.queue as usize];
+        queue.len -= 1;
+        queue.weight -= slot.entry.weight;
+        if queue.front == at {
+            queue.front = next;
+        }
+        self.slots[prev as usize].next = next;
+        self.slots[next as usize].prev = prev;
+    }
+
+    /// Moves to smaller storage once most of it is empty, keeping the order of the queues.
+    #[inline]
+    fn shrink(&mut self) {
+        let Some(capacity) = sync::sparse(self.slots.len(), self.slots.capacity()) else { return };
+        let mut old = mem::replace(&mut self.slots, Slab::with_capacity(capacity));
+        self.index = HashTable::with_capacity(capacity);
+        self.ghosts = Ghosts::default();
+        for queue in mem::take(&mut self.queues) {
+            let mut at = queue.front;
+            for _ in 0..queue.len {
+                let slot = old.remove(at as usize);
+                at = slot.next;
+                self.put(slot);
+            }
+        }
+    }
+}
