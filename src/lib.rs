@@ -7,6 +7,7 @@ mod trace;
 #[cfg(feature = "files")]
 mod atomic_file;
 mod bounds;
+pub mod cache;
 mod clock;
 mod error;
 mod flight;
@@ -16,10 +17,16 @@ mod merge;
 pub mod report;
 pub mod request;
 mod secret;
+pub mod session;
+pub mod snapshot;
+mod sweep;
 mod sync;
 
+pub use cache::{Cache, Cached};
 pub use clock::Clock;
 pub use error::{Code, Error, Report, Result};
 pub use key::Key;
 pub use merge::OnConflict;
 pub use report::{Fence, Version};
+pub use session::{Session, SessionId, SessionRegistry};
+pub use snapshot::{Snapshot, SnapshotCell};

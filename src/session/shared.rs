@@ -1,0 +1,201 @@
+//! What the handles of one registry share, and the paths that need no change to its books.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+
+use super::books::Books;
+use super::builder::{Hook, Rules, SessionRegistryBuilder, WhenFull};
+use super::entry::{Entry, Session};
+use super::id::Key;
+use super::ledger::{Ledger, Rank};
+use super::{Closed, SessionStats};
+use crate::clock::Time;
+use crate::error::Result;
+use crate::flight::{Flights, Ticket};
+use crate::request::{Deadline, Interrupt, Signal};
+use crate::sweep::{Sweep, Sweeper};
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::sync::{self, CachePadded, Counted, Mutex, SHARDS, Wakes};
+
+/// The live sessions of one shard. A key is here or has a flight, never both: the flight is its
+/// initialiser before, and its closing after.
+#[repr(C)]
+pub(super) struct Table<T> {
+    hits: AtomicU64,
+    misses: AtomicU64,
+    pub(super) slots: HashTable<Slot<T>>,
+}
+
+pub(super) struct Slot<T> {
+    pub(super) key: Key,
+    pub(super) hash: u64,
+    pub(super) entry: Counted<Entry<T>>,
+}
+
+impl<T> Table<T> {
+    pub(super) fn insert(&mut self, slot: Slot<T>) {
+        self.slots.insert_unique(slot.hash, slot, |slot| slot.hash);
+    }
+
+    #[inline]
+    pub(super) fn find(&self, hash: u64, key: Key<&str>) -> Option<&Counted<Entry<T>>> {
+        self.slots.find(hash, |slot| slot.key.borrowed() == key).map(|slot| &slot.entry)
+    }
+}
+
+pub(super) struct Shared<T> {
+    pub(super) flights: Flights<Key, (), Table<T>>,
+    pub(super) rules: Rules,
+    /// [`Self::run_hook`], as a pointer so that a session's drop needs no bounds on `T`.
+    pub(super) close: fn(Arc<Self>, Closed<T>, Ticket),
+    on_close: Option<Hook<T>>,
+    /// Counts uses, but only where their order decides whom to evict.
+    turns: Option<CachePadded<AtomicU64>>,
+    /// Taken before a shard's lock, by whoever adds or removes a session.
+    pub(super) ledger: CachePadded<Mutex<Ledger>>,
+    /// Fires when an initialiser or a hook is done.
+    pub(super) settled: Signal,
+    pub(super) sweeper: Sweeper,
+}
+
+impl<T: Send + Sync + 'static> Shared<T> {
+    pub(super) fn new(
+        SessionRegistryBuilder { rules, on_close }: SessionRegistryBuilder<T>,
+    ) -> Arc<Self> {
+        let evicts = rules.capacity.is_some() && rules.when_full == WhenFull::EvictIdle;
+        let table = || Table {
+            hits: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
+            slots: HashTable::new(),
+        };
+        Arc::new_cyclic(|this| Self {
+            flights: Flights::new(SHARDS, table),
+            close: Self::run_hook,
+            on_close,
+            turns: evicts.then(|| CachePadded::new(AtomicU64::new(1))),
+            ledger: CachePadded::default(),
+            settled: Signal::default(),
+            sweeper: Sweeper::new(&rules.clock, this),
+            rules,
+        })
+    }
+
+    /// The end of every session, whatever ended it.
+    fn run_hook(self: Arc<Self>, closed: Closed<T>, ticket: Ticket) {
+        sync::spawn_blocking(move || {
+            // The panic hook has reported a panic, and the name must come free all the same.
+            let _ = catch_unwind(AssertUnwindSafe(|| {
+                event!(DEBUG, owner = ?closed.owner, reason = ?closed.reason, "session closed");
+                match &self.on_close {
+                    Some(hook) => hook(closed),
+                    None => drop(closed),
+                }
+            }));
+            let mut ledger = self.ledger.lock();
+            ledger.stats.closing -= 1;
+            ledger.stats.closed += 1;
+            drop(ledger);
+            self.flights.release(ticket);
+            self.settled.fire(&mut Wakes::default());
+        });
+    }
+}
+
+impl<T> Shared<T> {
+    /// Looks a session up for a caller, and counts the hit or the miss.
+    #[inline]
+    pub(super) fn get(&self, hash: u64, key: Key<&str>) -> Option<Session<T>> {
+        let found = self.flights.read(hash, |table| {
+            let Some(entry) = table.find(hash, key) else {
+                table.misses.fetch_add(1, Relaxed);
+                return Some(None);
+            };
+            // Cloned first, so that the entry's cache line is fetched once, for writing.
+            let entry = Counted::clone(entry);
+            let expires = entry.expires();
+            (expires == Time::NEVER || !self.rules.clock.has_reached(expires)).then(|| {
+                table.hits.fetch_add(1, Relaxed);
+                Some(Session(entry))
+            })
+        });
+        found.unwrap_or_else(|| self.get_overdue(hash, key))
+    }
+
+    /// Only under the write lock can it be told whether a session that looks idle is in use.
+    #[cold]
+    fn get_overdue(&self, hash: u64, key: Key<&str>) -> Option<Session<T>> {
+        let found = Books::open(self).claim(hash, key);
+        self.flights.read(hash, |table| {
+            if found.is_some() { &table.hits } else { &table.misses }.fetch_add(1, Relaxed)
+        });
+        found
+    }
+
+    /// The rank of a session that is let go now.
+    #[inline]
+    pub(super) fn next_rank(&self) -> Rank {
+        Rank {
+            idle_until: self.rules.idle.map_or(Time::NEVER, |idle| self.rules.clock.after(idle)),
+            turn: self.turns.as_ref().map_or(0, |turns| turns.fetch_add(1, Relaxed)),
+        }
+    }
+
+    /// Ends a session, after its initialiser if that is running, and waits for its hook.
+    pub(super) async fn end(&self, key: Key, deadline: &mut Deadline) -> Result<()> {
+        let hash = self.flights.hash(&key.borrowed());
+        let interrupted = |why: Interrupt| {
+            why.waiting_for(format_args!("{} to be let go and closed", key.borrowed()))
+        };
+        loop {
+            let (ended, follower) = Books::open(self).close(hash, &key);
+            match follower {
+                Some(follower) => deadline.race(follower.ended()).await.map_err(|why| {
+                    let advice = "It has ended, and closes once the calls that use it are done.";
+                    if ended { interrupted(why).with_next_step(advice) } else { interrupted(why) }
+                })?,
+                None => return Err(Books::open(self).missing(&key)),
+            };
+            if ended {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(super) async fn shut_down(&self, deadline: &mut Deadline) -> Result<()> {
+        Books::open(self).shut();
+        loop {
+            let epoch = self.settled.epoch();
+            let SessionStats { starting, closing, .. } = self.ledger.lock().stats;
+            if starting + closing == 0 {
+                return Ok(());
+            }
+            deadline.race(self.settled.after(epoch)).await.map_err(|why| {
+                why.waiting_for(format_args!("{} sessions to close", starting + closing))
+                    .with_next_step("They close once the calls that use them are done.")
+            })?;
+        }
+    }
+
+    pub(super) fn stats(&self) -> SessionStats {
+        let mut stats = SessionStats { waits: self.flights.waits(), ..Books::open(self).stats() };
+        for shard in self.flights.shards() {
+            self.flights.read(shard, |table| {
+                stats.hits += table.hits.load(Relaxed);
+                stats.misses += table.misses.load(Relaxed);
+            });
+        }
+        stats
+    }
+}
+
+impl<T: Send + Sync + 'static> Sweep for Shared<T> {
+    fn sweeper(&self) -> &Sweeper {
+        &self.sweeper
+    }
+
+    fn sweep(&self) {
+        drop(Books::open(self));
+    }
+}
