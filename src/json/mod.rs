@@ -15,6 +15,8 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::encoder::{Hint, View};
 pub(crate) use self::text::compact;
+#[cfg(feature = "files")]
+pub(crate) use self::text::outside_strings;
 pub(crate) use self::tree::{Json, Kind, Member, Object};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Result};
@@ -34,6 +36,12 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T, bound: Bound) -
 /// [`encode`] without reading back, for a value that was just read or will be checked later.
 pub(crate) fn serialize<T: Serialize>(value: &T, bound: Bound) -> Result<String> {
     encoder::write(value, bound)
+}
+
+/// The limit on a value as its type writes it, which defaults can make larger than what is stored.
+pub(crate) fn for_views(mut bound: Bound) -> Bound {
+    bound.max = bound.max.saturating_mul(16).clamp(1 << 20, u32::MAX as usize);
+    bound
 }
 
 /// Reads stored text. A failure is `corrupt`, and names `what` and the line and column.

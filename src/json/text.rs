@@ -6,7 +6,7 @@ use crate::bounds::JSON_DEPTH;
 use crate::error::Result;
 
 /// The bytes of valid JSON that lie outside its strings, with their offsets.
-pub(super) fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
+pub(crate) fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
     let mut bytes = text.bytes().enumerate();
     std::iter::from_fn(move || {
         loop {

@@ -16,13 +16,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+#[cfg(feature = "files")]
 pub(crate) use self::align::Pairs;
 pub use self::on_conflict::OnConflict;
 pub(crate) use self::patch::patch;
-use self::rules::Grain;
+use self::rules::{Merged, Whole};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::json::{self, VALUE, View};
+use crate::json::{self, VALUE, View, for_views};
 use crate::report::Conflict;
 
 const STORED: &str = "the stored value";
@@ -61,28 +62,23 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
         return Ok(Outcome { text: store(mine, current.as_ref())?, conflicts: Vec::new() });
     }
 
-    let attempt = |grain| {
+    let attempt = |whole| -> Result<Merged> {
         let [base, mine] = [base, mine].map(|text| text.map(|text| view(json::read_back(text))));
         let (base, mine) = (base.transpose()?, mine.transpose()?);
-        Ok(rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, grain))
+        Ok(rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, &whole))
     };
-    let (mut merged, mut conflicts) = attempt(Grain::Member)?;
-    if !conflicts.is_empty() {
-        if on_conflict == OnConflict::Fail {
-            return Ok(Outcome { text: None, conflicts });
-        }
-        // One side's tag beside the other side's fields is no variant of an enum.
-        if merged.as_deref().is_some_and(|text| json::read_back::<T>(text).is_err()) {
-            (merged, conflicts) = attempt(Grain::Object)?;
+    let fails = |merged: &Merged| on_conflict == OnConflict::Fail && !merged.conflicts.is_empty();
+    let mut merged = attempt(Whole::None)?;
+    // One side's tag beside the other side's fields is no variant of an enum.
+    if let Some(text) = merged.mixture().filter(|_| !fails(&merged)) {
+        match view(json::read_back(text)).map(|read| merged.lossy(&read)) {
+            Ok(lossy) if lossy.is_empty() => {}
+            Ok(lossy) => merged = attempt(Whole::At(lossy))?,
+            Err(_) => merged = attempt(Whole::Conflicting)?,
         }
     }
-    Ok(Outcome { text: store(merged.as_deref(), current.as_ref())?, conflicts })
-}
-
-/// A view is never stored, and defaults can make it larger than the text that is.
-fn for_views(mut bound: Bound) -> Bound {
-    bound.max = bound.max.saturating_mul(16).clamp(1 << 20, u32::MAX as usize);
-    bound
+    let text = if fails(&merged) { None } else { store(merged.text.as_deref(), current.as_ref())? };
+    Ok(Outcome { text, conflicts: merged.conflicts })
 }
 
 /// A conflict over a whole value.

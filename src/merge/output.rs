@@ -1,5 +1,9 @@
 //! Puts compact JSON together from pieces, and decides the order of two lists' pieces.
 
+use std::iter::Peekable;
+use std::ops::Range;
+use std::vec;
+
 use crate::json::Json;
 
 #[derive(Default)]
@@ -25,10 +29,12 @@ impl Output {
         self.0.push(bracket);
     }
 
-    fn separate(&mut self) {
-        if !matches!(self.0.as_bytes().last(), None | Some(b'[' | b'{' | b':')) {
+    /// Writes a comma if one is due, and gives the offset of what comes next.
+    pub(super) fn separate(&mut self) -> usize {
+        if !matches!(self.0.as_bytes().last(), None | Some(b'[' | b'{' | b':' | b',')) {
             self.0.push(',');
         }
+        self.0.len()
     }
 }
 
@@ -51,10 +57,7 @@ pub(super) enum Link {
 }
 
 /// Every position of a lead list in order, with the extra entries of a second list between them.
-pub(super) fn weave(
-    lead: usize,
-    links: impl IntoIterator<Item = Link>,
-) -> impl Iterator<Item = Slot> {
+pub(super) fn weave(lead: usize, links: impl IntoIterator<Item = Link>) -> Weave {
     // Each extra entry, and the position in the lead list that it goes before.
     let mut extras: Vec<(u32, u32)> = Vec::new();
     let mut placed = 0;
@@ -69,9 +72,21 @@ pub(super) fn weave(
         }
     }
     extras.sort_unstable();
-    let (mut extras, mut leads) = (extras.into_iter().peekable(), 0..lead);
-    std::iter::from_fn(move || match extras.next_if(|extra| extra.0 as usize == leads.start) {
-        Some((_, at)) => Some(Slot::Extra(at as usize)),
-        None => leads.next().map(Slot::Lead),
-    })
+    Weave { extras: extras.into_iter().peekable(), leads: 0..lead }
+}
+
+pub(super) struct Weave {
+    extras: Peekable<vec::IntoIter<(u32, u32)>>,
+    leads: Range<usize>,
+}
+
+impl Iterator for Weave {
+    type Item = Slot;
+
+    fn next(&mut self) -> Option<Slot> {
+        match self.extras.next_if(|extra| extra.0 as usize == self.leads.start) {
+            Some((_, at)) => Some(Slot::Extra(at as usize)),
+            None => self.leads.next().map(Slot::Lead),
+        }
+    }
 }

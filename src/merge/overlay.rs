@@ -34,7 +34,7 @@ pub(super) fn overlay(
 ) -> (String, BTreeSet<Unseen>) {
     let room = stored.text().len() + edited.text().len().saturating_sub(seen.text().len());
     let out = Output(String::with_capacity(room + 64));
-    let mut overlay = Overlay { plan, out, met: BTreeSet::new(), digests: Digests::default() };
+    let mut overlay = Overlay { plan, out, met: BTreeSet::new(), digests: &Digests::default() };
     overlay.value(stored, seen, edited);
     (overlay.out.0, overlay.met)
 }
@@ -43,7 +43,7 @@ struct Overlay<'p> {
     plan: &'p Plan,
     out: Output,
     met: BTreeSet<Unseen>,
-    digests: Digests,
+    digests: &'p Digests,
 }
 
 impl Overlay<'_> {
@@ -75,19 +75,25 @@ impl Overlay<'_> {
             .filter(|member| unseen(member.key) && !self.keeps(class(member.key)))
             .collect();
         // What was read from a dropped key must now be written under the type's own name for it.
-        let write_defaults = self.plan.write_defaults || !dropped.is_empty();
+        let digests = self.digests;
+        let is_due = |member: &Member<'_>| match seen.get(member.key) {
+            Some(seen) if seen.same(member.value) => {
+                aliases(digests, &dropped, seen).next().is_some()
+            }
+            _ => true,
+        };
 
         // A new key takes its place from the type only where the type's order is the stored one.
         let ordered = edited.keys().filter_map(|key| stored.position(key)).is_sorted();
         let links = edited.members.iter().map(|member| match stored.position(member.key) {
             Some(at) if ordered => Link::Shared(at),
             Some(_) => Link::Ignored,
-            None if write_defaults => Link::Extra,
-            None if seen.get(member.key).is_some_and(|v| v.same(member.value)) => Link::Ignored,
-            None => Link::Extra,
+            None if self.plan.write_defaults || is_due(member) => Link::Extra,
+            None => Link::Ignored,
         });
+        let slots = weave(stored.members.len(), links);
         self.out.open('{');
-        for slot in weave(stored.members.len(), links) {
+        for slot in slots {
             match slot {
                 Slot::Lead(at) => {
                     let key = stored.members[at].key;
@@ -129,9 +135,8 @@ impl Overlay<'_> {
     fn new_member(&mut self, new: Member<'_>, seen: &Object<'_>, dropped: &[Member<'_>]) {
         self.out.key(new.key);
         let alias = seen.get(new.key).and_then(|seen| {
-            // A struct has few aliases. The cap keeps a map of renamed keys linear.
-            let mut aliases = dropped.iter().take(32).filter(|m| self.digests.agree(m.value, seen));
-            Some((aliases.next().filter(|_| aliases.next().is_none())?.value, seen))
+            let mut aliases = aliases(self.digests, dropped, seen);
+            Some((aliases.next().filter(|_| aliases.next().is_none())?, seen))
         });
         match alias {
             Some((stored, seen)) => self.value(stored, seen, new.value),
@@ -184,4 +189,15 @@ impl Overlay<'_> {
         }
         self.out.close(']');
     }
+}
+
+/// The dropped values that `seen` may have been read from.
+fn aliases<'a>(
+    digests: &Digests,
+    dropped: &[Member<'a>],
+    seen: Json<'_>,
+) -> impl Iterator<Item = Json<'a>> {
+    // A struct has few aliases. The cap keeps a map of renamed keys linear.
+    let values = dropped.iter().take(32).map(|member| member.value);
+    values.filter(move |&value| digests.agree(value, seen))
 }

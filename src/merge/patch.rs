@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::STORED;
 use super::align::Digests;
 use super::overlay::{Plan, Unseen, overlay};
-use super::{STORED, for_views};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Result};
-use crate::json::{self, Json, VALUE};
+use crate::json::{self, Json, VALUE, for_views};
 
 /// Each try reads the whole value, so the search for aliases must end somewhere.
 const MAX_TRIES: usize = 200;
@@ -50,13 +50,16 @@ struct Search<'a, T> {
 
 impl<T: Serialize + DeserializeOwned> Search<'_, T> {
     fn run(&self) -> Result<String> {
+        let mut failed = Vec::new();
         for write_defaults in [false, true] {
-            let mut plan = Plan { write_defaults, ..Plan::default() };
-            let (text, mut unseen) = overlay(self.texts, &plan);
+            let plan = Plan { write_defaults, ..Plan::default() };
+            let (text, unseen) = overlay(self.texts, &plan);
             if self.accepts(&text)? {
                 return Ok(text);
             }
-            drop(text);
+            failed.push((plan, unseen));
+        }
+        for (mut plan, mut unseen) in failed {
             // Dropping an alias opens its value, which may hold further ones.
             while !unseen.is_subset(&plan.dropped) {
                 plan.dropped.append(&mut unseen);

@@ -1,5 +1,7 @@
 //! The three-way rules, on three views of one type. [`OnConflict`] states them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::output::{Link, Output, Slot, weave};
 use super::{OnConflict, conflict_at};
 use crate::json::{Hint, Json, Kind, Object, View};
@@ -8,27 +10,72 @@ use crate::report::Conflict;
 /// Base, mine and current. `None` is a side that has nothing at the place.
 type Sides<'a> = [Option<Json<'a>>; 3];
 
-/// How much a conflict takes with it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Grain {
-    /// The one member.
-    Member,
-    /// The object that holds the member, for types whose fields depend on each other.
-    Object,
+/// Which objects to take whole, for types whose fields depend on each other.
+pub(super) enum Whole {
+    None,
+    /// Each that has a member in conflict.
+    Conflicting,
+    /// Those at these offsets in the current view.
+    At(BTreeSet<usize>),
 }
 
-/// Gives the merged text, or `None` for a deletion, and the conflicts.
-pub(super) fn merge(
-    views: [Option<&View>; 3],
-    on_conflict: OnConflict,
-    grain: Grain,
-) -> (Option<String>, Vec<Conflict>) {
+pub(super) struct Merged {
+    /// `None` for a deletion.
+    pub(super) text: Option<String>,
+    pub(super) conflicts: Vec<Conflict>,
+    /// Each array and object that mixes the sides: from its offset in `text` to the current one's.
+    mixed: BTreeMap<usize, Option<usize>>,
+}
+
+pub(super) fn merge(views: [Option<&View>; 3], on_conflict: OnConflict, whole: &Whole) -> Merged {
     let room = views.iter().flatten().map(|view| view.text.len()).max().unwrap_or_default();
-    let out = Output(String::with_capacity(room));
+    let out = Output(String::with_capacity(room + 1024));
     let prefer_mine = on_conflict == OnConflict::PreferMine;
-    let mut merge = Merge { views, prefer_mine, grain, out, path: vec![], conflicts: vec![] };
+    let (path, conflicts, mixed) = Default::default();
+    let mut merge = Merge { views, prefer_mine, whole, out, path, conflicts, mixed };
     merge.place(None, views.map(|view| view.map(View::json)));
-    (Some(merge.out.0).filter(|text| !text.is_empty()), merge.conflicts)
+    let Merge { out: Output(text), conflicts, mixed, .. } = merge;
+    Merged { text: Some(text).filter(|text| !text.is_empty()), conflicts, mixed }
+}
+
+impl Merged {
+    /// The text, unless it is simply one side's.
+    pub(super) fn mixture(&self) -> Option<&str> {
+        self.text.as_deref().filter(|_| !self.mixed.is_empty())
+    }
+
+    /// The mixed objects that have lost a member in `read`, which is the text once read back.
+    ///
+    /// That is one side's field of a variant, beside the other side's tag of another variant.
+    pub(super) fn lossy(&self, read: &View) -> BTreeSet<usize> {
+        let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), BTreeSet::new());
+        let mixed = |part: Json<'_>| self.mixed.get(&part.offset_in(text)?);
+        let mut open = vec![(Json::trusted(text), read.json())];
+        while let Some((merged, seen)) = open.pop() {
+            let mut compare = |part, seen| match (mixed(part), seen) {
+                (Some(_), Some(seen)) => open.push((part, seen)),
+                (None, None) => lossy.extend(mixed(merged).copied().flatten()),
+                _ => {}
+            };
+            match (merged.kind(), seen.kind()) {
+                (Kind::Object, Kind::Object) => {
+                    let seen = seen.object();
+                    merged.each_member(|member| compare(member.value, seen.get(member.key)));
+                }
+                (Kind::Array, Kind::Array) => {
+                    // Only items with ids are ever mixed.
+                    let Some(seen) = Object::by_id(seen) else { continue };
+                    merged.each_item(|item| {
+                        if let Some(seen) = mixed(item).and_then(|_| seen.get(item.id()?)) {
+                            compare(item, Some(seen));
+                        }
+                    });
+                }
+                _ => {}
+            }
+        }
+        lossy
+    }
 }
 
 enum Step<'a> {
@@ -39,10 +86,11 @@ enum Step<'a> {
 struct Merge<'a> {
     views: [Option<&'a View>; 3],
     prefer_mine: bool,
-    grain: Grain,
+    whole: &'a Whole,
     out: Output,
     path: Vec<Step<'a>>,
     conflicts: Vec<Conflict>,
+    mixed: BTreeMap<usize, Option<usize>>,
 }
 
 impl<'a> Merge<'a> {
@@ -54,8 +102,11 @@ impl<'a> Merge<'a> {
             return false;
         }
         let (written, conflicts) = (self.out.0.len(), self.conflicts.len());
-        if let Some(containers) = self.containers(sides) {
+        let origin = sides[2].zip(self.views[2]).and_then(|(at, view)| at.offset_in(&view.text));
+        let whole = matches!((self.whole, origin), (Whole::At(all), Some(at)) if all.contains(&at));
+        if !whole && let Some(containers) = self.containers(sides) {
             key.inspect(|&key| self.out.key(key));
+            self.mixed.insert(self.out.separate(), origin);
             let merged = match containers[0].kind() {
                 Kind::Object => self.objects(containers, self.hint(sides)),
                 _ => self.arrays(containers, self.hint(sides)),
@@ -65,12 +116,13 @@ impl<'a> Merge<'a> {
             }
             self.out.0.truncate(written);
             self.conflicts.truncate(conflicts);
+            self.mixed.split_off(&written);
         }
-        self.whole(key, sides)
+        self.atom(key, sides)
     }
 
     /// Merges a place as one value. Tells whether it conflicts.
-    fn whole(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) -> bool {
+    fn atom(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) -> bool {
         let same = |a: Option<Json<'_>>, b: Option<Json<'_>>| match (a, b) {
             (Some(a), Some(b)) => a.same(b),
             _ => a.is_none() && b.is_none(),
@@ -139,7 +191,7 @@ impl<'a> Merge<'a> {
             self.path.push(Step::Key(key));
             let conflicts = self.place(Some(key), objects.each_ref().map(|side| side.get(key)));
             self.path.pop();
-            if conflicts && self.grain == Grain::Object {
+            if conflicts && matches!(self.whole, Whole::Conflicting) {
                 return false;
             }
         }

@@ -1,6 +1,10 @@
 //! The rules of merge, one by one and as laws.
 
+mod encoding;
+mod laws;
 mod rules;
+mod types;
+mod unknown;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,4 +54,15 @@ fn preferring<T: Serialize + DeserializeOwned>(side: OnConflict, sides: [&str; 3
 
 fn value(text: &str) -> Value {
     serde_json::from_str(&j(text)).unwrap()
+}
+
+/// Reads `stored` as `T`, edits it, and patches it. Both texts have single quotes.
+#[track_caller]
+fn patched<T: Serialize + DeserializeOwned>(stored: &str, edit: impl FnOnce(&mut T)) -> String {
+    let stored = j(stored);
+    let mut value: T = json::decode(&stored, "it").unwrap();
+    let seen = json::encode(&value, RECORD_BYTES).unwrap();
+    edit(&mut value);
+    let edited = json::encode(&value, RECORD_BYTES).unwrap();
+    super::patch::<T>(&stored, &seen, &edited, RECORD_BYTES).unwrap().replace('"', "'")
 }
