@@ -67,7 +67,7 @@ pub struct Holder {
     pub owner: Option<String>,
     /// The purpose that it was requested with.
     pub purpose: Option<String>,
-    /// Every key that it claims, in order.
+    /// The keys that it claims, in order. In an error, only the first few that are in the way.
     pub keys: Vec<String>,
     /// Those of the keys that other readers may share.
     pub shared_keys: Vec<String>,
@@ -88,7 +88,7 @@ pub struct Waiter {
     pub owner: Option<String>,
     /// The purpose that it was requested with.
     pub purpose: Option<String>,
-    /// Every key that it claims, in order.
+    /// The keys that it claims, in order. In an error, only the first few that are in the way.
     pub keys: Vec<String>,
     /// Those of the keys that other readers may share.
     pub shared_keys: Vec<String>,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use sha2::{Digest, Sha256};
+
 use crate::error::{Code, Error, Result};
 
 /// 128 random bits. `Debug` hides them, and there is no `Display`.
@@ -15,6 +17,17 @@ impl Secret {
             Error::new(Code::Other, format!("the system gave no random bytes: {e}"))
         })?;
         Ok(Self(bytes))
+    }
+
+    /// Stands for a secret that the user chose, within the scope that the other parts name.
+    pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut hasher = Sha256::new();
+        for part in parts {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        let hash = hasher.finalize();
+        Self(std::array::from_fn(|byte| hash[byte]))
     }
 
     /// Reads what [`expose`](Self::expose) wrote, whatever its case and the space around it.

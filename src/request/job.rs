@@ -72,6 +72,25 @@ impl<T> Slot<T> {
             wakes.extend(shared.waker.take());
         }
     }
+
+    /// Finishes a job that was part of a transaction, and has an `output` if it got to run.
+    pub(crate) fn conclude(
+        self,
+        output: Option<Result<T>>,
+        commit: Result<(), &Error>,
+        wakes: &mut Wakes,
+    ) {
+        match (commit, output) {
+            (Ok(()), Some(output)) => self.finish(output, wakes),
+            // Only a withdrawn job is left out of a transaction that commits.
+            (Ok(()), None) => {}
+            (Err(error), output) => {
+                // Whatever undoes the job is set going before the caller can make another request.
+                drop(output);
+                self.finish(Err(error.duplicate()), wakes);
+            }
+        }
+    }
 }
 
 impl<T> Reply<T> {

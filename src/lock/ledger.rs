@@ -1,0 +1,263 @@
+//! The table behind its lock, joined to this process's waiters and clock.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::claim::Claims;
+use super::sole::Soles;
+use super::stats::LockStats;
+use super::table::{Ask, Grant, Handle, PinId, ProcessId, RowId, Step, Table};
+use crate::clock::{Alarm, Clock, Time};
+use crate::error::{Error, Result};
+use crate::report::Fence;
+use crate::request::Signal;
+use crate::sync::{HashMap, Mutex, Wakes, sparse};
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    state: Mutex<State>,
+    /// Present unless the table is a replica.
+    pub(super) soles: Option<Soles>,
+    pub(super) clock: Clock,
+    /// Woken when the table is due and somebody here is waiting.
+    on_due: Waker,
+}
+
+#[derive(Debug)]
+struct State {
+    table: Table,
+    /// The waiters in this process.
+    signals: HashMap<RowId, Arc<Signal>>,
+    settled: Moment,
+    alarm_at: Time,
+    alarm: Option<Alarm>,
+}
+
+/// A change that nobody waits for. It cannot fail, and making it twice is harmless.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Errand {
+    Discard(Handle),
+    Leave(RowId, ProcessId),
+    Unpin(Fence, PinId),
+    Extend(Handle, Duration),
+}
+
+/// One instant, on the table's clock and on this process's monotonic one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Moment {
+    pub(super) table: Time,
+    pub(super) local: Time,
+}
+
+impl Ledger {
+    pub(super) fn new(table: Table, soles: Option<Soles>, clock: Clock, on_due: Waker) -> Self {
+        let state = State {
+            table,
+            signals: HashMap::default(),
+            settled: Moment::default(),
+            alarm_at: Time::NEVER,
+            alarm: None,
+        };
+        Self { state: Mutex::new(state), soles, clock, on_due }
+    }
+
+    /// Runs `work` under the lock. What it does takes effect on waiters when it calls
+    /// [`Access::settle`], or a later one does.
+    pub(super) fn with<R>(&self, work: impl FnOnce(&mut Access<'_>) -> R) -> R {
+        work(&mut Access { state: &mut self.state.lock(), soles: self.soles.as_ref() })
+    }
+
+    /// Runs `work` as one whole transaction on a table that is the only copy.
+    pub(crate) fn transact<R>(
+        &self,
+        sequel: &mut Sequel<'_>,
+        work: impl FnOnce(&mut Access<'_>) -> R,
+    ) -> R {
+        self.with(|access| {
+            // Read under the lock, so that the table's time never goes back.
+            let now = self.clock.now();
+            access.table().advance(now);
+            let output = work(access);
+            access.settle(Moment { table: now, local: now }, sequel);
+            output
+        })
+    }
+
+    /// Declare this before any lock that a transaction runs inside.
+    pub(crate) fn sequel(&self) -> Sequel<'_> {
+        Sequel {
+            ledger: self,
+            wakes: Wakes::default(),
+            alarm_at: None,
+            #[cfg(feature = "tracing")]
+            mishaps: Vec::new(),
+        }
+    }
+
+    /// The `busy` error for a request whose time is up, with the time left as of now.
+    pub(super) fn refusal(&self, ticket: Option<RowId>) -> Error {
+        self.with(|Access { state, .. }| {
+            let now = state.settled.table + self.clock.now().since(state.settled.local);
+            state.table.refusal(ticket, now)
+        })
+    }
+
+    pub(super) fn stats(&self) -> LockStats {
+        self.with(|access| {
+            let stats = access.table().stats();
+            let (held, granted) = access.soles.map_or((0, 0), Soles::count);
+            LockStats { held: stats.held + held, granted: stats.granted + granted, ..stats }
+        })
+    }
+}
+
+/// The table, locked. Each way to reach it first brings in the sole leases that the caller needs.
+#[derive(Debug)]
+pub(crate) struct Access<'a> {
+    state: &'a mut State,
+    soles: Option<&'a Soles>,
+}
+
+impl Access<'_> {
+    /// For what no sole lease can affect: reservations, waiters, pins and internal keys.
+    pub(crate) fn table(&mut self) -> &mut Table {
+        &mut self.state.table
+    }
+
+    pub(crate) fn table_for_handle(&mut self, handle: Handle) -> &mut Table {
+        match handle {
+            Handle::Lease(fence, _) => self.table_for_fence(fence),
+            Handle::Reservation(_) => self.table(),
+        }
+    }
+
+    pub(super) fn table_for_fence(&mut self, fence: Fence) -> &mut Table {
+        self.gather(|soles, table| soles.surrender_fence(fence, table))
+    }
+
+    pub(super) fn table_for_claims(&mut self, claims: &Claims) -> &mut Table {
+        self.gather(|soles, table| {
+            claims.iter().for_each(|target| soles.surrender_root(&target.key, table))
+        })
+    }
+
+    pub(super) fn whole_table(&mut self) -> &mut Table {
+        self.gather(Soles::surrender_all)
+    }
+
+    /// Makes a request. If it is queued, `signal` fires whenever it should [`answer`](Self::answer).
+    pub(super) fn request(
+        &mut self,
+        ask: Ask,
+        patience: Duration,
+        signal: Arc<Signal>,
+    ) -> Result<Step> {
+        let step = self.table_for_claims(&ask.claims).request(ask, patience)?;
+        if let Step::Queued(ticket, _) = step {
+            self.state.signals.insert(ticket, signal);
+        }
+        Ok(step)
+    }
+
+    pub(super) fn answer(&mut self, ticket: RowId, patience: Duration) -> Result<Option<Grant>> {
+        let grant = self.table().answer(ticket, patience)?;
+        if grant.is_some() {
+            self.forget_waiter(ticket);
+        }
+        Ok(grant)
+    }
+
+    pub(super) fn run(&mut self, errand: Errand) {
+        match errand {
+            Errand::Discard(handle) => self.table_for_handle(handle).discard(handle),
+            Errand::Extend(handle, span) => self.table_for_handle(handle).extend(handle, span),
+            Errand::Unpin(fence, pin) => self.table().unpin(fence, pin),
+            Errand::Leave(ticket, process) => {
+                self.table().leave(ticket, process);
+                self.forget_waiter(ticket);
+            }
+        }
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.state.signals.is_empty()
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        self.state.table.journal().woken.extend(self.state.signals.keys());
+    }
+
+    /// Acts on the table's journal. Whatever would run user code is left in `sequel`.
+    pub(super) fn settle(&mut self, now: Moment, sequel: &mut Sequel<'_>) {
+        self.state.settled = now;
+        let State { table, signals, alarm_at, .. } = &mut *self.state;
+        while let Some(key) = table.journal().vacated.pop() {
+            self.soles.inspect(|soles| soles.reclaim_root(&key, table));
+        }
+        let journal = table.journal();
+        for signal in journal.woken.drain(..).filter_map(|ticket| signals.get(&ticket)) {
+            signal.fire(&mut sequel.wakes);
+        }
+        journal.woken.shrink_to(64);
+        journal.vacated.shrink_to(64);
+        #[cfg(feature = "tracing")]
+        sequel.mishaps.append(&mut table.mishaps);
+
+        // With nobody waiting, expiry can wait for the next call. An alarm that is earlier than
+        // needed is left to ring: that is cheaper than moving it at every grant.
+        if !signals.is_empty() && table.next_due() != Time::NEVER {
+            let due = now.local + table.next_due().since(now.table);
+            if due < *alarm_at || *alarm_at <= now.local {
+                *alarm_at = due;
+                sequel.alarm_at = Some(due);
+            }
+        }
+    }
+
+    fn gather(&mut self, surrender: impl FnOnce(&Soles, &mut Table)) -> &mut Table {
+        if let Some(soles) = self.soles {
+            surrender(soles, &mut self.state.table);
+        }
+        self.table()
+    }
+
+    fn forget_waiter(&mut self, ticket: RowId) {
+        let signals = &mut self.state.signals;
+        signals.remove(&ticket);
+        if let Some(capacity) = sparse(signals.len(), signals.capacity()) {
+            signals.shrink_to(capacity);
+        }
+    }
+}
+
+/// What a transaction leaves to be done, on drop, once no lock is held.
+#[derive(Debug)]
+pub(crate) struct Sequel<'a> {
+    ledger: &'a Ledger,
+    pub(crate) wakes: Wakes,
+    alarm_at: Option<Time>,
+    #[cfg(feature = "tracing")]
+    mishaps: Vec<(RowId, crate::report::Loss)>,
+}
+
+impl Drop for Sequel<'_> {
+    fn drop(&mut self) {
+        // Without a timer, each waiter fails when it sets its own deadline.
+        if let Some(at) = self.alarm_at
+            && let Ok(alarm) = self.ledger.clock.alarm(at, self.ledger.on_due.clone())
+        {
+            let mut alarm = Some(alarm);
+            let mut state = self.ledger.state.lock();
+            // Otherwise a later transaction has asked for a different time, and sets it.
+            if state.alarm_at == at {
+                mem::swap(&mut state.alarm, &mut alarm);
+            }
+        }
+        #[cfg(feature = "tracing")]
+        for (id, loss) in &self.mishaps {
+            event!(WARN, fence = id.0, ?loss, "lease lost");
+        }
+    }
+}

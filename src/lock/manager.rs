@@ -1,0 +1,253 @@
+//! The lock manager's public face.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::acquire::{Acquire, lease};
+use super::backend::{Backend, SharedLeases};
+use super::claim::{Claim, Claims, Mode};
+use super::fenced::{Pin, fenced, pin};
+use super::lease::Lease;
+use super::ledger::{Access, Ledger};
+use super::renew::Renew;
+use super::reservation::ReservationId;
+use super::reserve::{Reserve, group_id};
+use super::stats::LockStats;
+use super::table::{Ask, Handle};
+use crate::bounds::LABEL_BYTES;
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::key::Key;
+use crate::report::{Fence, Holder, Waiter};
+use crate::request::{Deadline, Effect, Request};
+
+/// Grants leases and reservations on path keys. Clones share one table.
+///
+/// [`LockManager::new`] serves one process. [`Database::locks`](crate::Database::locks) gives one
+/// that serves every process which opens the database. The [module's page](super) has the rules.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use leasehold::LockManager;
+///
+/// let locks = LockManager::new();
+/// let first = locks.exclusive("src").owner("ada").wait()?;
+/// assert!(locks.shared("src/lib.rs").timeout(Duration::ZERO).wait().is_err());
+///
+/// let fence = first.fence();
+/// drop(first);
+/// assert!(locks.shared("src/lib.rs").wait()?.fence() > fence);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct LockManager {
+    backend: Arc<Backend>,
+}
+
+/// Configures an in-process [`LockManager`].
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Clock, LockManager};
+///
+/// let locks = LockManager::builder().clock(Clock::manual()).build();
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LockManagerBuilder {
+    clock: Clock,
+}
+
+impl LockManagerBuilder {
+    /// Sets the clock for TTLs and deadlines. The default is the system's.
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.clock = clock.into().unwrap_or(self.clock);
+        self
+    }
+
+    /// Makes the manager.
+    pub fn build(self) -> LockManager {
+        LockManager { backend: Backend::local(self.clock) }
+    }
+}
+
+impl LockManager {
+    /// Makes a manager for this process alone.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts to configure a manager for this process alone.
+    pub fn builder() -> LockManagerBuilder {
+        LockManagerBuilder::default()
+    }
+
+    /// Requests a lease on `key` that no other may overlap.
+    #[inline]
+    pub fn exclusive(&self, key: impl AsRef<str>) -> Acquire {
+        Acquire::new(Arc::clone(&self.backend), Claims::one(key.as_ref(), Mode::Exclusive))
+    }
+
+    /// Requests a lease on `key` that other shared claims may overlap.
+    #[inline]
+    pub fn shared(&self, key: impl AsRef<str>) -> Acquire {
+        Acquire::new(Arc::clone(&self.backend), Claims::one(key.as_ref(), Mode::Shared))
+    }
+
+    /// Requests one lease on up to 1,024 claims, which are granted together or not at all.
+    pub fn acquire(&self, claims: impl IntoIterator<Item = Claim>) -> Acquire {
+        Acquire::new(Arc::clone(&self.backend), Claims::new(claims))
+    }
+
+    /// Requests a reservation on up to 1,024 claims, which are granted together or not at all.
+    pub fn reserve(&self, claims: impl IntoIterator<Item = Claim>) -> Reserve {
+        Reserve::new(Arc::clone(&self.backend), Claims::new(claims))
+    }
+
+    /// Starts a reservation's TTL again from now, and gives the time left.
+    pub fn renew(&self, reservation: ReservationId) -> Renew {
+        Renew::new(Arc::clone(&self.backend), reservation.handle())
+    }
+
+    /// Runs `work` under a reservation, as [`Lease::fenced`] does under a lease.
+    pub fn fenced<T: Send + 'static>(
+        &self,
+        reservation: ReservationId,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Request<T> {
+        fenced(Arc::clone(&self.backend), reservation.handle(), work)
+    }
+
+    /// Releases a reservation.
+    ///
+    /// # Errors
+    ///
+    /// `lease_lost` if it has already ended, or was never granted here.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the request is dropped, the reservation may or may not be released.
+    pub fn release(&self, reservation: ReservationId) -> Request<()> {
+        self.request(Effect::Write, Ok(reservation.handle()), |access, handle| {
+            access.table().release(handle)
+        })
+    }
+
+    /// Releases every reservation in a [group](Reserve::group), and gives how many there were.
+    ///
+    /// Requests of the group that are still queued stay queued.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the request is dropped, all are released or none is.
+    pub fn release_group(&self, group: impl AsRef<str>) -> Request<usize> {
+        self.request(Effect::Write, group_id(group.as_ref()), |access, group| {
+            Ok(group.map_or(0, |group| access.table().release_group(group)))
+        })
+    }
+
+    /// Ends somebody's lease or reservation. Its holder gets `reason` with `lease_lost`.
+    ///
+    /// If the holder is running [fenced](Lease::fenced) work, its claims are freed when that returns.
+    ///
+    /// # Errors
+    ///
+    /// `not_found` if nothing live has that fence.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the request is dropped, the grant may or may not be revoked.
+    pub fn revoke(&self, fence: Fence, reason: impl AsRef<str>) -> Request<()> {
+        let reason = reason.as_ref();
+        let reason = LABEL_BYTES.check("the reason", reason.len()).map(|()| reason.to_owned());
+        self.request(Effect::Write, reason, move |access, reason| {
+            access.table_for_fence(fence).revoke(fence, reason)
+        })
+    }
+
+    /// Lists what is held, by fence.
+    pub fn holders(&self) -> Request<Vec<Holder>> {
+        self.request(Effect::None, Ok(()), |access, ()| Ok(access.whole_table().holders()))
+    }
+
+    /// Lists who is queued, earliest first.
+    pub fn waiters(&self) -> Request<Vec<Waiter>> {
+        self.request(Effect::None, Ok(()), |access, ()| Ok(access.table().waiters()))
+    }
+
+    /// Lists the holders that a request for `claims` would have to wait for, by fence.
+    pub fn conflicts(&self, claims: impl IntoIterator<Item = Claim>) -> Request<Vec<Holder>> {
+        self.request(Effect::None, Claims::new(claims), |access, claims| {
+            Ok(access.table_for_claims(&claims).conflicts(&claims))
+        })
+    }
+
+    /// The counters. This does no I/O.
+    pub fn stats(&self) -> LockStats {
+        self.ledger().stats()
+    }
+
+    fn request<I: Send + 'static, T: Send + 'static>(
+        &self,
+        effect: Effect,
+        input: Result<I>,
+        work: impl FnOnce(&mut Access<'_>, I) -> Result<T> + Send + 'static,
+    ) -> Request<T> {
+        let backend = Arc::clone(&self.backend);
+        Request::new(self.clock(), async move |mut deadline| {
+            let input = input?;
+            backend.run(&mut deadline, effect, |access| work(access, input), |output| output).await
+        })
+    }
+}
+
+/// For the parts of the crate that are built on leases.
+impl LockManager {
+    pub(crate) fn shared_through(database: Arc<dyn SharedLeases>) -> Self {
+        Self { backend: Arc::new(Backend::Shared(database)) }
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.ledger().clock
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        self.backend.ledger()
+    }
+
+    /// Gets a lease as one step of a larger request.
+    pub(crate) async fn lease(
+        &self,
+        claims: Claims,
+        ttl: Duration,
+        deadline: &mut Deadline,
+    ) -> Result<Lease> {
+        lease(Arc::clone(&self.backend), Ask::new(claims, ttl), deadline).await
+    }
+
+    /// Pins a live grant, which has to claim each of `writes` exclusively.
+    pub(crate) async fn pin(
+        &self,
+        handle: Handle,
+        writes: Vec<Key>,
+        deadline: &mut Deadline,
+    ) -> Result<Pin> {
+        pin(&self.backend, handle, writes, deadline).await
+    }
+}
+
+impl Default for LockManager {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for LockManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockManager").finish_non_exhaustive()
+    }
+}

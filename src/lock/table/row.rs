@@ -1,0 +1,168 @@
+//! What the table holds. A database stores each row as this JSON, so it is part of the format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+use crate::lock::claim::Claims;
+use crate::report::{Fence, Loss};
+use crate::secret::Secret;
+
+/// A waiter's place in the queue, or a grant's fence. Both come from one rising counter.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub(crate) struct RowId(pub(crate) u64);
+
+impl RowId {
+    pub(super) const FIRST: Self = Self(0);
+    /// The place of a request that has not queued: behind everyone.
+    pub(super) const LAST: Self = Self(u64::MAX);
+
+    pub(in crate::lock) fn fence(self) -> Fence {
+        Fence::new(self.0)
+    }
+}
+
+impl From<Fence> for RowId {
+    fn from(fence: Fence) -> Self {
+        Self(fence.get())
+    }
+}
+
+/// One life of one lock manager. It is never used again, unlike a PID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct ProcessId(pub(crate) u64);
+
+/// Proves that its bearer was granted a lease or a reservation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Handle {
+    /// The process tells it from a lease with the same fence in another manager.
+    Lease(Fence, ProcessId),
+    Reservation(Secret),
+}
+
+/// What was requested.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ask {
+    pub(in crate::lock) claims: Claims,
+    pub(in crate::lock) ttl: Duration,
+    pub(in crate::lock) owner: Option<Box<str>>,
+    pub(in crate::lock) purpose: Option<Box<str>>,
+    pub(in crate::lock) reservation: Option<Box<Secrets>>,
+}
+
+/// What a reservation has and a lease has not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Secrets {
+    pub(in crate::lock) id: Secret,
+    pub(in crate::lock) group: Option<Secret>,
+    /// The same for every attempt with the same owner, claims and retry key.
+    pub(in crate::lock) retry: Option<Secret>,
+}
+
+impl Ask {
+    #[inline]
+    pub(in crate::lock) fn new(claims: Claims, ttl: Duration) -> Self {
+        Self { claims, ttl, owner: None, purpose: None, reservation: None }
+    }
+
+    pub(super) fn retry(&self) -> Option<Secret> {
+        self.reservation.as_ref()?.retry
+    }
+
+    pub(super) fn reservation_id(&self) -> Option<Secret> {
+        self.reservation.as_ref().map(|secrets| secrets.id)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Row {
+    Waiting(Waiting),
+    Held(Held),
+    Lost(Lost),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub(super) ask: Ask,
+    pub(super) process: ProcessId,
+    pub(super) since: Time,
+    pub(super) turn: Turn,
+}
+
+/// Whether a waiter should be acting, and when it is passed over if it has not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Turn {
+    /// It is blocked. It ought to have left by this time, which is a little past its deadline.
+    Asleep(Time),
+    /// It has been woken to take its grant, and ought to have by this time.
+    Called(Time),
+    /// It keeps its place, but holds nobody back until it acts.
+    PassedOver,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub(super) ask: Ask,
+    /// Who was granted it. A reservation does not depend on that process.
+    pub(super) process: ProcessId,
+    pub(super) expires_at: Time,
+    /// The fenced work in progress, which keeps the claims from being granted to anyone else.
+    pub(super) pins: Vec<PinId>,
+    /// Set if it has ended, and is still here only for its pins.
+    pub(super) ended: Option<Loss>,
+}
+
+impl Held {
+    pub(super) fn new(expires_at: Time, ask: Ask, process: ProcessId) -> Self {
+        Self { ask, process, expires_at, pins: Vec::new(), ended: None }
+    }
+
+    /// The process that it ends with, unless it is a reservation or has ended.
+    pub(super) fn bound_to(&self) -> Option<ProcessId> {
+        (self.ask.reservation.is_none() && self.ended.is_none()).then_some(self.process)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PinId {
+    pub(super) process: ProcessId,
+    pub(super) serial: RowId,
+}
+
+/// Why a grant ended, kept for a holder that has yet to find out.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Lost {
+    pub(super) loss: Loss,
+    pub(super) process: ProcessId,
+    pub(super) reservation: Option<Secret>,
+    /// Orders the losses, so that the oldest is forgotten first.
+    pub(super) serial: RowId,
+}
+
+impl Row {
+    /// When this row changes by the passing of time alone.
+    pub(super) fn due(&self) -> Option<Time> {
+        match self {
+            Self::Waiting(Waiting { turn: Turn::Asleep(at) | Turn::Called(at), .. }) => Some(*at),
+            Self::Held(held) if held.ended.is_none() => Some(held.expires_at),
+            _ => None,
+        }
+    }
+
+    /// The processes whose death changes this row.
+    pub(super) fn depends_on(&self) -> impl Iterator<Item = ProcessId> {
+        let (own, pins) = match self {
+            Self::Waiting(waiting) => (Some(waiting.process), &[][..]),
+            Self::Held(held) => (held.bound_to(), &held.pins[..]),
+            Self::Lost(_) => (None, &[][..]),
+        };
+        own.into_iter().chain(pins.iter().map(|pin| pin.process))
+    }
+}
