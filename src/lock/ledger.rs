@@ -11,6 +11,7 @@ use super::stats::LockStats;
 use super::table::{Ask, Grant, Handle, PinId, ProcessId, RowId, Step, Table};
 use crate::clock::{Alarm, Clock, Time};
 use crate::error::{Error, Result};
+use crate::key::Key;
 use crate::report::Fence;
 use crate::request::Signal;
 use crate::sync::{HashMap, Mutex, Wakes, sparse};
@@ -122,11 +123,11 @@ pub(crate) struct Access<'a> {
 
 impl Access<'_> {
     /// For what no sole lease can affect: reservations, waiters, pins and internal keys.
-    pub(crate) fn table(&mut self) -> &mut Table {
+    pub(super) fn table(&mut self) -> &mut Table {
         &mut self.state.table
     }
 
-    pub(crate) fn table_for_handle(&mut self, handle: Handle) -> &mut Table {
+    pub(super) fn table_for_handle(&mut self, handle: Handle) -> &mut Table {
         match handle {
             Handle::Lease(fence, _) => self.table_for_fence(fence),
             Handle::Reservation(_) => self.table(),
@@ -145,6 +146,16 @@ impl Access<'_> {
 
     pub(super) fn whole_table(&mut self) -> &mut Table {
         self.gather(Soles::surrender_all)
+    }
+
+    /// Checks that a grant is live and has an exclusive claim, and one on each of `keys`.
+    pub(crate) fn check_write(&mut self, handle: Handle, keys: &[Key]) -> Result<Fence> {
+        self.table_for_handle(handle).check_write(handle, keys)
+    }
+
+    /// Whether anyone but the bearer of `own` holds something in the way of these internal claims.
+    pub(crate) fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool {
+        self.table().is_held_by_another(claims, own)
     }
 
     /// Makes a request. If it is queued, `signal` fires whenever it should [`answer`](Self::answer).

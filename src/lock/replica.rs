@@ -79,12 +79,6 @@ impl Replica {
         self.errands.lock().push(errand);
     }
 
-    /// Takes the changes that nobody waits for. Call it once the last transaction's jobs are
-    /// finished and this one's are taken, so that no job overtakes an errand that came before it.
-    pub(crate) fn take_errands(&self) -> Errands<'_> {
-        Errands { replica: self, errands: mem::take(&mut self.errands.lock()) }
-    }
-
     /// Catches up in a read transaction, and wakes the waiters that others have called.
     pub(crate) fn refresh(&self, rows: &mut dyn LeaseRows, sequel: &mut Sequel<'_>) -> Result<()> {
         let (head, now) = self.catch_up(rows)?;
@@ -104,7 +98,7 @@ impl Replica {
     pub(crate) fn begin(&self, rows: &mut dyn LeaseRows) -> Result<Round<'_>> {
         let (head, now) = self.catch_up(rows)?;
         self.ledger.with(|access| access.table().advance(now.table));
-        Ok(Round { replica: self, head, now })
+        Ok(Round { replica: self, head, now, errands: Vec::new() })
     }
 
     /// Leaves `self.head` as `None`, so that a failure from here on leads to a full reload.
@@ -137,42 +131,29 @@ fn decode((id, json): StoredRow) -> Result<(RowId, Option<Row>)> {
     Ok((id, json.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?))
 }
 
-/// Errands on their way into a transaction. They are owed again unless that commits.
-#[derive(Debug)]
-pub(crate) struct Errands<'a> {
-    replica: &'a Replica,
-    errands: Vec<Errand>,
-}
-
-impl Errands<'_> {
-    pub(crate) fn committed(mut self) {
-        self.errands.clear();
-    }
-}
-
-impl Drop for Errands<'_> {
-    fn drop(&mut self) {
-        self.replica.errands.lock().append(&mut self.errands);
-    }
-}
-
 /// The table during one write transaction. If that fails, drop this: the next one reloads.
 #[derive(Debug)]
 pub(crate) struct Round<'a> {
     replica: &'a Replica,
     head: Head,
     now: Moment,
+    /// Owed again unless the transaction commits.
+    errands: Vec<Errand>,
 }
 
 impl Round<'_> {
     /// Clears away what the dead and the departed have left. It comes before any lease job.
-    pub(crate) fn tend(&self, rows: &mut dyn LeaseRows, errands: &Errands<'_>) -> Result<()> {
+    ///
+    /// Call it once the last transaction's jobs are finished and this one's are chosen, so that no
+    /// job overtakes an errand that came before it.
+    pub(crate) fn tend(&mut self, rows: &mut dyn LeaseRows) -> Result<()> {
+        self.errands.append(&mut self.replica.errands.lock());
         let process = rows.process()?;
         let dead = rows.dead(self.with(|access| access.table().processes()))?;
         self.with(|access| {
             access.table().act_as(process);
             dead.into_iter().for_each(|process| access.table().bury(process));
-            errands.errands.iter().for_each(|&errand| access.run(errand));
+            self.errands.iter().for_each(|&errand| access.run(errand));
         });
         Ok(())
     }
@@ -181,8 +162,8 @@ impl Round<'_> {
         self.replica.ledger.with(work)
     }
 
-    /// Writes back what has changed, and returns whether anything has.
-    pub(crate) fn save(&mut self, rows: &mut dyn LeaseRows) -> Result<bool> {
+    /// Writes back what has changed.
+    pub(crate) fn save(&mut self, rows: &mut dyn LeaseRows) -> Result<()> {
         let (counter, changes) = self.with(|access| {
             let table = access.table();
             let mut ids = mem::take(&mut table.journal().changed);
@@ -196,11 +177,18 @@ impl Round<'_> {
             self.head = Head { logged: self.head.logged + changes.len() as u64, counter };
             rows.save(&changes, self.head, self.head.logged.saturating_sub(LOG_LENGTH))?;
         }
-        Ok(!changes.is_empty())
+        Ok(())
     }
 
-    pub(crate) fn committed(self, sequel: &mut Sequel<'_>) {
+    pub(crate) fn committed(mut self, sequel: &mut Sequel<'_>) {
+        self.errands.clear();
         *self.replica.head.lock() = Some(self.head);
         self.with(|access| access.settle(self.now, sequel));
+    }
+}
+
+impl Drop for Round<'_> {
+    fn drop(&mut self) {
+        self.replica.errands.lock().append(&mut self.errands);
     }
 }

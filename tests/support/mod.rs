@@ -3,12 +3,15 @@
 
 mod child;
 mod executors;
+mod place;
 mod polling;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-pub use self::child::{Child, child_role};
+pub use self::child::{Child, Role, child_role};
+pub use self::place::Place;
+pub(crate) use self::place::{on_every_backend, on_shared_backends};
 pub use self::executors::Spawner;
 pub(crate) use self::executors::on_every_executor;
 pub use self::polling::{Task, waker_calling};

@@ -79,8 +79,7 @@ impl Table {
         Ok(())
     }
 
-    /// Checks that a grant is live and has an exclusive claim, and one on each of `keys`.
-    pub(crate) fn check_write(&self, handle: Handle, keys: &[Key]) -> Result<Fence> {
+    pub(in crate::lock) fn check_write(&self, handle: Handle, keys: &[Key]) -> Result<Fence> {
         let (id, Held { ask, .. }) = self.live(handle)?;
         let uncovered = keys.iter().find(|key| !ask.claims.writable().any(|own| own.covers(key)));
         let lack = match uncovered {
@@ -92,8 +91,7 @@ impl Table {
             .with_next_step("Write under an exclusive claim on what is to be changed."))
     }
 
-    /// Whether anyone but the bearer of `own` holds something that conflicts with `claims`.
-    pub(crate) fn is_held_by_another(&self, claims: &Claims, own: Option<Handle>) -> bool {
+    pub(in crate::lock) fn is_held_by_another(&self, claims: &Claims, own: Option<Handle>) -> bool {
         let own = own.and_then(|handle| self.find(handle)).map(|(id, _)| id);
         self.any_holder(claims, |id| Some(id) != own)
     }

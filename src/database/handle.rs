@@ -1,0 +1,153 @@
+//! The database's public face.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::location::Location;
+use super::settings::{Durability, Journal, Opened, Settings};
+use crate::clock::Clock;
+use crate::lock::LockManager;
+use crate::request::{Epoch, Request, Signal};
+use crate::store::{Batch, Collection, Memory, Store};
+
+/// Leases and records in one place, so that a write can be fenced by a lease.
+///
+/// Clones are handles to the same database. The [module's page](super) describes each backend.
+///
+/// # Examples
+///
+/// ```
+/// # #[cfg(feature = "sqlite")] {
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("state.db");
+/// let db = leasehold::Database::open(&path).wait()?;
+/// let notes = db.collection::<String>("notes");
+///
+/// let lease = db.locks().exclusive("notes/today").wait()?;
+/// notes.put("today", &"Ship it".into()).under(&lease).wait()?;
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Database {
+    store: Arc<Store>,
+    closed: Option<Arc<Signal>>,
+}
+
+impl Database {
+    /// Opens the database at `location`, and sets it up if it is new.
+    ///
+    /// # Errors
+    ///
+    /// `corrupt` if it is damaged or is not a database, and `unsupported_format` if it is from a newer
+    /// release; either way it is left as it is. A file of up to 64 MiB is checked as it is opened,
+    /// and a larger one as it is read. `storage` if it cannot be reached.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the request is dropped, a new database is set up whole or not at all.
+    pub fn open(location: impl AsRef<Path>) -> Request<Self> {
+        Self::builder().open(location)
+    }
+
+    /// Makes an empty database in this process's memory.
+    pub fn memory() -> Self {
+        Self::builder().memory()
+    }
+
+    /// Starts to configure a database.
+    pub fn builder() -> DatabaseBuilder {
+        DatabaseBuilder::default()
+    }
+
+    /// The lock manager that everyone who opens this database shares.
+    pub fn locks(&self) -> LockManager {
+        self.store.locks.clone()
+    }
+
+    /// A handle to the collection of this name, which is empty until it is first written.
+    pub fn collection<T>(&self, name: impl AsRef<str>) -> Collection<T> {
+        Collection::new(Arc::clone(&self.store), name.as_ref())
+    }
+
+    /// Starts a batch of writes that are made together or not at all.
+    pub fn batch(&self) -> Batch {
+        Batch::new(Arc::clone(&self.store))
+    }
+
+    /// Drops this handle, and waits until the database is closed and its file can be copied.
+    ///
+    /// It closes by itself, in the background, once every handle, collection, draft and lease from it
+    /// is dropped. Exiting without closing loses nothing.
+    ///
+    /// # Errors
+    ///
+    /// `timed_out` if something still uses it.
+    pub fn close(self) -> Request<()> {
+        let Self { store, closed } = self;
+        Request::new(store.locks.clock(), async move |mut deadline| {
+            let Some(closed) = closed else { return Ok(()) };
+            let fired = deadline.race_io(closed.after(Epoch::default())).await;
+            fired
+                .map(drop)
+                .map_err(|why| why.waiting_for("the database's other handles to be dropped"))
+        })
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Database").finish_non_exhaustive()
+    }
+}
+
+/// Configures a [`Database`].
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Clock, Database};
+///
+/// let clock = Clock::manual();
+/// let db = Database::builder().clock(clock.clone()).memory();
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DatabaseBuilder(Settings);
+
+impl DatabaseBuilder {
+    /// Sets the clock for TTLs and deadlines. The default is the system's.
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.0.clock = clock.into().unwrap_or(self.0.clock);
+        self
+    }
+
+    /// Sets what this process's writes survive. The default is a power cut.
+    pub fn durability(mut self, durability: impl Into<Option<Durability>>) -> Self {
+        self.0.durability = durability.into().unwrap_or(self.0.durability);
+        self
+    }
+
+    /// Switches a SQLite file to this journal, for everyone who opens it. By default a new file gets
+    /// [`Journal::Wal`], and one that exists keeps what it has.
+    pub fn journal(mut self, journal: impl Into<Option<Journal>>) -> Self {
+        self.0.journal = journal.into().or(self.0.journal);
+        self
+    }
+
+    /// Opens a database, as [`Database::open`] does.
+    pub fn open(self, location: impl AsRef<Path>) -> Request<Database> {
+        let location = Location::parse(location.as_ref());
+        Request::new(&self.0.clock.clone(), async move |mut deadline| {
+            let Opened { store, closed } = location?.open(self.0, &mut deadline).await?;
+            Ok(Database { store, closed })
+        })
+    }
+
+    /// Makes an empty database in this process's memory.
+    pub fn memory(self) -> Database {
+        let locks = LockManager::builder().clock(self.0.clock).build();
+        Database { store: Store::new(Arc::new(Memory::new(locks.clone())), locks), closed: None }
+    }
+}

@@ -1,0 +1,35 @@
+//! Opens the place where leases and records are kept.
+//!
+//! | Location | Shared by | Feature |
+//! |---|---|---|
+//! | [`Database::memory`] | the clones of one handle | |
+//! | the path of a SQLite file | the processes of one machine | `sqlite` |
+//!
+//! The calls and their guarantees are the same everywhere.
+//!
+//! # SQLite
+//!
+//! The file is created if it is missing, but its folder is not. It can be a database of your own:
+//! this crate's tables all start with `leasehold_`. Beside `state.db` there is a folder
+//! `state.db.leasehold-locks`, whose file locks tell which processes are alive.
+//!
+//! Never open the file other than through SQLite in a process that has it open. Closing any
+//! descriptor of it drops SQLite's locks, and commits are then lost.
+//!
+//! Each open database has one thread, `leasehold-sqlite`, which commits all the writes that are
+//! queued with one sync. While this process waits for a lease or a change, that thread also looks
+//! for other processes' commits: every 0.5 ms at first, and every 20 ms once all has been quiet for a
+//! while. Otherwise it sleeps. Async reads run on the `blocking` crate's thread pool.
+//!
+//! Processes take turns to write. One that is stopped in the middle of a commit does block the
+//! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody
+//! else is writing, and a deadline cannot interrupt a system call.
+
+mod handle;
+mod location;
+mod settings;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+pub use self::handle::{Database, DatabaseBuilder};
+pub use self::settings::{Durability, Journal};

@@ -1,0 +1,71 @@
+//! The connections that reads use, so that they never queue behind a commit.
+
+use std::path::PathBuf;
+
+use rusqlite::OpenFlags;
+
+use super::connection::{Patience, Sql};
+use super::records::Records;
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::store::{Isolation, View};
+use crate::sync::os::{Condvar, Mutex};
+
+const MOST_CONNECTIONS: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Readers {
+    path: PathBuf,
+    clock: Clock,
+    /// One for each read that may start. It is `None` until a read has needed its connection.
+    idle: Mutex<Vec<Option<Sql>>>,
+    returned: Condvar,
+}
+
+impl Readers {
+    pub(super) fn new(path: PathBuf, clock: Clock) -> Self {
+        let idle = Mutex::new((0..MOST_CONNECTIONS).map(|_| None).collect());
+        Self { path, clock, idle, returned: Condvar::new() }
+    }
+
+    pub(super) fn read(
+        &self,
+        isolation: Isolation,
+        patience: Patience,
+        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
+    ) -> Result<()> {
+        let mut connection = self.take(patience)?;
+        let result = patience.retry(|| {
+            let sql = match &mut connection {
+                Some(sql) => &*sql,
+                none => none.insert(Sql::open(&self.path, OpenFlags::empty())?),
+            };
+            let _snapshot =
+                (isolation == Isolation::Snapshot).then(|| sql.begin_read()).transpose()?;
+            work(&mut Records { sql, clock: &self.clock, leases: () })
+        });
+        self.idle.lock().push(connection);
+        self.returned.notify_one();
+        result
+    }
+
+    /// Closes the connections, once no read can be running.
+    pub(super) fn close(&self) {
+        self.idle.lock().clear();
+    }
+
+    fn take(&self, patience: Patience) -> Result<Option<Sql>> {
+        let mut idle = self.idle.lock();
+        loop {
+            if let Some(connection) = idle.pop() {
+                return Ok(connection);
+            }
+            match patience.left() {
+                Some(left) => drop(self.returned.wait_for(&mut idle, left)),
+                None => break,
+            }
+        }
+        drop(idle);
+        Err(patience.exhausted())
+    }
+}

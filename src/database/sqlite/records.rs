@@ -1,0 +1,128 @@
+//! The store's rows in SQL.
+
+use super::connection::Sql;
+use crate::clock::{Clock, Time};
+use crate::error::Result;
+use crate::lock::{Claims, Handle, Round};
+use crate::report::Version;
+use crate::secret::Secret;
+use crate::store::{Address, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View};
+
+/// A view of the records. With the lease table's round as `L`, it is a write transaction.
+pub(super) struct Records<'a, L> {
+    pub(super) sql: &'a Sql,
+    pub(super) clock: &'a Clock,
+    pub(super) leases: L,
+}
+
+/// Reads the columns `version, created, value`.
+fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    Ok(Row {
+        version: Version::new(row.get(0)?),
+        created: Version::new(row.get(1)?),
+        value: row.get(2)?,
+    })
+}
+
+impl<L> View for Records<'_, L> {
+    fn now(&mut self) -> Result<Time> {
+        Ok(self.clock.wall())
+    }
+
+    fn head(&mut self, collection: &str) -> Result<Head> {
+        let head = self.sql.optional(
+            "SELECT version, floor, len FROM leasehold_collections WHERE name = ?1",
+            [collection],
+            |row| {
+                Ok(Head {
+                    version: Version::new(row.get(0)?),
+                    floor: Version::new(row.get(1)?),
+                    len: row.get(2)?,
+                })
+            },
+        );
+        head.map(Option::unwrap_or_default)
+    }
+
+    fn row(&mut self, Address { collection, id }: &Address) -> Result<Option<Row>> {
+        self.sql.optional(
+            "SELECT version, created, value FROM leasehold_records WHERE collection = ?1 AND id = ?2",
+            [collection, id],
+            read_row,
+        )
+    }
+
+    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()> {
+        let offer = |row: &rusqlite::Row<'_>| Ok(rows.offer(row.get(3)?, read_row(row)?));
+        match order {
+            Order::ById(after) => self.sql.each(
+                "SELECT version, created, value, id FROM leasehold_records
+                 WHERE collection = ?1 AND id > ?2 AND value IS NOT NULL ORDER BY id",
+                (collection, after),
+                offer,
+            ),
+            Order::ByVersion(since) => self.sql.each(
+                "SELECT version, created, value, id FROM leasehold_records
+                 WHERE collection = ?1 AND version > ?2 ORDER BY version",
+                (collection, since.get()),
+                offer,
+            ),
+        }
+    }
+
+    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
+        self.sql.optional(
+            "SELECT expires_at, receipt FROM leasehold_receipts WHERE key = ?1",
+            [key.expose()],
+            |row| {
+                Ok(StoredReceipt { expires_at: Time::from_nanos(row.get(0)?), json: row.get(1)? })
+            },
+        )
+    }
+}
+
+impl Transaction for Records<'_, &Round<'_>> {
+    fn check_lease(&mut self, handle: Handle) -> Result<()> {
+        self.leases.with(|access| access.check_write(handle, &[])).map(drop)
+    }
+
+    fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool {
+        self.leases.with(|access| access.is_held_by_another(claims, own))
+    }
+
+    fn apply(&mut self, mutation: Mutation) -> Result<()> {
+        for (collection, after, until) in mutation.sweeps {
+            self.sql.execute(
+                "DELETE FROM leasehold_records
+                 WHERE collection = ?1 AND version > ?2 AND version <= ?3 AND value IS NULL",
+                (collection, after.get(), until.get()),
+            )?;
+        }
+        for (Address { collection, id }, Row { version, created, value }) in mutation.rows {
+            self.sql.execute(
+                "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT (collection, id) DO UPDATE SET version = ?3, created = ?4, value = ?5",
+                (collection, id, version.get(), created.get(), value),
+            )?;
+        }
+        for (collection, Head { version, floor, len }) in mutation.heads {
+            self.sql.execute(
+                "REPLACE INTO leasehold_collections VALUES (?1, ?2, ?3, ?4)",
+                (collection, version.get(), floor.get(), len),
+            )?;
+        }
+        if let Some(now) = mutation.forget_receipts {
+            self.sql.execute(
+                "DELETE FROM leasehold_receipts WHERE expires_at <= ?1",
+                [now.as_nanos()],
+            )?;
+        }
+        if let Some((key, StoredReceipt { expires_at, json })) = mutation.receipt {
+            self.sql.execute(
+                "REPLACE INTO leasehold_receipts VALUES (?1, ?2, ?3)",
+                (key.expose(), expires_at.min(Time::LAST).as_nanos(), json),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! The tables, and making a file ready to hold them.
+
+use std::time::Duration;
+
+use super::connection::Sql;
+use crate::database::settings::{Durability, FORMAT, Journal, Settings, check_format};
+use crate::error::{Code, Error, Quoted, Result};
+
+/// Every format keeps `leasehold_meta.format`, so that an older release can refuse it.
+const TABLES: &str = "
+    CREATE TABLE leasehold_meta (
+        format INTEGER NOT NULL,
+        lease_logged INTEGER NOT NULL,
+        lease_counter INTEGER NOT NULL
+    ) STRICT;
+    CREATE TABLE leasehold_leases (id INTEGER PRIMARY KEY, row TEXT NOT NULL) STRICT;
+    CREATE TABLE leasehold_lease_log (entry INTEGER PRIMARY KEY, id INTEGER NOT NULL) STRICT;
+
+    CREATE TABLE leasehold_collections (
+        name TEXT PRIMARY KEY,
+        version INTEGER NOT NULL,
+        floor INTEGER NOT NULL,
+        len INTEGER NOT NULL
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE leasehold_records (
+        collection TEXT NOT NULL,
+        id TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        created INTEGER NOT NULL,
+        value TEXT
+    ) STRICT;
+    CREATE UNIQUE INDEX leasehold_records_by_id ON leasehold_records (collection, id);
+    CREATE INDEX leasehold_records_by_version ON leasehold_records (collection, version);
+
+    CREATE TABLE leasehold_receipts (
+        key TEXT PRIMARY KEY,
+        expires_at INTEGER NOT NULL,
+        receipt TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX leasehold_receipts_by_expiry ON leasehold_receipts (expires_at);
+";
+
+/// The largest file whose every page is checked as it is opened.
+const CHECKED_BYTES: i64 = 64 << 20;
+
+/// Readies the writer's connection. If this finds the database busy, call it again.
+///
+/// Nothing is written until the file is known to be sound and of this format.
+pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<()> {
+    let reading = sql.begin_read()?;
+    let is_set_up = is_set_up(sql)?;
+    let is_new: bool = sql.one("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))?;
+    check_pages(sql)?;
+    drop(reading);
+
+    let wanted = settings.journal.or(is_new.then_some(Journal::Wal));
+    let journal = set_journal(sql, wanted)?;
+    if settings.journal.is_some_and(|wanted| wanted != journal) {
+        return Err(Error::new(
+            Code::Storage,
+            "SQLite cannot use the chosen journal for this file",
+        ));
+    }
+    // A rollback journal commits by being deleted, which only `EXTRA` syncs.
+    sql.script(match settings.durability {
+        Durability::Full => "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON",
+        Durability::Relaxed => "PRAGMA synchronous = NORMAL",
+    })?;
+    // After one large commit, the log shrinks back.
+    sql.script("PRAGMA journal_size_limit = 16777216")?;
+    if journal == Journal::Rollback {
+        // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
+        sql.set_busy_timeout(Duration::from_millis(20))?;
+    }
+    if is_set_up { Ok(()) } else { set_up(sql) }
+}
+
+fn is_set_up(sql: &Sql) -> Result<bool> {
+    let ours = "SELECT count(*) > 0 FROM sqlite_schema WHERE name GLOB 'leasehold_*'";
+    let is_set_up = sql.one(ours, [], |row| row.get(0))?;
+    if is_set_up {
+        check_format(sql.one("SELECT format FROM leasehold_meta", [], |row| row.get(0))?)?;
+    }
+    Ok(is_set_up)
+}
+
+fn check_pages(sql: &Sql) -> Result<()> {
+    let bytes = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    if sql.one(bytes, [], |row| row.get::<_, i64>(0))? > CHECKED_BYTES {
+        return Ok(());
+    }
+    match sql.one("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
+        "ok" => Ok(()),
+        damage => {
+            Err(Error::new(Code::Corrupt, format!("the database is damaged: {}", Quoted(damage))))
+        }
+    }
+}
+
+/// Returns the journal that the file has afterwards.
+fn set_journal(sql: &Sql, wanted: Option<Journal>) -> Result<Journal> {
+    let pragma = match wanted {
+        None => "PRAGMA journal_mode",
+        Some(Journal::Wal) => "PRAGMA journal_mode = WAL",
+        Some(Journal::Rollback) => "PRAGMA journal_mode = DELETE",
+    };
+    // Stepped to its end, since that is where a switch commits and can be found busy.
+    let mut journal = Journal::Rollback;
+    sql.each(pragma, [], |row| {
+        journal = if row.get::<_, String>(0)? == "wal" { Journal::Wal } else { Journal::Rollback };
+        Ok(true)
+    })?;
+    Ok(journal)
+}
+
+fn set_up(sql: &Sql) -> Result<()> {
+    let writing = sql.begin_write()?;
+    if !is_set_up(sql)? {
+        sql.script(TABLES)?;
+        sql.execute("INSERT INTO leasehold_meta VALUES (?1, 0, 0)", [FORMAT])?;
+    }
+    writing.commit()
+}

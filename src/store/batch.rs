@@ -1,0 +1,138 @@
+//! Several writes in one transaction.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::collection::Collection;
+use super::engine::Store;
+use super::intent::{Action, Edit, Plan};
+use super::shelf::Shelf;
+use super::write::{Terms, write_terms};
+use crate::bounds::RECORD_BYTES;
+use crate::error::{Code, Error, Result};
+use crate::json;
+use crate::report::Version;
+use crate::request::{Options, RequestFuture, request};
+
+/// A request to make several writes, in any collections of one database, together or not at all.
+///
+/// The writes apply in order. It gives the version that each made.
+///
+/// # Errors
+///
+/// The error of the first write that is refused, and then none is made.
+///
+/// # Cancel safety
+///
+/// As for a single [`Write`](super::Write): all of it is withdrawn, or all of it lands.
+///
+/// # Examples
+///
+/// ```
+/// let db = leasehold::Database::memory();
+/// let (open, done) = (db.collection::<String>("open"), db.collection::<String>("done"));
+/// let task = open.insert("t1", &"Fix the parser".into()).wait()?;
+///
+/// db.batch()
+///     .delete(&open, "t1")
+///     .if_version(task.version)
+///     .insert(&done, "t1", &task.value)
+///     .wait()?;
+/// assert_eq!((open.len().wait()?, done.len().wait()?), (0, 1));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Batch {
+    store: Arc<Store>,
+    /// The first input that was refused takes their place.
+    edits: Result<Vec<Edit>>,
+    terms: Terms,
+    options: Options,
+}
+
+write_terms!(impl[] Batch);
+request!(impl[] Batch => 'static, Vec<Version>);
+
+impl Batch {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, edits: Ok(Vec::new()), terms: Terms::default(), options: Options::default() }
+    }
+
+    /// Adds an [`insert`](Collection::insert).
+    pub fn insert<T: Serialize + DeserializeOwned>(
+        self,
+        collection: &Collection<T>,
+        id: impl AsRef<str>,
+        value: &T,
+    ) -> Self {
+        let action = json::encode(value, RECORD_BYTES).map(|text| Action::Insert(text.into()));
+        self.add(&collection.shelf, id.as_ref(), action)
+    }
+
+    /// Adds a [`put`](Collection::put).
+    pub fn put<T: Serialize + DeserializeOwned>(
+        self,
+        collection: &Collection<T>,
+        id: impl AsRef<str>,
+        value: &T,
+    ) -> Self {
+        let action = json::encode(value, RECORD_BYTES).map(|text| Action::Put(text.into()));
+        self.add(&collection.shelf, id.as_ref(), action)
+    }
+
+    /// Adds a [`delete`](Collection::delete).
+    pub fn delete<T>(self, collection: &Collection<T>, id: impl AsRef<str>) -> Self {
+        self.add(&collection.shelf, id.as_ref(), Ok(Action::Delete))
+    }
+
+    /// Makes the batch depend on the record of the write that was added last being at this version.
+    /// An absent record is at [`Version::ZERO`].
+    pub fn if_version(mut self, version: impl Into<Option<Version>>) -> Self {
+        let Some(version) = version.into() else { return self };
+        self.edits = self.edits.and_then(|mut edits| {
+            let misplaced = || {
+                Error::new(Code::InvalidInput, "`if_version` comes after the write that it is for")
+            };
+            edits.last_mut().ok_or_else(misplaced)?.if_version = Some(version);
+            Ok(edits)
+        });
+        self
+    }
+
+    fn add(mut self, shelf: &Shelf, id: &str, action: Result<Action>) -> Self {
+        self.edits = self.edits.and_then(|mut edits| {
+            if !Arc::ptr_eq(&self.store, &shelf.store) {
+                return Err(Error::new(
+                    Code::InvalidInput,
+                    "the collection is from another `Database`",
+                ));
+            }
+            edits.push(Edit {
+                address: shelf.address(id)?,
+                action: action?,
+                if_version: None,
+                based_on: None,
+            });
+            Ok(edits)
+        });
+        self
+    }
+
+    fn start(self) -> RequestFuture<'static, Vec<Version>> {
+        let Self { store, edits, mut terms, options } = self;
+        let mut deadline = options.start(store.locks.clock());
+        RequestFuture::new(async move {
+            let edits = edits?;
+            let collections: BTreeSet<_> =
+                edits.iter().map(|edit| &*edit.address.collection).collect();
+            let scope: Vec<_> = ["batch"].into_iter().chain(collections).collect();
+            let addresses = edits.iter().map(|edit| edit.address.clone()).collect();
+            let attempt = terms.attempt(&scope, addresses, false)?;
+            let plan = |_| Ok(Plan { edits: edits.clone(), ..Plan::default() });
+            Ok(store.write(attempt, &mut deadline, plan).await?.versions)
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Carries reads and writes to the backend, and sees a contended write through.
+//!
+//! A write that depends on what is stored is optimistic: read, plan on the caller, and commit if
+//! nothing has changed. A writer that keeps losing that race queues for an internal lease on the
+//! record, its turn. Other writers are sent to the same queue while it holds that, so all finish.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backend::{Address, Backend, Isolation, Row, View};
+use super::intent::{Intent, Plan, Receipt, Verdict, WriteJob, earlier_outcome};
+use crate::error::{Code, Error, Result};
+use crate::key::Key;
+use crate::lock::{Claims, Handle, Lease, LockManager};
+use crate::request::{Deadline, Effect, reply, run_io};
+use crate::secret::Secret;
+
+/// How many races a writer loses before it queues.
+const OPTIMISTIC_TRIES: u32 = 2;
+/// How long a writer that has gone quiet can keep its turn. One that overruns gets twice as long.
+const FIRST_TURN: Duration = Duration::from_secs(2);
+
+const DATABASE: &str = "the database";
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(crate) locks: LockManager,
+}
+
+/// What a write is made under, and what it touches.
+pub(super) struct Attempt {
+    pub(super) addresses: Vec<Address>,
+    /// Whether its plan needs the rows at those addresses.
+    pub(super) reads: bool,
+    pub(super) under: Option<Handle>,
+    pub(super) retry: Option<Secret>,
+}
+
+impl Store {
+    pub(crate) fn new(backend: Arc<dyn Backend>, locks: LockManager) -> Arc<Self> {
+        Arc::new(Self { backend, locks })
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        deadline: &mut Deadline,
+        isolation: Isolation,
+        mut work: impl FnMut(&mut dyn View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (backend, patience) = (Arc::clone(&self.backend), deadline.remaining_for_io());
+        let mut read = move || {
+            let mut output = None;
+            backend.read(isolation, patience, &mut |view| {
+                work(view).map(|done| output = Some(done))
+            })?;
+            Ok(output.expect("a read that succeeds has run"))
+        };
+        if self.backend.does_io() {
+            run_io(deadline, Effect::None, DATABASE, read).await
+        } else {
+            read()
+        }
+    }
+
+    /// Makes a write. `plan` is given the rows if the attempt reads them, and may be run again.
+    pub(super) async fn write(
+        &self,
+        attempt: Attempt,
+        deadline: &mut Deadline,
+        mut plan: impl FnMut(Vec<Option<Row>>) -> Result<Plan> + Send,
+    ) -> Result<Receipt> {
+        let Attempt { addresses, reads, under, retry } = attempt;
+        let claims = turn_claims(&addresses);
+        let addresses = Arc::<[Address]>::from(addresses);
+        let (mut turn, mut turn_ttl, mut lost) = (None::<Lease>, FIRST_TURN, 0);
+        loop {
+            let mut rows = Vec::new();
+            if reads {
+                let addresses = Arc::clone(&addresses);
+                let look = move |view: &mut dyn View| {
+                    // In this order, rows that show an earlier attempt come with its receipt.
+                    let rows =
+                        addresses.iter().map(|address| view.row(address)).collect::<Result<_>>()?;
+                    Ok((rows, earlier_outcome(view, retry)?))
+                };
+                match self.read(deadline, Isolation::Latest, look).await? {
+                    (_, Some(receipt)) => return Ok(receipt),
+                    (seen, None) => rows = seen,
+                }
+            }
+
+            let intent = |plan, retry| Intent {
+                plan,
+                under,
+                retry,
+                turn: (claims.clone(), turn.as_ref().map(Lease::handle)),
+            };
+            let plan = match plan(rows) {
+                Ok(plan) => plan,
+                Err(error) => {
+                    // A conflict is often the work of a successor, and then the loss is the news.
+                    if under.is_some() {
+                        self.submit(intent(Plan::default(), None), Effect::None, deadline).await?;
+                    }
+                    return Err(error);
+                }
+            };
+            match self.submit(intent(plan, retry), Effect::Write, deadline).await? {
+                Verdict::Done(receipt) => return Ok(receipt),
+                Verdict::Stale => lost += 1,
+                Verdict::OutOfTurn => lost = OPTIMISTIC_TRIES,
+            }
+
+            let contended = "other writers of the same record";
+            deadline.check().await.map_err(|why| why.waiting_for(contended))?;
+            if lost >= OPTIMISTIC_TRIES {
+                if turn.take().is_some() {
+                    turn_ttl = turn_ttl.saturating_mul(2);
+                }
+                let granted = self.locks.lease(claims.clone(), turn_ttl, deadline).await;
+                turn = Some(granted.map_err(|error| match error.code() {
+                    Code::Busy => {
+                        Error::new(Code::TimedOut, format!("gave up waiting for {contended}"))
+                    }
+                    // It is the turn whose outcome is unknown, and the write has not been made.
+                    Code::OutcomeUnknown => Error::caused(Code::Storage, "could not queue", error),
+                    _ => error,
+                })?);
+            }
+        }
+    }
+
+    async fn submit(
+        &self,
+        intent: Intent,
+        effect: Effect,
+        deadline: &mut Deadline,
+    ) -> Result<Verdict> {
+        let (slot, reply) = reply();
+        self.backend.submit(WriteJob::new(intent, slot), deadline.is_blocking());
+        reply.outcome(deadline, effect, DATABASE).await
+    }
+}
+
+/// One record's key, or for several records their collections', which cover those.
+fn turn_claims(addresses: &[Address]) -> Claims {
+    let store = Key::name("store");
+    match addresses {
+        [Address { collection, id }] => {
+            Claims::exclusive([Key::internal([&store, &Key::name(collection), &Key::name(id)])])
+        }
+        _ => {
+            let runs = addresses.chunk_by(|a, b| a.collection == b.collection);
+            Claims::exclusive(
+                runs.map(|run| Key::internal([&store, &Key::name(&run[0].collection)])),
+            )
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Works out, on the caller, what an update or a merge should write.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::backend::{Address, Row};
+use super::intent::{Action, Edit, Plan, Receipt, check_version, not_found, version_of};
+use super::record::Record;
+use crate::bounds::RECORD_BYTES;
+use crate::error::Result;
+use crate::json;
+use crate::merge::{self, OnConflict, Outcome};
+use crate::report::{Conflict, Version};
+
+/// One record as a caller read it and as the caller wants it, each encoded from a `T`.
+#[derive(Debug)]
+pub(super) struct Proposal {
+    pub(super) address: Address,
+    pub(super) base: Option<(Version, String)>,
+    pub(super) mine: Option<String>,
+}
+
+/// Applies `change` to the record in `row`, or else to `initial`.
+pub(super) fn update<T: Serialize + DeserializeOwned>(
+    address: &Address,
+    row: Option<&Row>,
+    initial: Option<&str>,
+    change: impl FnOnce(&mut T) -> Result<()>,
+) -> Result<Plan> {
+    let stored = value_of(row).or(initial).ok_or_else(|| not_found(address))?;
+    let mut value = Record::<T>::decode(&*address.id, version_of(row), stored)?.value;
+    let seen = json::serialize(&value, json::for_views(RECORD_BYTES))?;
+    change(&mut value)?;
+    let edited = json::serialize(&value, json::for_views(RECORD_BYTES))?;
+    let text = merge::patch::<T>(stored, &seen, &edited, RECORD_BYTES)?;
+
+    let edits = vec![edit(address, row, Some(&text))];
+    Ok(Plan { edits, if_head: None, receipt: Receipt { value: Some(text), ..Receipt::default() } })
+}
+
+/// Merges each proposal into its row. The receipt has the value if `returns_value`.
+pub(super) fn merge<T: Serialize + DeserializeOwned>(
+    proposals: &[Proposal],
+    rows: &[Option<Row>],
+    on_conflict: OnConflict,
+    returns_value: bool,
+) -> Result<Plan> {
+    let mut plan = Plan::default();
+    for (proposal, row) in proposals.iter().zip(rows) {
+        let Outcome { text, conflicts } = proposal.merge::<T>(row.as_ref(), on_conflict)?;
+        let id = || Some(proposal.address.id.to_string());
+        plan.receipt
+            .overridden
+            .extend(conflicts.into_iter().map(|conflict| Conflict { id: id(), ..conflict }));
+        plan.edits.push(edit(&proposal.address, row.as_ref(), text.as_deref()));
+        plan.receipt.value = text.filter(|_| returns_value);
+    }
+    if on_conflict == OnConflict::Fail && !plan.receipt.overridden.is_empty() {
+        return Err(merge::conflict_error(plan.receipt.overridden));
+    }
+    match proposals {
+        [deleted] if returns_value && plan.receipt.value.is_none() => {
+            Err(not_found(&deleted.address))
+        }
+        _ => Ok(plan),
+    }
+}
+
+/// The caller's condition on a row that is about to be planned from. The write checks that the
+/// row has not changed since, so it need not check this again.
+pub(super) fn check_row(
+    address: &Address,
+    row: Option<&Row>,
+    if_version: Option<Version>,
+) -> Result<()> {
+    check_version("the record", &address.id, if_version, version_of(row))
+}
+
+impl Proposal {
+    fn merge<T: Serialize + DeserializeOwned>(
+        &self,
+        row: Option<&Row>,
+        on_conflict: OnConflict,
+    ) -> Result<Outcome> {
+        let (mine, stored) = (self.mine.as_deref(), value_of(row));
+        let base = self.base.as_ref().map(|(_, text)| text.as_str());
+
+        // A record that was deleted and created again is another record, whatever its id.
+        let is_namesake =
+            self.base.as_ref().zip(row).is_some_and(|((read_at, _), row)| *read_at < row.created);
+        if is_namesake && stored.is_some() {
+            let text = if on_conflict == OnConflict::PreferMine { mine } else { stored };
+            let conflicts = vec![merge::whole_conflict(base, mine, stored)];
+            return Ok(Outcome { text: text.map(String::from), conflicts });
+        }
+        merge::three_way::<T>(base, mine, stored, on_conflict, RECORD_BYTES)
+    }
+}
+
+fn value_of(row: Option<&Row>) -> Option<&str> {
+    row?.value.as_deref()
+}
+
+/// The edit that turns `row` into `text`, provided that it has not changed.
+fn edit(address: &Address, row: Option<&Row>, text: Option<&str>) -> Edit {
+    let action = match text {
+        _ if text == value_of(row) => Action::Keep,
+        Some(text) => Action::Put(Arc::from(text)),
+        None => Action::Delete,
+    };
+    Edit { address: address.clone(), action, if_version: None, based_on: Some(version_of(row)) }
+}

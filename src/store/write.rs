@@ -1,0 +1,180 @@
+//! The requests that write, and the options that they share.
+
+use super::backend::Address;
+use super::engine::Attempt;
+use super::record::Record;
+use crate::bounds::RECORD_BYTES;
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::json;
+use crate::lock::Handle;
+use crate::merge::OnConflict;
+use crate::report::Version;
+use crate::request::{Deadline, Options, RequestFuture, request};
+use crate::secret::Secret;
+
+/// The options of a write.
+#[derive(Default)]
+pub(super) struct Terms {
+    pub(super) if_version: Option<Version>,
+    pub(super) under: Option<Handle>,
+    pub(super) retry_key: Option<Result<Box<str>>>,
+    pub(super) on_conflict: OnConflict,
+    pub(super) or_insert: Option<Result<String>>,
+}
+
+impl Terms {
+    /// `scope` names the call and its target, so that a retry key cannot recall another's outcome.
+    pub(super) fn attempt(
+        &mut self,
+        scope: &[&str],
+        addresses: Vec<Address>,
+        reads: bool,
+    ) -> Result<Attempt> {
+        let key = self.retry_key.take().transpose()?;
+        let retry = key.map(|key| Secret::digest(scope.iter().copied().chain([&*key])));
+        Ok(Attempt { addresses, reads, under: self.under, retry })
+    }
+}
+
+/// Gives a request with a field `terms: Terms` the setters that fence it and make it repeatable.
+macro_rules! write_terms {
+    (impl[$($generics:tt)*] $request:ty) => {
+        impl<$($generics)*> $request {
+            /// Writes only if this lease or reservation is still live, or fails with `lease_lost`.
+            ///
+            /// That is checked in the write's own transaction. It has to be from this database's
+            /// [`locks`](crate::Database::locks), and have an exclusive claim. Which key guards
+            /// which record is your convention.
+            pub fn under(mut self, grant: impl $crate::lock::Under) -> Self {
+                self.terms.under = grant.proof().0.or(self.terms.under);
+                self
+            }
+
+            /// Makes the write safe to repeat. For 15 minutes after it succeeds, the same call on the
+            /// same target with the same key returns the first outcome and changes nothing.
+            pub fn retry_key(mut self, key: impl $crate::request::OptionalText) -> Self {
+                let key = $crate::request::label("the retry key", key).transpose();
+                self.terms.retry_key = key.or(self.terms.retry_key);
+                self
+            }
+        }
+    };
+}
+
+pub(super) use write_terms;
+
+type Body<'a, T> = Box<dyn FnOnce(Terms, Options) -> RequestFuture<'a, T> + Send + 'a>;
+
+/// Declares a request that has a write's options, and a body to run with them.
+macro_rules! write_request {
+    ($(#[$docs:meta])* $name:ident<$($generic:tt),+> => $life:lifetime, $output:ty) => {
+        $(#[$docs])*
+        ///
+        /// # Cancel safety
+        ///
+        /// Dropped while it is queued, the write is withdrawn. Once started it runs to the end, and
+        /// lands before this process's later writes. A [retry key](Self::retry_key) tells which.
+        #[must_use = "a request does nothing until `.await` or `.wait()`"]
+        pub struct $name<$($generic),+> {
+            terms: Terms,
+            options: Options,
+            body: Body<$life, $output>,
+        }
+
+        impl<$($generic),+> $name<$($generic),+> {
+            pub(super) fn new<F>(clock: &Clock, body: impl FnOnce(Terms, Deadline) -> F + Send + $life) -> Self
+            where
+                F: Future<Output = Result<$output>> + Send + $life,
+            {
+                let clock = clock.clone();
+                let body = move |terms, options: Options| RequestFuture::new(body(terms, options.start(&clock)));
+                Self { terms: Terms::default(), options: Options::default(), body: Box::new(body) }
+            }
+
+            /// Writes only if the record, or for a commit the collection, is at this version, or
+            /// fails with `conflict`. An absent record is at [`Version::ZERO`].
+            pub fn if_version(mut self, version: impl Into<Option<Version>>) -> Self {
+                self.terms.if_version = version.into().or(self.terms.if_version);
+                self
+            }
+
+            fn start(self) -> RequestFuture<$life, $output> {
+                (self.body)(self.terms, self.options)
+            }
+        }
+
+        write_terms!(impl[$($generic),+] $name<$($generic),+>);
+        request!(impl[$($generic),+] $name<$($generic),+> => $life, $output);
+    };
+}
+
+write_request! {
+    /// A request to insert, put or delete a record.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use leasehold::{Code, Database};
+    ///
+    /// let counts = Database::memory().collection::<u32>("counts");
+    /// let first = counts.put("a", &1).wait()?;
+    /// counts.put("a", &2).if_version(first.version).wait()?;
+    ///
+    /// let late = counts.put("a", &3).if_version(first.version).wait();
+    /// assert_eq!(late.unwrap_err().code(), Code::Conflict);
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    Write<T> => 'static, T
+}
+
+write_request! {
+    /// A request to change a record with a closure.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let counts = leasehold::Database::memory().collection::<u32>("counts");
+    /// let vote = || counts.update("a", |count| *count += 1).or_insert(&0).retry_key("call-7");
+    /// vote().wait()?;
+    /// assert_eq!(vote().wait()?.value, 1);
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    Update<'a, T> => 'a, Record<T>
+}
+
+write_request! {
+    /// A request to merge a record, or a working copy, with what is stored.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use leasehold::{Database, OnConflict};
+    ///
+    /// let titles = Database::memory().collection::<String>("titles");
+    /// let base = titles.insert("a", &"draft".into()).wait()?;
+    /// titles.put("a", &"theirs".into()).wait()?;
+    ///
+    /// let merged = titles.merge(&base, &"mine".into()).on_conflict(OnConflict::PreferMine).wait()?;
+    /// assert_eq!(merged.record.value, "mine");
+    /// assert_eq!(merged.overridden[0].current, Some("theirs".into()));
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    Merge<T> => 'static, T
+}
+
+impl<T: serde::Serialize + serde::de::DeserializeOwned> Update<'_, T> {
+    /// Runs the closure on this value if there is no record, instead of failing with `not_found`.
+    pub fn or_insert(mut self, value: &T) -> Self {
+        self.terms.or_insert = Some(json::encode(value, RECORD_BYTES));
+        self
+    }
+}
+
+impl<T> Merge<T> {
+    /// Prefers one side where both have changed the same place, instead of failing with `conflict`.
+    pub fn on_conflict(mut self, on_conflict: impl Into<Option<OnConflict>>) -> Self {
+        self.terms.on_conflict = on_conflict.into().unwrap_or(self.terms.on_conflict);
+        self
+    }
+}

@@ -1,0 +1,121 @@
+//! Runs one test on every backend.
+
+use leasehold::database::{DatabaseBuilder, Journal};
+use leasehold::{Clock, Database};
+use tempfile::TempDir;
+
+use super::{Child, Role};
+
+/// An empty database of one kind, with a manual clock.
+pub struct Place {
+    pub clock: Clock,
+    kind: Kind,
+}
+
+enum Kind {
+    Memory(Database),
+    Sqlite(TempDir, Journal),
+}
+
+impl Place {
+    pub fn memory() -> Self {
+        let clock = Clock::manual();
+        Self { kind: Kind::Memory(Database::builder().clock(clock.clone()).memory()), clock }
+    }
+
+    pub fn sqlite() -> Self {
+        Self { clock: Clock::manual(), kind: Kind::Sqlite(TempDir::new().unwrap(), Journal::Wal) }
+    }
+
+    pub fn sqlite_rollback() -> Self {
+        let kind = Kind::Sqlite(TempDir::new().unwrap(), Journal::Rollback);
+        Self { clock: Clock::manual(), kind }
+    }
+
+    /// Opens it on the manual clock. Except in memory, each handle has connections of its own, and
+    /// is another process as far as the database can tell.
+    pub fn open(&self) -> Database {
+        match &self.kind {
+            Kind::Memory(db) => db.clone(),
+            _ => self.open_with(self.clock.clone()),
+        }
+    }
+
+    /// Opens it on another clock. In memory, that makes a new database.
+    pub fn open_with(&self, clock: Clock) -> Database {
+        let builder = self.builder().clock(clock);
+        match &self.kind {
+            Kind::Memory(_) => builder.memory(),
+            _ => builder.open(self.location()).wait().unwrap(),
+        }
+    }
+
+    /// What another process opens.
+    pub fn location(&self) -> String {
+        match &self.kind {
+            Kind::Memory(_) => panic!("no other process can open a database in memory"),
+            Kind::Sqlite(folder, _) => folder.path().join("state.db").to_str().unwrap().to_owned(),
+        }
+    }
+
+    /// Starts a child whose first argument is the location, and second is `part`.
+    pub fn spawn(&self, part: impl ToString) -> Child {
+        Child::spawn([self.location(), part.to_string()])
+    }
+
+    fn builder(&self) -> DatabaseBuilder {
+        match self.kind {
+            Kind::Sqlite(_, journal) => Database::builder().journal(journal),
+            _ => Database::builder(),
+        }
+    }
+}
+
+impl Role {
+    /// Opens the parent's [`Place`], on the system clock.
+    pub fn open(&self) -> Database {
+        Database::open(&self.args[0]).wait().unwrap()
+    }
+
+    pub fn part(&self) -> &str {
+        &self.args[1]
+    }
+}
+
+/// Makes a test for each backend of each named `fn(Place)`.
+macro_rules! on_every_backend {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn memory() {
+                super::$test($crate::support::Place::memory());
+            }
+
+            $crate::support::on_shared_backends!(@$test);
+        }
+    )+};
+}
+
+/// Makes a test of each named `fn(Place)` for each backend that processes can share.
+macro_rules! on_shared_backends {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            $crate::support::on_shared_backends!(@$test);
+        }
+    )+};
+    (@$test:ident) => {
+        #[test]
+        #[cfg(feature = "sqlite")]
+        fn sqlite() {
+            super::$test($crate::support::Place::sqlite());
+        }
+
+        #[test]
+        #[cfg(feature = "sqlite")]
+        fn sqlite_rollback() {
+            super::$test($crate::support::Place::sqlite_rollback());
+        }
+    };
+}
+
+pub(crate) use {on_every_backend, on_shared_backends};
