@@ -1,5 +1,7 @@
 //! The cases, one module for each primitive, and what they share.
 
+mod limit;
+
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,7 +17,7 @@ pub fn criterion() -> Criterion {
 }
 
 pub fn run(criterion: &mut Criterion) {
-    let _ = criterion;
+    limit::run(criterion);
 }
 
 /// Distinct keys of 36 characters, shaped like UUIDs.

@@ -1,6 +1,8 @@
 //! loom models of the shipped code, through its public API. `scripts/loom` runs them.
 #![cfg(all(leasehold_loom, feature = "loom"))]
 
+mod limit;
+
 /// Explores every interleaving of `scenario` with up to three preemptions, or as many as
 /// `LOOM_MAX_PREEMPTIONS` says.
 fn model(scenario: impl Fn() + Send + Sync + 'static) {

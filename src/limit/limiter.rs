@@ -1,0 +1,221 @@
+//! The limiter, its builder, its request and its permit.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::gate::{Entry, Gate, Place};
+use super::owners::{Name, OwnerId};
+use super::turns::{Caps, LimiterStats};
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::request::{Options, RequestFuture, request};
+
+/// Caps how many calls run at once, in all and for each owner, and serves owners in turn.
+///
+/// Clones share one set of permits. The [module](super) gives the rules of the queue.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use leasehold::{Code, Limiter};
+///
+/// let limiter = Limiter::builder().total(8).per_owner(1).build();
+/// let _running = limiter.acquire("ada").wait()?;
+///
+/// let second = limiter.acquire("ada").timeout(Duration::ZERO).wait();
+/// assert_eq!(second.unwrap_err().code(), Code::TimedOut);
+/// let _other = limiter.acquire("bob").wait()?;
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Limiter {
+    pub(super) gate: Arc<Gate>,
+}
+
+impl Limiter {
+    /// A limiter with `total` permits, and the builder's other defaults.
+    pub fn new(total: usize) -> Self {
+        Self::builder().total(total).build()
+    }
+
+    /// Starts with 8 permits, no lower cap for an owner, and a queue of 1,000 calls.
+    pub fn builder() -> LimiterBuilder {
+        let caps = Caps { total: 8, per_owner: usize::MAX, queue: 1_000 };
+        LimiterBuilder { caps, clock: Clock::system() }
+    }
+
+    /// Asks for a permit for `owner`.
+    ///
+    /// # Errors
+    ///
+    /// - `limit_exceeded` if the queue has no room for the call, a cap is zero, or `owner` is
+    ///   longer than 1 KiB.
+    /// - `timed_out` or `cancelled` if the wait ends first.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the request gives up its place. A permit that was on its way goes to the next.
+    #[inline]
+    pub fn acquire(&self, owner: impl AsRef<str>) -> Acquire {
+        self.acquire_as(Name::new(owner.as_ref()))
+    }
+
+    /// What is in use and waiting now, and the counts so far.
+    pub fn stats(&self) -> LimiterStats {
+        self.gate.stats()
+    }
+
+    #[inline]
+    pub(super) fn acquire_as(&self, name: Result<Name>) -> Acquire {
+        Acquire { gate: Arc::clone(&self.gate), name, options: Options::default() }
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (caps, stats) = (self.gate.caps, self.stats());
+        f.debug_struct("Limiter").field("caps", &caps).field("stats", &stats).finish()
+    }
+}
+
+/// Sets up a [`Limiter`]. Giving a setter `None` leaves its setting as it is.
+///
+/// # Examples
+///
+/// ```
+/// let from_config: Option<usize> = None;
+/// let limiter = leasehold::Limiter::builder().total(16).per_owner(4).queue(from_config).build();
+/// assert_eq!(limiter.stats().in_use, 0);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LimiterBuilder {
+    caps: Caps,
+    clock: Clock,
+}
+
+impl LimiterBuilder {
+    /// Sets how many permits there are: 8 by default. With zero, every call is refused.
+    pub fn total(mut self, permits: impl Into<Option<usize>>) -> Self {
+        self.caps.total = permits.into().unwrap_or(self.caps.total);
+        self
+    }
+
+    /// Sets how many permits one owner may hold: all by default. With zero, every call is refused.
+    pub fn per_owner(mut self, permits: impl Into<Option<usize>>) -> Self {
+        self.caps.per_owner = permits.into().unwrap_or(self.caps.per_owner);
+        self
+    }
+
+    /// Sets how many calls may wait, over all owners: 1,000 by default. With zero, none waits.
+    pub fn queue(mut self, calls: impl Into<Option<usize>>) -> Self {
+        self.caps.queue = calls.into().unwrap_or(self.caps.queue);
+        self
+    }
+
+    /// Sets the clock for deadlines.
+    pub fn clock(mut self, clock: Clock) -> Self {
+        self.clock = clock;
+        self
+    }
+
+    /// Makes the limiter.
+    pub fn build(self) -> Limiter {
+        Limiter { gate: self.gate("a permit") }
+    }
+
+    pub(super) fn gate(self, what: &'static str) -> Arc<Gate> {
+        Gate::new(self.caps, self.clock, what)
+    }
+}
+
+/// The request that [`Limiter::acquire`] returns.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let limiter = leasehold::Limiter::new(1);
+/// let _permit = limiter.acquire("ada").timeout(Duration::from_secs(5)).wait()?;
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Acquire {
+    gate: Arc<Gate>,
+    name: Result<Name>,
+    options: Options,
+}
+
+impl Acquire {
+    #[inline]
+    fn start(self) -> RequestFuture<'static, Permit> {
+        let Self { gate, name, options } = self;
+        let name = match name {
+            Ok(name) => name,
+            Err(error) => return RequestFuture::ready(Err(error)),
+        };
+        match gate.enter(&name, &options) {
+            Ok(Entry::Granted(owner)) => RequestFuture::ready(Ok(Permit::new(gate, owner, &name))),
+            Ok(Entry::Queued(place)) => Self::queued(gate, name, options, place),
+            Err(error) => RequestFuture::ready(Err(error)),
+        }
+    }
+
+    #[cold]
+    fn queued(
+        gate: Arc<Gate>,
+        name: Name,
+        options: Options,
+        place: Place,
+    ) -> RequestFuture<'static, Permit> {
+        let mut deadline = options.start(&gate.clock);
+        RequestFuture::new(async move {
+            let owner = place.granted(&name, &mut deadline).await?;
+            Ok(Permit::new(gate, owner, &name))
+        })
+    }
+}
+
+request!(impl[] Acquire => 'static, Permit);
+
+/// The right to run one call, until this is dropped. It can move to another task or thread.
+///
+/// # Examples
+///
+/// ```
+/// let limiter = leasehold::Limiter::new(1);
+/// let permit = limiter.acquire("ada").wait()?;
+/// std::thread::spawn(move || drop(permit));
+/// let _next = limiter.acquire("bob").wait()?;
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a permit is given back when it is dropped"]
+pub struct Permit {
+    gate: Arc<Gate>,
+    owner: OwnerId,
+}
+
+impl Permit {
+    #[inline]
+    fn new(gate: Arc<Gate>, owner: OwnerId, _name: &Name) -> Self {
+        // Made first, so that a subscriber which panics gives the permit back.
+        let permit = Self { gate, owner };
+        event!(TRACE, owner = ?_name, "granted a permit");
+        permit
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        self.gate.release(Some(self.owner));
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}
