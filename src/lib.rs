@@ -10,9 +10,13 @@ mod bounds;
 pub mod cache;
 mod clock;
 pub mod database;
+#[cfg(feature = "files")]
+pub mod disk_cache;
 mod error;
 mod flight;
 mod json;
+#[cfg(feature = "files")]
+pub mod json_file;
 mod key;
 pub mod lock;
 mod merge;
@@ -29,7 +33,11 @@ mod sync;
 pub use cache::{Cache, Cached};
 pub use clock::Clock;
 pub use database::Database;
+#[cfg(feature = "files")]
+pub use disk_cache::DiskCache;
 pub use error::{Code, Error, Report, Result};
+#[cfg(feature = "files")]
+pub use json_file::JsonFile;
 pub use key::Key;
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
 pub use merge::OnConflict;

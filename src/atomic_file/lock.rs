@@ -48,8 +48,24 @@ pub(crate) struct FileLock {
     _place: Place,
 }
 
+/// A kernel lock on an open file, until this is dropped.
 #[derive(Debug)]
-struct Held(File);
+pub(crate) struct Held(File);
+
+impl Held {
+    /// Locks `file`, unless somebody else has. This never waits.
+    pub(crate) fn try_take(file: File) -> io::Result<Option<Self>> {
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0
+    }
+}
 
 impl Drop for Held {
     fn drop(&mut self) {
@@ -94,7 +110,7 @@ impl LockFile {
 
     async fn in_turn(&self, place: &Place, blocking: bool, what: &str) -> Result<Held> {
         place.first().await;
-        let io = &mut lasting(Duration::MAX, blocking);
+        let io = &mut unbounded(blocking);
         if let Some(held) = self.attempt(io, what, Self::try_unless_queued).await? {
             return Ok(held);
         }
@@ -117,7 +133,7 @@ impl LockFile {
 
     /// Tries out of turn whenever nothing has moved for a while.
     async fn passing(&self, place: &Place, blocking: bool, what: &str) -> Result<Held> {
-        let io = &mut lasting(Duration::MAX, blocking);
+        let io = &mut unbounded(blocking);
         loop {
             pause(STALL).await?;
             if place.is_stalled(STALL)
@@ -156,20 +172,21 @@ impl LockFile {
         // Opened for reading too, so that a pipe of that name cannot block.
         let mut options = OpenOptions::new();
         let file = self.dir.open_with(name, options.read(true).write(true).create(create))?;
-        let file = file.into_std();
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Held(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        Held::try_take(file.into_std())
     }
+}
+
+/// A deadline for steps that another deadline bounds from outside.
+pub(crate) fn unbounded(blocking: bool) -> Deadline {
+    lasting(Duration::MAX, blocking)
 }
 
 fn lasting(span: Duration, blocking: bool) -> Deadline {
     Options { timeout: Some(span), cancel: None, blocking }.start(&Clock::system())
 }
 
-async fn pause(span: Duration) -> Result<()> {
+/// Sleeps between two polls of the kernel, by the system's clock.
+pub(crate) async fn pause(span: Duration) -> Result<()> {
     match lasting(span, false).race(pending::<()>()).await {
         Err(Interrupt::NoTimer(error)) => Err(error),
         _ => Ok(()),

@@ -18,7 +18,7 @@ use std::io::{self, Read};
 
 use cap_std::fs::{Dir, Metadata};
 
-pub(crate) use self::lock::{FileLock, LockFile};
+pub(crate) use self::lock::{FileLock, Held, LockFile, pause, unbounded};
 pub(crate) use self::names::is_reserved;
 pub(crate) use self::replace::{Staged, stage, sync_folder};
 pub(crate) use self::temporary::{Temporary, sweep};

@@ -12,7 +12,10 @@ pub struct Spawner(Rc<dyn Fn(BoxFuture<'static, ()>)>);
 
 impl Spawner {
     /// Dropping the handle cancels the task.
-    pub fn spawn<T: Send>(&self, task: impl Future<Output = T> + Send + 'static) -> RemoteHandle<T> {
+    pub fn spawn<T: Send>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> RemoteHandle<T> {
         let (task, handle) = task.remote_handle();
         (self.0)(task.boxed());
         handle

@@ -1,0 +1,33 @@
+//! State kept in files. Each topic prints ratios that were measured in one run.
+//!
+//! `cargo bench --bench files -- NAME` runs the topics whose names contain `NAME`.
+
+#[path = "files/disk_cache.rs"]
+mod disk_cache;
+#[path = "files/measure.rs"]
+mod measure;
+#[path = "files/memory.rs"]
+mod memory;
+
+const TOPICS: &[(&str, fn())] = &[
+    ("disk_cache_hit", disk_cache::hit_beside_a_large_load),
+    ("disk_cache_scale", disk_cache::ten_times_the_entries),
+    ("json_file_scale", memory::json_file_at_ten_times_the_size),
+    ("memory_json_file", memory::json_file),
+    ("memory_disk_cache", memory::disk_cache),
+];
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    // `cargo test --benches` passes no `--bench`, and its debug build would take minutes.
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        return;
+    }
+    let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
+    for (name, topic) in TOPICS {
+        if filter.is_none_or(|filter| name.contains(filter)) {
+            println!("{name}");
+            topic();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Clocks, the counting allocator, and inputs.
+
+use std::time::{Duration, Instant};
+
+use peak_alloc::PeakAlloc;
+
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
+
+pub fn time<R>(work: impl FnOnce() -> R) -> Duration {
+    let start = Instant::now();
+    std::hint::black_box(work());
+    start.elapsed()
+}
+
+/// The time that `share` of the samples stay within: 0.5 gives the median.
+pub fn quantile(samples: &mut [Duration], share: f64) -> Duration {
+    samples.sort_unstable();
+    samples[((samples.len() - 1) as f64 * share) as usize]
+}
+
+pub fn print_ratio(what: &str, time: Duration, reference: Duration) {
+    println!(
+        "  {what}: {time:.1?} against {reference:.1?}, ratio {:.2}",
+        time.div_duration_f64(reference)
+    );
+}
+
+/// Prints the most heap that `work` adds, its result included, as a multiple of `size`.
+pub fn print_peak<R>(what: &str, size: usize, work: impl FnOnce() -> R) -> R {
+    let before = HEAP.current_usage();
+    HEAP.reset_peak_usage();
+    let result = work();
+    println!("  {what}: {:.1} times", (HEAP.peak_usage() - before) as f64 / size as f64);
+    result
+}
+
+/// Text of `len` bytes that compresses to about half.
+pub fn text(len: usize) -> String {
+    let digits = |n: u64| format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mut text: String = (1..=len.div_ceil(16) as u64).map(digits).collect();
+    text.truncate(len);
+    text.shrink_to_fit();
+    text
+}
