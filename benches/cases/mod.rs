@@ -1,6 +1,9 @@
 //! The cases, one module for each primitive, and what they share.
 
 mod limit;
+mod cache;
+mod session;
+mod snapshot;
 
 use std::sync::Barrier;
 use std::thread;
@@ -18,6 +21,9 @@ pub fn criterion() -> Criterion {
 
 pub fn run(criterion: &mut Criterion) {
     limit::run(criterion);
+    session::run(criterion);
+    cache::run(criterion);
+    snapshot::run(criterion);
 }
 
 /// Distinct keys of 36 characters, shaped like UUIDs.
@@ -43,4 +49,23 @@ fn on_two_threads(work: impl Fn(usize) + Sync) -> Duration {
         let other = scope.spawn(|| timed(1));
         timed(0).max(other.join().unwrap())
     })
+}
+
+/// Measures `call` on two threads, each of which cycles through `inputs` from a place of its own.
+fn cycling<I: Sync, R>(
+    criterion: &mut Criterion,
+    name: &str,
+    inputs: &[I],
+    call: impl Fn(&I) -> R + Sync,
+) {
+    criterion.bench_function(name, |bencher| {
+        bencher.iter_custom(|calls| {
+            on_two_threads(|thread| {
+                let inputs = inputs.iter().cycle().skip(thread * inputs.len() / 2);
+                inputs
+                    .take(calls as usize)
+                    .for_each(|input| drop(std::hint::black_box(call(input))));
+            })
+        });
+    });
 }

@@ -2,6 +2,9 @@
 #![cfg(all(leasehold_loom, feature = "loom"))]
 
 mod limit;
+mod cache;
+mod session;
+mod snapshot;
 
 /// Explores every interleaving of `scenario` with up to three preemptions, or as many as
 /// `LOOM_MAX_PREEMPTIONS` says.
@@ -10,4 +13,13 @@ fn model(scenario: impl Fn() + Send + Sync + 'static) {
     builder.preemption_bound.get_or_insert(3);
     builder.max_branches = 10_000;
     builder.check(scenario);
+}
+
+/// Runs `here` on this thread and `there` on another, and gives both results.
+fn race<A, B: Send + 'static>(
+    here: impl FnOnce() -> A,
+    there: impl FnOnce() -> B + Send + 'static,
+) -> (A, B) {
+    let there = loom::thread::spawn(there);
+    (here(), there.join().unwrap())
 }

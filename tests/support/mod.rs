@@ -3,6 +3,7 @@
 
 mod child;
 mod executors;
+mod gate;
 mod place;
 mod polling;
 
@@ -10,10 +11,11 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use self::child::{Child, Role, child_role};
-pub use self::place::Place;
-pub(crate) use self::place::{on_every_backend, on_shared_backends};
 pub use self::executors::Spawner;
 pub(crate) use self::executors::on_every_executor;
+pub use self::gate::{Gate, never, parked};
+pub use self::place::Place;
+pub(crate) use self::place::{on_every_backend, on_shared_backends};
 pub use self::polling::{Task, waker_calling};
 
 /// Longer than anything that works takes. Only a failing test waits this long.

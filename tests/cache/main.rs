@@ -1,0 +1,39 @@
+//! The cache.
+
+mod bounds;
+mod executors;
+mod loads;
+mod model;
+#[path = "../support/mod.rs"]
+mod support;
+mod writes;
+
+use leasehold::cache::WriteGuard;
+use leasehold::{Cache, Cached, Clock};
+
+/// A cache on a clock that stands still.
+fn cache() -> (Cache<String, u32>, Clock) {
+    let clock = Clock::manual();
+    (Cache::builder().clock(clock.clone()).build(), clock)
+}
+
+fn value(cache: &Cache<String, u32>, key: &str) -> Option<u32> {
+    cache.get(key).map(|value| *value)
+}
+
+#[test]
+fn handles_and_guards_can_cross_threads() {
+    fn shared<T: Send + Sync>() {}
+    shared::<(Cache<String, String>, Cached<String>, WriteGuard<String, String>)>();
+}
+
+#[test]
+fn a_hit_allocates_nothing() {
+    let cache = Cache::builder().ttl(support::secs(3600)).build();
+    cache.insert("k".to_owned(), 1);
+    let heap = allocation_counter::measure(|| {
+        assert_eq!(value(&cache, "k"), Some(1));
+        assert_eq!(*cache.get_or_load("k", support::never).wait().unwrap(), 1);
+    });
+    assert_eq!(heap.count_total, 0);
+}

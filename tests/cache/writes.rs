@@ -1,0 +1,97 @@
+//! Write guards, and users' code that calls back into the cache.
+
+use leasehold::{Cache, Clock, Code};
+
+use crate::support::{Task, code, never, secs};
+use crate::{cache, value};
+
+#[test]
+fn a_guard_holds_up_writers_of_its_key_and_no_reader() {
+    let (cache, _) = cache();
+    cache.insert("k".into(), 1);
+    let mut entry = cache.write("k").wait().unwrap();
+    let next = Task::pending(cache.write("k"));
+    cache.write("other").wait().unwrap().set(5);
+    assert_eq!(value(&cache, "k"), Some(1));
+    assert_eq!(*cache.get_or_load("k", never).wait().unwrap(), 1);
+
+    entry.set(2);
+    assert_eq!(value(&cache, "k"), Some(2));
+    assert!(!next.is_woken());
+    drop(entry);
+    assert_eq!(next.finish().unwrap().remove().as_deref(), Some(&2));
+    assert_eq!(value(&cache, "k"), None);
+}
+
+#[test]
+fn a_guard_stays_exclusive_through_invalidation() {
+    let (cache, _) = cache();
+    let _entry = cache.write("k").wait().unwrap();
+    cache.invalidate("k");
+    cache.clear();
+    cache.insert("k".into(), 1);
+    assert_eq!(code(cache.write("k").timeout(secs(0)).wait()), Code::TimedOut);
+}
+
+#[test]
+fn a_load_of_a_missing_key_waits_for_its_writer() {
+    let (cache, _) = cache();
+    let mut entry = cache.write("k").wait().unwrap();
+    let load = Task::pending(cache.get_or_load("k", never));
+    entry.set(1);
+    drop(entry);
+    assert_eq!(*load.finish().unwrap(), 1);
+}
+
+#[test]
+fn a_writer_that_is_dropped_or_ignores_its_wake_up_holds_nobody_up() {
+    let (cache, _) = cache();
+    let entry = cache.write("k").wait().unwrap();
+    let [dropped, _unpolled, last] = [(); 3].map(|()| Task::pending(cache.write("k")));
+    drop(entry);
+    drop(dropped);
+    last.finish().unwrap().set(1);
+    assert_eq!(value(&cache, "k"), Some(1));
+}
+
+#[test]
+fn an_entry_is_not_evicted_under_its_guard() {
+    let cache = Cache::builder().capacity(2).build();
+    cache.insert(0, 0);
+    let entry = cache.write(&0).wait().unwrap();
+    (1..100).for_each(|key| drop(cache.insert(key, key)));
+    assert_eq!(entry.get().as_deref(), Some(&0));
+}
+
+#[test]
+fn destructors_weighers_and_predicates_may_call_the_cache() {
+    struct Calls(Cache<u32, Calls>);
+    impl Drop for Calls {
+        fn drop(&mut self) {
+            self.0.invalidate(&u32::MAX);
+        }
+    }
+    let clock = Clock::manual();
+    let weigher = |_: &u32, value: &Calls| usize::from(value.0.invalidate(&u32::MAX).is_none());
+    let cache = Cache::builder().max_weight(2, weigher).ttl(secs(1)).clock(clock.clone()).build();
+    let fill = || [0, 0, 1, 2, 3].map(|key| drop(cache.insert(key, Calls(cache.clone()))));
+    let ways_out: [&dyn Fn(); 4] = [
+        &|| cache.clear(),
+        &|| (0..4).for_each(|key| drop(cache.invalidate(&key))),
+        &|| cache.retain(|_, _| cache.invalidate(&u32::MAX).is_some()),
+        &|| clock.advance(secs(1)),
+    ];
+    for way_out in ways_out {
+        fill();
+        way_out();
+        assert_eq!(cache.stats().entries, 0);
+    }
+}
+
+#[test]
+fn retain_spares_a_value_that_replaced_the_one_it_judged() {
+    let (cache, _) = cache();
+    cache.insert("k".into(), 1);
+    cache.retain(|key, _| *cache.insert(key.clone(), 2) == 0);
+    assert_eq!(value(&cache, "k"), Some(2));
+}

@@ -1,0 +1,148 @@
+//! Races in the cache.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leasehold::{Cache, Clock, Error};
+use loom::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::{model, race};
+
+type Numbers = Cache<u32, u32>;
+
+fn caches(capacity: usize) -> (Numbers, Numbers) {
+    let cache = Cache::builder().capacity(capacity).clock(Clock::manual()).build();
+    (cache.clone(), cache)
+}
+
+fn load(cache: &Numbers, value: impl FnOnce() -> u32 + Send) -> u32 {
+    *cache.get_or_load_blocking(&0, || Ok(value())).wait().unwrap()
+}
+
+/// A load reads a source, while another thread changes that and then calls `forget`.
+fn a_stale_load_never_lands(forget: fn(&Numbers)) {
+    model(move || {
+        let ((cache, other), source) = (caches(9), Arc::new(AtomicU32::new(1)));
+        let changed = Arc::clone(&source);
+        let change = move || {
+            changed.fetch_add(1, SeqCst);
+            forget(&other);
+            assert_eq!(load(&other, || 2), 2);
+        };
+        race(|| load(&cache, || source.load(SeqCst)), change);
+        assert_eq!(load(&cache, || 2), 2);
+    });
+}
+
+#[test]
+fn load_against_invalidate_leaves_nothing_stale() {
+    a_stale_load_never_lands(|cache| drop(cache.invalidate(&0)));
+}
+
+#[test]
+fn load_against_clear_leaves_nothing_stale() {
+    a_stale_load_never_lands(Cache::clear);
+}
+
+#[test]
+fn load_against_retain_leaves_nothing_stale() {
+    a_stale_load_never_lands(|cache| cache.retain(|_, &value| value != 1));
+}
+
+#[test]
+fn load_against_insert_keeps_the_insert() {
+    model(|| {
+        let (cache, other) = caches(9);
+        race(|| load(&cache, || 1), move || *other.insert(0, 2));
+        assert_eq!(*cache.get(&0).unwrap(), 2);
+    });
+}
+
+#[test]
+fn load_against_load_makes_one_value() {
+    model(|| {
+        let (cache, other) = caches(9);
+        let (a, b) = race(|| load(&cache, || 1), move || load(&other, || 2));
+        assert_eq!(a, b);
+    });
+}
+
+#[test]
+fn load_against_a_failing_load_takes_over() {
+    model(|| {
+        let (cache, other) = caches(9);
+        let fail =
+            move || other.get_or_load_blocking(&0, || Err(Error::other("no"))).wait().is_ok();
+        assert_eq!(race(|| load(&cache, || 1), fail).0, 1);
+    });
+}
+
+#[test]
+fn write_against_write_loses_neither() {
+    model(|| {
+        let add = |cache: &Numbers| {
+            let mut entry = cache.write(&0).wait().unwrap();
+            entry.set(entry.get().map_or(0, |old| *old) + 1);
+        };
+        let (cache, other) = caches(9);
+        race(|| add(&cache), move || add(&other));
+        assert_eq!(*cache.get(&0).unwrap(), 2);
+    });
+}
+
+#[test]
+fn load_against_a_write_guard_changes_nothing_under_it() {
+    model(|| {
+        let (cache, other) = caches(9);
+        let look_twice = || {
+            let entry = cache.write(&0).wait().unwrap();
+            assert_eq!(entry.get().is_some(), entry.get().is_some());
+        };
+        race(look_twice, move || load(&other, || 1));
+    });
+}
+
+#[test]
+fn get_against_evict_keeps_the_entry_that_it_got() {
+    model(|| {
+        let (cache, other) = caches(1);
+        cache.insert(0, 0);
+        let (held, _) = race(|| cache.get(&0), move || *other.insert(1, 1));
+        assert_eq!(cache.get(&0).is_some(), held.is_some());
+    });
+}
+
+#[test]
+fn insert_against_insert_in_different_shards_keeps_the_bound() {
+    // Some pair of these keys falls in different shards.
+    for key in 1..4 {
+        model(move || {
+            let cache = Cache::builder().max_weight(1_000, |_, _| 600);
+            let cache: Numbers = cache.clock(Clock::manual()).build();
+            let other = cache.clone();
+            race(|| *cache.insert(0, 0), move || *other.insert(key, 0));
+            assert_eq!(cache.stats().weight, 600);
+        });
+    }
+}
+
+#[test]
+fn insert_against_a_sweep_is_swept_in_its_turn() {
+    model(|| {
+        struct Tells(loom::sync::mpsc::Sender<()>);
+        impl Drop for Tells {
+            fn drop(&mut self) {
+                self.0.send(()).unwrap();
+            }
+        }
+        let (clock, (tell, dropped)) = (Clock::manual(), loom::sync::mpsc::channel());
+        let ttl = Duration::from_secs(10);
+        let cache = Cache::builder().capacity(9).ttl(ttl).clock(clock.clone()).build();
+        cache.insert(0, Tells(tell.clone()));
+        clock.advance(ttl);
+        cache.insert(1, Tells(tell));
+        dropped.recv().unwrap();
+        clock.advance(ttl);
+        dropped.recv().unwrap();
+    });
+}
