@@ -176,6 +176,8 @@ fn a_checkout_that_meets_the_sweep_waits_until_the_expired_value_is_gone() {
     model(|| {
         let clock = Clock::manual();
         let pool = pool_of_one(&clock).idle(SECOND).build();
+        // A sweep that finds the pool gone touches nothing, so loom would try no other order.
+        std::mem::forget(pool.clone());
         drop(pool.get("a").wait().unwrap());
         clock.advance(SECOND);
         let _fresh = pool.get("b").timeout(Duration::MAX).wait().unwrap();
