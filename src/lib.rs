@@ -18,9 +18,9 @@ mod json;
 #[cfg(feature = "files")]
 pub mod json_file;
 mod key;
+pub mod limit;
 pub mod lock;
 mod merge;
-pub mod limit;
 pub mod report;
 pub mod request;
 mod secret;
@@ -39,9 +39,9 @@ pub use error::{Code, Error, Report, Result};
 #[cfg(feature = "files")]
 pub use json_file::JsonFile;
 pub use key::Key;
+pub use limit::{Limiter, Pool};
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
 pub use merge::OnConflict;
-pub use limit::{Limiter, Pool};
 pub use report::{Fence, Version};
 pub use session::{Session, SessionId, SessionRegistry};
 pub use snapshot::{Snapshot, SnapshotCell};

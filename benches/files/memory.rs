@@ -1,5 +1,7 @@
 //! Peak heap as a multiple of the data's size, and `JsonFile`'s time as its file grows.
 
+use std::collections::BTreeMap;
+
 use leasehold::{DiskCache, JsonFile};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,9 @@ pub fn json_file() {
     peaks("tasks, compact", &serde_json::to_string(&tasks(50_000)).unwrap(), vote);
     let digits = serde_json::to_string(&vec![7u8; 2_000_000]).unwrap();
     peaks("one-digit numbers, compact", &digits, |digits: &mut Vec<u8>, at| digits.push(at as u8));
+    let counts: BTreeMap<_, _> = (0..300_000u32).map(|key| (key, 0)).collect();
+    let count = |counts: &mut BTreeMap<u32, u8>, at| *counts.entry(at as u32).or_default() += 1;
+    peaks("a map of small numbers, compact", &serde_json::to_string(&counts).unwrap(), count);
 }
 
 fn peaks<T>(what: &str, json: &str, edit: fn(&mut T, usize))

@@ -23,8 +23,8 @@ const MAGIC: &[u8; 4] = b"LHDL";
 const HEADER: usize = 8 + 5 * 8 + 4;
 /// An address and its time of use.
 const VICTIM: usize = 32 + 8;
-/// Freeing a file of this size takes long enough to put off until the lock is released.
-const LARGE: u64 = 1 << 20;
+/// Flushing or freeing a file of this size takes long enough to keep it outside the lock.
+pub(super) const LARGE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Totals {

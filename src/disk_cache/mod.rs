@@ -37,7 +37,7 @@
 //! # Damage
 //!
 //! An entry that is cut short, altered, of another version or not of the type asked for is a miss.
-//! A reader never removes it; it stays until it is replaced or evicted. Nothing is synced, so a
+//! A reader never removes it; it stays until it is replaced or evicted. Changes are not synced, so a
 //! power cut can lose entries, and can leave the count wrong until the folder is next listed. After
 //! a process is killed the count is exact. The folder, or any entry, may be deleted at any time.
 //!

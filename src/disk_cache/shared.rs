@@ -14,7 +14,7 @@ use super::CACHE;
 use super::claim::{self, Claim};
 use super::entry::{self, Address};
 use super::folder::{ENTRIES, Folder, TMP};
-use super::ledger::Ledger;
+use super::ledger::{LARGE, Ledger};
 use super::room::{Room, Search};
 use crate::atomic_file::{Temporary, failed, if_present};
 use crate::bounds::FILE_BYTES;
@@ -124,6 +124,10 @@ impl Shared {
                 let limit = self.max_bytes;
                 let message = format!("the value takes {bytes} bytes, and the cache has {limit}");
                 return Err(Error::new(Code::LimitExceeded, message));
+            }
+            // A file system may flush a file as it replaces another, which is under the lock.
+            if bytes >= LARGE {
+                file.sync_data().map_err(failed("write an entry in", &self.path))?;
             }
             Ok(bytes)
         })?;

@@ -4,6 +4,7 @@
 //! that only the user's build may choose.
 
 mod encoder;
+mod index;
 mod inspect;
 mod text;
 mod tree;
@@ -14,10 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::encoder::{Hint, View};
+pub(crate) use self::index::{Object, Parts};
 pub(crate) use self::text::compact;
 #[cfg(feature = "files")]
 pub(crate) use self::text::outside_strings;
-pub(crate) use self::tree::{Json, Kind, Member, Object};
+pub(crate) use self::tree::{Json, Kind, Member};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Result};
 

@@ -5,13 +5,11 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
-use std::hash::BuildHasher;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::index::{Object, Parts};
 use crate::error::Result;
 
 /// The text of one valid JSON value, with no whitespace around it.
@@ -44,7 +42,7 @@ impl<'a> Json<'a> {
         Ok(Self(raw.get()))
     }
 
-    /// Takes compact text that this crate has written or checked.
+    /// Takes text that this crate has written or checked.
     pub(crate) fn trusted(text: &'a str) -> Self {
         Self(text)
     }
@@ -95,18 +93,20 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub(crate) fn items(self) -> Vec<Json<'a>> {
-        let mut items = Vec::new();
-        self.each_item(|item| items.push(item));
-        items.shrink_to_fit();
-        items
+    /// An array's items, or an object's keys and values in turn. Any other value has none.
+    pub(crate) fn parts(self) -> Parts<'a> {
+        let mut ends = Vec::new();
+        let mut push = |part: Json<'_>| {
+            ends.push((part.0.as_ptr().addr() - self.0.as_ptr().addr() + part.0.len()) as u32);
+        };
+        self.each_item(&mut push);
+        self.each_member(|member| [member.key, member.value].into_iter().for_each(&mut push));
+        ends.shrink_to_fit();
+        Parts::new(self.0, ends)
     }
 
     pub(crate) fn object(self) -> Object<'a> {
-        let mut members = Vec::new();
-        self.each_member(|member| members.push(member));
-        members.shrink_to_fit();
-        Object::new(members)
+        Object::by_key(self)
     }
 
     /// The member `id` of an object, if that is a string or a number.
@@ -128,68 +128,16 @@ impl<'a> Json<'a> {
         match (self.kind(), other.kind()) {
             (Kind::Object, Kind::Object) => {
                 let (ours, theirs) = (self.object(), other.object());
-                ours.members.len() == theirs.members.len()
-                    && (ours.members.iter())
-                        .all(|ours| theirs.get(ours.key).is_some_and(|v| ours.value.same(v)))
+                ours.len() == theirs.len()
+                    && ours.iter().all(|m| theirs.get(m.key).is_some_and(|v| m.value.same(v)))
             }
             (Kind::Array, Kind::Array) => {
-                let (ours, theirs) = (self.items(), other.items());
-                ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| a.same(b))
+                let (ours, theirs) = (self.parts(), other.parts());
+                ours.len() == theirs.len() && ours.iter().zip(theirs.iter()).all(|(a, b)| a.same(b))
             }
             (Kind::String, Kind::String) => self.content() == other.content(),
             _ => false,
         }
-    }
-}
-
-/// Members in their order, found by key in constant time. Of equal keys, the last counts.
-pub(crate) struct Object<'a> {
-    pub(crate) members: Vec<Member<'a>>,
-    index: HashTable<u32>,
-    hasher: RandomState,
-}
-
-impl<'a> Object<'a> {
-    fn new(members: Vec<Member<'a>>) -> Self {
-        let hasher = RandomState::default();
-        let mut index = HashTable::with_capacity(members.len());
-        let key = |&at: &u32| members[at as usize].key;
-        let hash = |at: &u32| hasher.hash_one(key(at).content());
-        for at in 0..members.len() as u32 {
-            index.entry(hash(&at), |other| key(other).same(key(&at)), hash).insert(at);
-        }
-        Self { members, index, hasher }
-    }
-
-    /// An array's items as members whose keys are their ids, if each has an id of its own.
-    pub(crate) fn by_id(array: Json<'a>) -> Option<Self> {
-        let mut members = Some(Vec::new());
-        array.each_item(|value| {
-            members = members.take().and_then(|mut members| {
-                members.push(Member { key: value.id()?, value });
-                Some(members)
-            });
-        });
-        let mut members = members?;
-        members.shrink_to_fit();
-        Some(Self::new(members)).filter(|object| object.index.len() == object.members.len())
-    }
-
-    pub(crate) fn position(&self, key: Json<'_>) -> Option<usize> {
-        let hash = self.hasher.hash_one(key.content());
-        self.index.find(hash, |&at| self.members[at as usize].key.same(key)).map(|&at| at as usize)
-    }
-
-    pub(crate) fn get(&self, key: Json<'_>) -> Option<Json<'a>> {
-        self.position(key).map(|at| self.members[at].value)
-    }
-
-    pub(crate) fn has(&self, key: Json<'_>) -> bool {
-        self.position(key).is_some()
-    }
-
-    pub(crate) fn keys(&self) -> impl Iterator<Item = Json<'a>> {
-        self.members.iter().map(|member| member.key)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use crate::bounds::FILE_BYTES;
 use crate::error::Result;
-use crate::json::{self, Json, Kind, VALUE};
+use crate::json::{self, Json, Kind, Parts, VALUE};
 use crate::merge::Pairs;
 
 /// The old text for a file that has none.
@@ -46,45 +46,45 @@ struct Layout<'a> {
     unit: &'a str,
 }
 
-/// The entries of an old array or object that has some, and the text between them.
+/// The entries of an array or an object, and the text between them.
 struct Entries<'a> {
-    text: &'a str,
-    /// Empty for an array.
-    keys: Vec<Json<'a>>,
-    values: Vec<Json<'a>>,
+    container: Json<'a>,
+    parts: Parts<'a>,
+    /// How many parts make an entry.
+    stride: usize,
 }
 
 impl<'a> Entries<'a> {
     fn of(container: Json<'a>) -> Self {
-        let (mut keys, mut values) = (Vec::new(), container.items());
-        container.each_member(|member| {
-            keys.push(member.key);
-            values.push(member.value);
-        });
-        Self { text: container.text(), keys, values }
+        let stride = if container.kind() == Kind::Object { 2 } else { 1 };
+        Self { container, parts: container.parts(), stride }
     }
 
-    fn start(&self, part: Json<'_>) -> usize {
-        part.offset_in(self.text).expect("an entry lies within its container")
+    fn len(&self) -> usize {
+        self.parts.len() / self.stride
     }
 
-    fn end(&self, part: Json<'_>) -> usize {
-        self.start(part) + part.text().len()
+    fn key(&self, at: usize) -> Option<Json<'a>> {
+        (self.stride == 2).then(|| self.parts.at(2 * at))
+    }
+
+    fn value(&self, at: usize) -> Json<'a> {
+        self.parts.at((at + 1) * self.stride - 1)
     }
 
     /// What comes before entry `at`: the comma, unless it is the first, and whitespace.
     fn before(&self, at: usize) -> &'a str {
-        let from = if at == 0 { 1 } else { self.end(self.values[at - 1]) };
-        &self.text[from..self.start(*self.keys.get(at).unwrap_or(&self.values[at]))]
+        self.parts.with_gap(at * self.stride).0
     }
 
     fn colon(&self, at: usize) -> &'a str {
-        &self.text[self.end(self.keys[at])..self.start(self.values[at])]
+        self.parts.with_gap(2 * at + 1).0
     }
 
     /// What follows the last entry, with the bracket.
     fn closing(&self) -> &'a str {
-        &self.text[self.end(self.values[self.values.len() - 1])..]
+        let text = self.container.text();
+        &text[text[..text.len() - 1].trim_ascii_end().len()..]
     }
 }
 
@@ -101,13 +101,20 @@ impl Layout<'_> {
                 return self.push(old.text());
             }
             let (was, now) = (Entries::of(old), Entries::of(new));
-            if !was.values.is_empty() && !now.values.is_empty() {
-                return self.entries(&was, &now, sources(old, &was, &now), style);
+            if was.len() > 0 && now.len() > 0 {
+                return if old.kind() == Kind::Object {
+                    let keys = old.object();
+                    self.entries(&was, &now, |at| keys.position(now.key(at)?), style)
+                } else {
+                    let pairs = Pairs::find(&was.parts, &now.parts, is_spaced_out);
+                    self.entries(&was, &now, |at| pairs.old(at), style)
+                };
             }
         }
         self.afresh(new, style)
     }
 
+    /// `sources` gives, for each new entry, the old one that it came from.
     fn entries(
         &mut self,
         old: &Entries<'_>,
@@ -115,15 +122,15 @@ impl Layout<'_> {
         sources: impl Fn(usize) -> Option<usize>,
         outer: Style<'_>,
     ) -> Result<()> {
-        let last = old.values.len() - 1;
-        let spaced = match (old.keys.is_empty(), last, outer) {
+        let last = old.len() - 1;
+        let spaced = match (old.key(0).is_none(), last, outer) {
             (false, ..) => old.colon(0) != ":",
             (true, 1.., _) => old.before(1) != ",",
             (true, 0, outer) => !matches!(outer, Style::Inline { spaced: false }),
         };
-        self.push(&new.text[..1])?;
+        self.push(&new.container.text()[..1])?;
         let mut neighbour = 0;
-        for (at, &value) in new.values.iter().enumerate() {
+        for at in 0..new.len() {
             let source = sources(at);
             neighbour = source.unwrap_or(neighbour);
             let gap = old.before(if at == 0 { 0 } else { neighbour.max(1).min(last) });
@@ -131,7 +138,7 @@ impl Layout<'_> {
                 self.push(if spaced && gap.is_empty() { ", " } else { "," })?;
             }
             self.push(gap)?;
-            if let Some(key) = new.keys.get(at) {
+            if let Some(key) = new.key(at) {
                 self.push(key.text())?;
                 self.push(old.colon(neighbour))?;
             }
@@ -139,9 +146,9 @@ impl Layout<'_> {
                 Some((_, line)) => Style::Lines(indentation(line)),
                 None => Style::Inline { spaced },
             };
-            let model = Some(old.values[neighbour]);
+            let model = Some(old.value(neighbour));
             let model = model.filter(|model| source.is_some() || model.text().len() <= MAX_MODEL);
-            self.value(model, value, style)?;
+            self.value(model, new.value(at), style)?;
         }
         self.push(old.closing())
     }
@@ -176,31 +183,6 @@ impl Layout<'_> {
             }
         }
         self.push(&text[from..])
-    }
-}
-
-/// For each new entry, the old one that it came from.
-fn sources<'a>(
-    container: Json<'a>,
-    old: &'a Entries<'a>,
-    new: &'a Entries<'a>,
-) -> impl Fn(usize) -> Option<usize> {
-    let object = container.object();
-    // Pairing is slow across layouts, so the untouched ends of an array are set aside first.
-    let (was, now) = match container.kind() {
-        Kind::Array => (&old.values[..], &new.values[..]),
-        _ => (&[][..], &[][..]),
-    };
-    let untouched = |pair: &(&Json<'_>, &Json<'_>)| is_spaced_out(*pair.0, *pair.1);
-    let head = was.iter().zip(now).take_while(untouched).count();
-    let tail = was[head..].iter().rev().zip(now[head..].iter().rev()).take_while(untouched).count();
-    let (was_end, now_end) = (was.len() - tail, now.len() - tail);
-    let middle = Pairs::find(&was[head..was_end], &now[head..now_end]);
-    move |at| match new.keys.get(at) {
-        Some(&key) => object.position(key),
-        None if at < head => Some(at),
-        None if at < now_end => middle.old(at - head).map(|at| at + head),
-        None => Some(at - now_end + was_end),
     }
 }
 

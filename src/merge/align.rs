@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, Parts};
 
 /// Hashes values so that neither order nor the spelling of strings and numbers matters.
 #[derive(Default)]
@@ -48,13 +48,13 @@ impl Digests {
                 });
                 agree
             }
-            (Kind::Array, Kind::Array) if self.all_agree(&stored.items(), &seen.items()) => true,
+            (Kind::Array, Kind::Array) if self.all_agree(&stored.parts(), &seen.parts()) => true,
             _ => self.of(stored) == self.of(seen),
         }
     }
 
-    pub(super) fn all_agree(&self, stored: &[Json<'_>], seen: &[Json<'_>]) -> bool {
-        stored.len() == seen.len() && stored.iter().zip(seen).all(|(&a, &b)| self.agree(a, b))
+    pub(super) fn all_agree(&self, stored: &Parts<'_>, seen: &Parts<'_>) -> bool {
+        stored.len() == seen.len() && stored.iter().zip(seen.iter()).all(|(a, b)| self.agree(a, b))
     }
 }
 
@@ -65,19 +65,18 @@ pub(crate) struct Pairs {
     taken: Vec<bool>,
 }
 
+type Equal = fn(Json<'_>, Json<'_>) -> bool;
+
 const NONE: u32 = u32::MAX;
 
 impl Pairs {
-    /// Pairs each of `len` items with the one at its own position.
-    pub(super) fn in_place(len: usize) -> Self {
-        Self { old: (0..len as u32).collect(), taken: vec![true; len] }
-    }
-
     /// Pairs items by the best evidence that there is, in time near to linear.
-    pub(crate) fn find(old: &[Json<'_>], new: &[Json<'_>]) -> Self {
+    ///
+    /// `untouched` is the quickest way to see that an old item and a new one are equal.
+    pub(crate) fn find(old: &Parts<'_>, new: &Parts<'_>, untouched: Equal) -> Self {
         let mut pairs = Self { old: vec![NONE; new.len()], taken: vec![false; old.len()] };
         let digests = Digests::default();
-        pairs.pair_untouched(old, new);
+        pairs.pair_untouched(old, new, untouched);
         pairs.pair_by(old, new, |item| Some(digests.of(item)));
         pairs.pair_by(old, new, |item| item.id().map(|id| digests.of(id)));
         pairs.pair_by_rare_member(old, new, &digests);
@@ -106,18 +105,18 @@ impl Pairs {
     }
 
     /// Equal items at equal distance from the start or the end, which tells twins apart.
-    fn pair_untouched(&mut self, old: &[Json<'_>], new: &[Json<'_>]) {
+    fn pair_untouched(&mut self, old: &Parts<'_>, new: &Parts<'_>, untouched: Equal) {
         let from_start = (0..old.len()).zip(0..new.len());
         let from_end = (0..old.len()).rev().zip((0..new.len()).rev());
         for (o, n) in from_start {
-            if old[o].same(new[n]) {
+            if untouched(old.at(o), new.at(n)) {
                 self.join(o, n);
             } else if old.len() != new.len() {
                 break;
             }
         }
         for (o, n) in from_end {
-            if self.taken[o] || self.old[n] != NONE || !old[o].same(new[n]) {
+            if self.taken[o] || self.old[n] != NONE || !untouched(old.at(o), new.at(n)) {
                 break;
             }
             self.join(o, n);
@@ -127,14 +126,14 @@ impl Pairs {
     /// Items with the same digest, first with first.
     fn pair_by(
         &mut self,
-        old: &[Json<'_>],
-        new: &[Json<'_>],
+        old: &Parts<'_>,
+        new: &Parts<'_>,
         digest: impl Fn(Json<'_>) -> Option<u64>,
     ) {
         let free = (0..old.len()).filter(|&o| !self.taken[o]);
-        let mut free: Vec<_> = free.filter_map(|o| Some((digest(old[o])?, o as u32))).collect();
+        let mut free: Vec<_> = free.filter_map(|o| Some((digest(old.at(o))?, o as u32))).collect();
         free.sort_unstable();
-        for (n, &item) in new.iter().enumerate() {
+        for (n, item) in new.iter().enumerate() {
             if self.old[n] == NONE
                 && !free.is_empty()
                 && let Some(wanted) = digest(item)
@@ -151,7 +150,7 @@ impl Pairs {
     }
 
     /// Objects without ids that share a member which no other item on either side has.
-    fn pair_by_rare_member(&mut self, old: &[Json<'_>], new: &[Json<'_>], digests: &Digests) {
+    fn pair_by_rare_member(&mut self, old: &Parts<'_>, new: &Parts<'_>, digests: &Digests) {
         let marks = |item: Json<'_>, visit: &mut dyn FnMut(u64)| {
             item.each_member(|member| {
                 if member.value.kind() != Kind::Word {
@@ -164,14 +163,14 @@ impl Pairs {
         }
         // For each member of an unpaired new item: how many items have it, and which old one.
         let mut owners = HashMap::<u64, ([u8; 2], u32)>::default();
-        for n in (0..new.len()).filter(|&n| self.old[n] == NONE && new[n].id().is_none()) {
-            marks(new[n], &mut |mark| _ = owners.insert(mark, ([0, 0], NONE)));
+        for n in (0..new.len()).filter(|&n| self.old[n] == NONE && new.at(n).id().is_none()) {
+            marks(new.at(n), &mut |mark| _ = owners.insert(mark, ([0, 0], NONE)));
         }
         if owners.is_empty() {
             return;
         }
         for (side, items) in [new, old].into_iter().enumerate() {
-            for (at, &item) in items.iter().enumerate() {
+            for (at, item) in items.iter().enumerate() {
                 marks(item, &mut |mark| {
                     if let Some((counts, owner)) = owners.get_mut(&mark) {
                         counts[side] = counts[side].saturating_add(1);
@@ -180,7 +179,7 @@ impl Pairs {
                 });
             }
         }
-        for (n, &item) in new.iter().enumerate() {
+        for (n, item) in new.iter().enumerate() {
             if self.old[n] != NONE {
                 continue;
             }
@@ -197,12 +196,12 @@ impl Pairs {
     }
 
     /// Items that follow the two halves of a pair, unless their ids tell them apart.
-    fn pair_neighbours(&mut self, old: &[Json<'_>], new: &[Json<'_>]) {
+    fn pair_neighbours(&mut self, old: &Parts<'_>, new: &Parts<'_>) {
         let mut next = 0;
         for (n, item) in new.iter().enumerate() {
             if self.old[n] == NONE
                 && self.taken.get(next) == Some(&false)
-                && (item.id().is_none() || old[next].id().is_none())
+                && (item.id().is_none() || old.at(next).id().is_none())
             {
                 self.join(next, n);
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 
 use foldhash::quality::FixedState;
 
@@ -71,7 +72,8 @@ impl Overlay<'_> {
         let shape = seen.keys().map(hash).fold(0, u64::wrapping_add);
         let class = |key| FixedState::default().hash_one((shape, hash(key)));
         let unseen = |key| !seen.has(key) && !edited.has(key);
-        let dropped: Vec<Member<'_>> = (stored.members.iter().copied())
+        let dropped: Vec<Member<'_>> = stored
+            .iter()
             .filter(|member| unseen(member.key) && !self.keeps(class(member.key)))
             .collect();
         // What was read from a dropped key must now be written under the type's own name for it.
@@ -85,23 +87,23 @@ impl Overlay<'_> {
 
         // A new key takes its place from the type only where the type's order is the stored one.
         let ordered = edited.keys().filter_map(|key| stored.position(key)).is_sorted();
-        let links = edited.members.iter().map(|member| match stored.position(member.key) {
+        let links = edited.iter().map(|member| match stored.position(member.key) {
             Some(at) if ordered => Link::Shared(at),
             Some(_) => Link::Ignored,
-            None if self.plan.write_defaults || is_due(member) => Link::Extra,
+            None if self.plan.write_defaults || is_due(&member) => Link::Extra,
             None => Link::Ignored,
         });
-        let slots = weave(stored.members.len(), links);
+        let slots = weave(stored.len(), links);
         self.out.open('{');
         for slot in slots {
             match slot {
                 Slot::Lead(at) => {
-                    let key = stored.members[at].key;
+                    let key = stored.key(at);
                     if !unseen(key) || !self.plan.dropped.contains(&class(key)) {
                         self.stored_member(at, &stored, seen.get(key), edited.get(key));
                     }
                 }
-                Slot::Extra(at) => self.new_member(edited.members[at], &seen, &dropped),
+                Slot::Extra(at) => self.new_member(edited.member(at), &seen, &dropped),
             }
         }
         self.out.close('}');
@@ -114,7 +116,7 @@ impl Overlay<'_> {
         seen: Option<Json<'_>>,
         edited: Option<Json<'_>>,
     ) {
-        let Member { key, value } = stored.members[at];
+        let Member { key, value } = stored.member(at);
         if seen.is_some() && edited.is_none() {
             return;
         }
@@ -145,28 +147,31 @@ impl Overlay<'_> {
     }
 
     fn array(&mut self, stored: Json<'_>, seen: Json<'_>, edited: Json<'_>) {
-        let (stored, seen, edited) = (stored.items(), seen.items(), edited.items());
+        // Then it holds no unknown field, and no spelling but the type's own.
+        if stored.text() == seen.text() && !stored.text().contains('{') {
+            return self.out.value(edited);
+        }
+        let (stored, seen, edited) = (stored.parts(), seen.parts(), edited.parts());
         // A list is read item for item. A set, or a type that sorts or filters, is not.
-        let read = if self.digests.all_agree(&stored, &seen) {
-            Pairs::in_place(seen.len())
-        } else {
-            Pairs::find(&stored, &seen)
-        };
-        let edits = Pairs::find(&seen, &edited);
-        let source = |at| edits.old(at).and_then(|seen| Some((read.old(seen)?, seen)));
+        let in_place = self.digests.all_agree(&stored, &seen);
+        let read = (!in_place).then(|| Pairs::find(&stored, &seen, |a, b| a.same(b)));
+        let edits = Pairs::find(&seen, &edited, |a, b| a.same(b));
+        let origin = |seen| read.as_ref().map_or(Some(seen), |read| read.old(seen));
+        let source = |at| edits.old(at).and_then(|seen| Some((origin(seen)?, seen)));
         let write = |this: &mut Self, at| match source(at) {
-            Some((from, via)) => this.value(stored[from], seen[via], edited[at]),
-            None => this.out.value(edited[at]),
+            Some((from, via)) => this.value(stored.at(from), seen.at(via), edited.at(at)),
+            None => this.out.value(edited.at(at)),
         };
+        // For each stored item, one more than the position of the edited item that it becomes.
         let mut target = vec![None; stored.len()];
         for at in 0..edited.len() {
             if let Some((from, _)) = source(at) {
-                target[from] = Some(at as u32);
+                target[from] = NonZeroU32::new(at as u32 + 1);
             }
         }
         let unseen = |this: &mut Self, at| {
-            if !read.is_kept(at) && this.keeps(UNSEEN_ITEMS) {
-                this.out.value(stored[at]);
+            if read.as_ref().is_some_and(|read| !read.is_kept(at)) && this.keeps(UNSEEN_ITEMS) {
+                this.out.value(stored.at(at));
             }
         };
 
@@ -177,7 +182,7 @@ impl Overlay<'_> {
             for slot in weave(stored.len(), links) {
                 match slot {
                     Slot::Lead(at) => match target[at] {
-                        Some(at) => write(self, at as usize),
+                        Some(at) => write(self, at.get() as usize - 1),
                         None => unseen(self, at),
                     },
                     Slot::Extra(at) => write(self, at),

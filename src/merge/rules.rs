@@ -238,7 +238,7 @@ impl<'a> Merge<'a> {
     }
 
     fn sets(&mut self, sides: [Json<'a>; 3]) {
-        let texts = |side: Json<'a>| side.items().into_iter().map(Json::text).collect();
+        let texts = |side: Json<'a>| side.parts().iter().map(Json::text).collect();
         let [base, mine, current]: [foldhash::HashSet<&str>; 3] = sides.map(texts);
         sides[2].each_item(|item| {
             if mine.contains(item.text()) || !base.contains(item.text()) {
@@ -254,12 +254,12 @@ impl<'a> Merge<'a> {
 
     /// Keeps what both sides appended, if that is all that they did.
     fn appended(&mut self, [base, mine, current]: [Json<'a>; 3]) -> bool {
-        let base = base.items();
+        let base = base.parts();
         let mut only_appended = true;
         for (side, from) in [(current, 0), (mine, base.len())] {
             let mut at = 0;
             side.each_item(|item| {
-                only_appended = only_appended && base.get(at).is_none_or(|old| old.same(item));
+                only_appended = only_appended && (at >= base.len() || base.at(at).same(item));
                 if only_appended && at >= from {
                     self.out.value(item);
                 }
@@ -274,8 +274,8 @@ impl<'a> Merge<'a> {
 /// The keys of `lead` in order, with those that only `other` has before their next neighbour.
 fn joined_keys<'a>(lead: &Object<'a>, other: &Object<'a>) -> impl Iterator<Item = Json<'a>> {
     let links = other.keys().map(|key| lead.position(key).map_or(Link::Extra, Link::Shared));
-    weave(lead.members.len(), links).map(|slot| match slot {
-        Slot::Lead(at) => lead.members[at].key,
-        Slot::Extra(at) => other.members[at].key,
+    weave(lead.len(), links).map(|slot| match slot {
+        Slot::Lead(at) => lead.key(at),
+        Slot::Extra(at) => other.key(at),
     })
 }
