@@ -56,6 +56,8 @@ pub fn ten_times_the_entries() {
         for (at, (disk, folder)) in caches.iter().enumerate() {
             inserts[at].push(time(|| insert(disk, key)));
             if key % 20 == 0 {
+                // Unmeasured, or the first cache would warm the processor for the second.
+                open(folder, None);
                 opens[at].push(time(|| open(folder, None)));
             }
         }

@@ -172,6 +172,11 @@ impl Write for Sink<'_> {
         let written = self.encoder.written.get() + bytes.len();
         self.encoder.keep(self.encoder.bound.check(VALUE, written))?;
         self.encoder.written.set(written);
+        let len = self.bytes.len() + bytes.len();
+        // Doubling a large buffer would be most of a merge's peak memory.
+        if len > self.bytes.capacity() && len > 1 << 20 {
+            self.bytes.reserve_exact(bytes.len() + len / 8);
+        }
         self.bytes.extend_from_slice(bytes);
         Ok(())
     }

@@ -48,7 +48,7 @@ pub(crate) fn for_views(mut bound: Bound) -> Bound {
 
 /// Reads stored text. A failure is `corrupt`, and names `what` and the line and column.
 pub(crate) fn decode<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
-    serde_json::from_str(text).map_err(|cause| corrupt(what, cause))
+    serde_json::from_str(text).map_err(|cause| corrupt(what, text, cause))
 }
 
 /// Reads text that is about to be stored. A failure is `invalid_input`.
@@ -59,10 +59,25 @@ pub(crate) fn read_back<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-fn corrupt(what: impl Display, cause: serde_json::Error) -> Error {
-    let (line, column, reason) = (cause.line(), cause.column(), reason(&cause));
+fn corrupt(what: impl Display, text: &str, cause: serde_json::Error) -> Error {
+    let (line, column) = (cause.line(), cause.column());
+    let reason = slip(text, &cause).map_or_else(|| reason(&cause), str::to_owned);
     let place = if line == 0 { String::new() } else { format!(" at line {line} column {column}") };
     Error::new(Code::Corrupt, format!("{what} cannot be read{place}: {reason}"))
+}
+
+/// Names what people often type into JSON, for which serde says only what it expected.
+fn slip(text: &str, cause: &serde_json::Error) -> Option<&'static str> {
+    let line = text.split('\n').nth(cause.line().checked_sub(1)?).filter(|_| cause.is_syntax())?;
+    let rest = line.get(cause.column().checked_sub(1)?..)?;
+    let slips: [(&[&str], _); 4] = [
+        (&["//", "/*", "#"], "JSON has no comments"),
+        (&["NaN", "Infinity"], "JSON has no NaN or Infinity"),
+        (&["```"], "a Markdown code fence is not JSON"),
+        (&["'", "“", "”"], "JSON's strings take straight double quotes"),
+    ];
+    let found = slips.iter().find(|(starts, _)| starts.iter().any(|start| rest.starts_with(start)));
+    found.map(|&(_, reason)| reason)
 }
 
 /// serde's message without its position. It may repeat stored text, so it is escaped and cut.

@@ -38,7 +38,8 @@ impl<'a> Json<'a> {
 
     /// Checks the syntax of `text`. A failure is `corrupt`, and names `what`.
     pub(crate) fn parse(text: &'a str, what: impl Display) -> Result<Self> {
-        let raw: &RawValue = serde_json::from_str(text).map_err(|e| super::corrupt(what, e))?;
+        let raw: &RawValue =
+            serde_json::from_str(text).map_err(|e| super::corrupt(what, text, e))?;
         Ok(Self(raw.get()))
     }
 

@@ -100,6 +100,9 @@ impl Layout<'_> {
             if is_spaced_out(old, new) {
                 return self.push(old.text());
             }
+            if is_minified(old) {
+                return self.push(new.text());
+            }
             let (was, now) = (Entries::of(old), Entries::of(new));
             if was.len() > 0 && now.len() > 0 {
                 return if old.kind() == Kind::Object {
@@ -184,6 +187,12 @@ impl Layout<'_> {
         }
         self.push(&text[from..])
     }
+}
+
+/// Whether `value` has a comma or a colon, and yet no whitespace.
+fn is_minified(value: Json<'_>) -> bool {
+    let bytes = || json::outside_strings(value.text()).map(|(_, byte)| byte);
+    bytes().any(|byte| matches!(byte, b',' | b':')) && !bytes().any(|b| b.is_ascii_whitespace())
 }
 
 /// Whether `old` is the compact `new` with whitespace added.

@@ -68,9 +68,12 @@ fn a_layout_made_by_hand_survives_and_is_copied() {
 
 #[test]
 fn an_unreadable_file_is_reported_with_its_place_and_never_overwritten() {
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 10] = [
         (b"{\r\n  \"tasks\": [],\r\n}", "line 3 column 1: trailing comma"),
-        (b"{\n  // none\n}", "line 2 column 3"),
+        (b"{\n  // none\n}", "line 2 column 3: JSON has no comments"),
+        (b"{\"ratio\": -Infinity}", "line 1 column 12: JSON has no NaN or Infinity"),
+        (b"```json\n{}\n```", "line 1 column 1: a Markdown code fence"),
+        (b"{'tasks': []}", "line 1 column 2: JSON's strings take straight double quotes"),
         (b"{\"tasks\": [", "line 1 column 11"),
         (b"{\"tasks\": []}{}", "line 1 column 14"),
         (b"{\n\"tasks\": 7}", "line 2 column 10: invalid type"),
