@@ -229,6 +229,30 @@ impl LockManager {
         lease(Arc::clone(&self.backend), Ask::new(claims, ttl), deadline).await
     }
 
+    /// Like [`lease`](Self::lease), for one that listings and others' errors show.
+    pub(crate) async fn labelled_lease(
+        &self,
+        claims: Claims,
+        ttl: Duration,
+        [owner, purpose]: [Option<Box<str>>; 2],
+        deadline: &mut Deadline,
+    ) -> Result<Lease> {
+        let mut ask = Ask::new(claims, ttl);
+        (ask.owner, ask.purpose) = (owner, purpose);
+        lease(Arc::clone(&self.backend), ask, deadline).await
+    }
+
+    /// The fence of a grant that is live now and claims each of `writes` exclusively.
+    pub(crate) async fn writer_fence(
+        &self,
+        handle: Handle,
+        writes: Vec<Key>,
+        deadline: &mut Deadline,
+    ) -> Result<Fence> {
+        let check = move |access: &mut Access<'_>| access.check_write(handle, &writes);
+        self.backend.run(deadline, Effect::None, check, |fence| fence).await
+    }
+
     /// Pins a live grant, which has to claim each of `writes` exclusively.
     pub(crate) async fn pin(
         &self,
