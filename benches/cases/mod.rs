@@ -1,7 +1,7 @@
 //! The cases, one module for each primitive, and what they share.
 
-mod limit;
 mod cache;
+mod limit;
 mod session;
 mod snapshot;
 

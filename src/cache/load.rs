@@ -10,6 +10,8 @@ use crate::error::Result;
 use crate::flight::{Patience, Turn, after_miss};
 use crate::request::{Options, RequestFuture, request};
 
+const LOADING: &str = "the value to load";
+
 /// The request of [`Cache::get_or_load`](super::Cache::get_or_load) and its blocking twin.
 ///
 /// It borrows the cache and the key, so that a hit copies neither. To spawn it, move a clone of
@@ -67,8 +69,18 @@ where
         let Self { options, cache, key, load, ttl } = self;
         let blocking = options.blocking;
         let mut patience = Patience::new(options, &cache.clock);
+        let find = move |table: &_, _: &K| cache.find(table, hash, key);
+        let land = move |lead, value| cache.land(lead, hash, || key.to_owned(), value, ttl);
+        // The usual miss of a blocking caller waits for nobody, and needs no future of its own.
+        if blocking && let Ok(turn) = cache.flights.try_join(hash, key.to_owned(), find) {
+            return RequestFuture::ready(match turn {
+                Turn::Found(value) => Ok(value),
+                Turn::Lead(lead) => {
+                    patience.run_here(LOADING, load()).map(|value| land(lead, value))
+                }
+            });
+        }
         after_miss(blocking, async move {
-            let find = |table: &_, _: &K| cache.find(table, hash, key);
             let lead =
                 match cache.flights.join(hash, key.to_owned(), patience.for_others(), find).await {
                     Ok(Turn::Found(value)) => return Ok(value),
@@ -79,9 +91,7 @@ where
                         );
                     }
                 };
-            let value = patience.run("the value to load", load()).await?;
-            let weight = cache.weigh_loaded(|| key.to_owned(), &value);
-            Ok(cache.land(lead, hash, (value, weight), ttl))
+            patience.run(LOADING, load()).await.map(|value| land(lead, value))
         })
     }
 }

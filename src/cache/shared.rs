@@ -106,9 +106,12 @@ impl<K: Hash + Eq, V> Shared<K, V> {
         &self,
         lead: Lead<'_, K, Cached<V>, Table<K, V>>,
         hash: u64,
-        (value, weight): (V, u64),
+        key: impl FnOnce() -> K,
+        value: V,
         ttl: Option<Duration>,
     ) -> Cached<V> {
+        // The key itself is with the flight, under the lock, so a weigher gets a copy.
+        let weight = if self.weigher.is_some() { self.weigh(&key(), &value) } else { 1 };
         let (value, expires) = (Cached::new(value), self.expiry(ttl));
         let landed = lead.land(&value, |table, key| {
             table.loads += 1;
@@ -122,12 +125,6 @@ impl<K: Hash + Eq, V> Shared<K, V> {
             }
         }
         value
-    }
-
-    /// The weight of a loaded value. Its key is with the flight, so a weigher gets a copy.
-    #[inline]
-    pub(super) fn weigh_loaded(&self, key: impl FnOnce() -> K, value: &V) -> u64 {
-        if self.weigher.is_some() { self.weigh(&key(), value) } else { 1 }
     }
 
     pub(super) fn remove<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Cached<V>>

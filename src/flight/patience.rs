@@ -1,5 +1,7 @@
 //! The time that a request has to wait for another's value, and then to make its own.
 
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::clock::Clock;
@@ -32,6 +34,20 @@ impl Patience {
         make: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         self.deadline.race(make).await.map_err(|interrupt| interrupt.waiting_for(what))?
+    }
+
+    /// [`run`](Self::run) for a blocking caller, whose closure nearly always finishes in one poll.
+    #[inline]
+    pub(crate) fn run_here<T>(
+        &mut self,
+        what: &str,
+        make: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut make = pin!(make);
+        match make.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => result,
+            Poll::Pending => sync::block_on(self.run(what, make)),
+        }
     }
 }
 

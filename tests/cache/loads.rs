@@ -103,6 +103,15 @@ fn a_loader_that_hangs_gives_the_key_back_at_its_deadline() {
 }
 
 #[test]
+fn a_blocking_caller_drives_an_async_loader_to_its_end_or_its_deadline() {
+    let cache = Cache::<String, u32>::builder().build();
+    let hung = cache.get_or_load("k", std::future::pending).timeout(ms(5));
+    assert_eq!(code(hung.wait()), Code::TimedOut);
+    let load = async || Ok(smol::unblock(|| 1).await);
+    assert_eq!(*cache.get_or_load("k", load).wait().unwrap(), 1);
+}
+
+#[test]
 fn a_timeout_of_zero_loads_but_does_not_queue() {
     let (cache, clock) = cache();
     let (gate, load) = parked();

@@ -1,8 +1,8 @@
 //! loom models of the shipped code, through its public API. `scripts/loom` runs them.
 #![cfg(all(leasehold_loom, feature = "loom"))]
 
-mod limit;
 mod cache;
+mod limit;
 mod session;
 mod snapshot;
 
