@@ -13,8 +13,10 @@ use crate::sync::{self, Mutex, Wakes};
 #[repr(C)]
 pub(crate) struct Shard<K, T, S> {
     pub(crate) state: S,
-    flights: HashTable<Flight<K, T>>,
     serial: u64,
+    /// A shard seldom has two flights at once, so one is kept in place.
+    first: Option<Flight<K, T>>,
+    rest: HashTable<Flight<K, T>>,
 }
 
 struct Flight<K, T> {
@@ -60,7 +62,7 @@ pub(crate) struct Ended<K, T> {
 
 impl<K, T, S> Shard<K, T, S> {
     pub(super) fn new(state: S) -> Self {
-        Self { state, flights: HashTable::new(), serial: 0 }
+        Self { state, serial: 0, first: None, rest: HashTable::new() }
     }
 
     /// Keeps `key`, which has no flight, until [`Flights::release`](super::Flights::release).
@@ -73,7 +75,9 @@ impl<K, T, S> Shard<K, T, S> {
     where
         K: Eq,
     {
-        let flight = self.flights.find_mut(hash, |flight| flight.key == *key)?;
+        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && flight.key == *key;
+        let first = self.first.as_mut().filter(|flight| is(flight));
+        let flight = first.or_else(|| self.rest.find_mut(hash, is))?;
         let arrival = flight.arrival.get_or_insert_with(|| {
             Arc::new(Arrival { value: Mutex::new(None), ended: Signal::default() })
         });
@@ -90,14 +94,20 @@ impl<K, T, S> Shard<K, T, S> {
 
     /// Disowns every load.
     pub(crate) fn void_all(&mut self) -> Vec<Ended<K, T>> {
-        self.flights.extract_if(|flight| flight.kind == Kind::Load).map(Flight::end).collect()
+        let is_load = |flight: &mut Flight<K, T>| flight.kind == Kind::Load;
+        let loads = self.first.take_if(is_load).into_iter().chain(self.rest.extract_if(is_load));
+        loads.map(Flight::end).collect()
     }
 
     pub(super) fn start(&mut self, hash: u64, key: K, kind: Kind) -> Ticket {
         self.serial += 1;
         let ticket = Ticket { hash, serial: self.serial };
         let flight = Flight { key, ticket, kind, arrival: None };
-        self.flights.insert_unique(hash, flight, |flight| flight.ticket.hash);
+        if self.first.is_none() {
+            self.first = Some(flight);
+        } else {
+            self.rest.insert_unique(hash, flight, |flight| flight.ticket.hash);
+        }
         ticket
     }
 
@@ -107,9 +117,12 @@ impl<K, T, S> Shard<K, T, S> {
     }
 
     fn remove(&mut self, hash: u64, is: impl Fn(&Flight<K, T>) -> bool) -> Option<Ended<K, T>> {
-        let (flight, _) = self.flights.find_entry(hash, is).ok()?.remove();
-        if let Some(capacity) = sync::sparse(self.flights.len(), self.flights.capacity()) {
-            self.flights.shrink_to(capacity, |flight| flight.ticket.hash);
+        if let Some(flight) = self.first.take_if(|flight| is(flight)) {
+            return Some(flight.end());
+        }
+        let (flight, _) = self.rest.find_entry(hash, is).ok()?.remove();
+        if let Some(capacity) = sync::sparse(self.rest.len(), self.rest.capacity()) {
+            self.rest.shrink_to(capacity, |flight| flight.ticket.hash);
         }
         Some(flight.end())
     }

@@ -115,7 +115,7 @@ fn get_against_evict_keeps_the_entry_that_it_got() {
 #[test]
 fn insert_against_insert_in_different_shards_keeps_the_bound() {
     // Some pair of these keys falls in different shards.
-    for key in 1..4 {
+    for key in (1..9).map(|n| n * 0x1234_5677) {
         model(move || {
             let cache = Cache::builder().max_weight(1_000, |_, _| 600);
             let cache: Numbers = cache.clock(Clock::manual()).build();
