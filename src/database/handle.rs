@@ -131,6 +131,8 @@ impl DatabaseBuilder {
 
     /// Switches a SQLite file to this journal, for everyone who opens it. By default a new file gets
     /// [`Journal::Wal`], and one that exists keeps what it has.
+    ///
+    /// To leave the write-ahead log, opening waits until nobody else has the file open.
     pub fn journal(mut self, journal: impl Into<Option<Journal>>) -> Self {
         self.0.journal = journal.into().or(self.0.journal);
         self

@@ -3,8 +3,10 @@
 
 mod cache;
 mod limit;
+mod lock;
 mod session;
 mod snapshot;
+mod store;
 
 /// Explores every interleaving of `scenario` with up to three preemptions, or as many as
 /// `LOOM_MAX_PREEMPTIONS` says.

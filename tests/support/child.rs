@@ -77,6 +77,11 @@ impl Child {
         writeln!(self.process.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
+    /// Takes the child's input, so that it stays open after the child has gone.
+    pub fn take_input(&mut self) -> process::ChildStdin {
+        self.process.stdin.take().unwrap()
+    }
+
     #[track_caller]
     pub fn hear(&mut self) -> String {
         self.lines.recv_timeout(3 * PATIENCE).expect("the child said nothing more")

@@ -51,3 +51,9 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = RngSeed::Fixed(0x1ea5e);
     contextualize_config(Config { cases, rng_seed, failure_persistence: None, ..Config::default() })
 }
+
+/// A database on the system clock for each backend that needs no server.
+pub fn live_databases() -> Vec<(leasehold::Database, Place)> {
+    let places = [Place::memory()].into_iter().chain(cfg!(feature = "sqlite").then(Place::sqlite));
+    places.map(|place| (place.open_with(leasehold::Clock::system()), place)).collect()
+}

@@ -1,0 +1,113 @@
+//! Keys, labels and limits.
+
+use std::time::Duration;
+
+use leasehold::{Claim, Code, Key, LockManager};
+use proptest::prelude::*;
+
+use crate::support::{Place, code, on_every_backend, seeded};
+use crate::{assert_empty, is_free};
+
+on_every_backend!(bad_input_is_refused_and_changes_nothing, input_at_the_limits_is_kept_as_it_is);
+
+fn bad_input_is_refused_and_changes_nothing(place: Place) {
+    let locks = place.open().locks();
+    for key in ["", "/", ".", "./", "..", "../a", "a/..", "a/../../b"] {
+        assert_eq!(code(locks.exclusive(key).wait()), Code::InvalidInput, "{key:?}");
+        assert_eq!(
+            code(locks.reserve([Claim::shared("ok"), Claim::shared(key)]).wait()),
+            Code::InvalidInput
+        );
+        assert_eq!(code(locks.conflicts([Claim::shared(key)]).wait()), Code::InvalidInput);
+    }
+    assert_eq!(code(locks.acquire([]).wait()), Code::InvalidInput);
+    assert_eq!(code(locks.exclusive("k").ttl(Duration::ZERO).wait()), Code::InvalidInput);
+
+    let long = "x".repeat(1025);
+    let reserve = || locks.reserve([Claim::exclusive("k")]);
+    let refusals = [
+        code(locks.exclusive("x".repeat(4097)).wait()),
+        code(locks.exclusive("x/".repeat(257)).wait()),
+        code(locks.acquire((0..).map(|n: u64| Claim::shared(n.to_string()))).wait()),
+        code(locks.acquire((0..1025).map(|n| Claim::shared(n.to_string()))).wait()),
+        code(locks.exclusive("k").owner(&long).wait()),
+        code(locks.exclusive("k").purpose(&long).owner("ada").wait()),
+        code(reserve().group(&long).wait()),
+        code(reserve().retry_key(&long).wait()),
+        code(locks.release_group(&long).wait()),
+        code(locks.revoke(leasehold::Fence::new(1), &long).wait()),
+    ];
+    assert_eq!(refusals, [Code::LimitExceeded; 10]);
+    assert_empty(&locks);
+
+    let lease = locks.exclusive("k").wait().unwrap();
+    assert_eq!(code(lease.renew().ttl(Duration::ZERO).wait()), Code::InvalidInput);
+    lease.release().wait().unwrap();
+}
+
+fn input_at_the_limits_is_kept_as_it_is(place: Place) {
+    let (locks, other) = (place.open().locks(), place.open().locks());
+    let keys =
+        ["x".repeat(4096), ["y"; 256].join("/"), "'; DROP TABLE --\0\u{1b}[2J%_\\é".to_owned()];
+    let many = (keys.len()..1024).map(|n| Claim::exclusive(format!("many/{n}")));
+    let owner = format!("{}\0\n", "o".repeat(1022));
+    let _held =
+        locks.acquire(keys.iter().map(Claim::exclusive).chain(many)).owner(&owner).wait().unwrap();
+
+    let holder = other.holders().wait().unwrap().remove(0);
+    assert_eq!((holder.keys.len(), holder.owner), (1024, Some(owner)));
+    for key in keys {
+        assert!(holder.keys.contains(&key) && !is_free(&other, Claim::shared(&key)));
+        let busy = other.shared(key).timeout(Duration::ZERO).wait().unwrap_err();
+        assert!(!busy.to_string().contains(char::is_control), "{busy:?}");
+    }
+    let busy = other.shared("many").timeout(Duration::ZERO).wait().unwrap_err();
+    assert_eq!(busy.report().holders[0].keys.len(), 8);
+}
+
+#[test]
+fn many_keys_and_cancelled_waits_leave_the_table_empty() {
+    let locks = LockManager::new();
+    for n in 0..100_000 {
+        let key = format!("{}/{n}", n % 1000);
+        let held = locks.exclusive(&key).wait().unwrap();
+        if n % 10 == 0 {
+            drop(crate::queue(&locks, locks.shared(&key)));
+        }
+        drop(held);
+    }
+    assert_empty(&locks);
+    assert_eq!((locks.stats().held, locks.stats().waiting, locks.stats().waited), (0, 0, 10_000));
+}
+
+/// Text in which the characters that matter to a key are common.
+fn text() -> impl Strategy<Value = String> {
+    prop_oneof![9 => "[ab./%2F5#]{0,8}", 1 => any::<String>(), 1 => "[a/]{1020,1030}"]
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn a_key_is_what_resolving_the_path_gives(path in text()) {
+        let resolved = path.split('/').try_fold(Vec::new(), |mut kept, segment| {
+            match segment {
+                "" | "." => {}
+                ".." => drop(kept.pop()?),
+                name => kept.push(name),
+            }
+            Some(kept)
+        });
+        let expected = resolved.filter(|kept| (1..=256).contains(&kept.len())).map(|kept| kept.join("/"));
+        prop_assert_eq!(Key::new(&path).ok().map(|key| key.to_string()), expected);
+    }
+
+    #[test]
+    fn a_name_is_one_segment_that_no_other_text_has(a in text(), b in text()) {
+        let key = Key::name(&a);
+        prop_assert!(!key.as_str().contains('/'));
+        prop_assert_eq!(&Key::new(&key).unwrap(), &key);
+        prop_assert_eq!(key == Key::name(&b), a == b);
+        prop_assert_eq!(key == Key::name(&key), key.as_str() == a);
+    }
+}

@@ -1,0 +1,134 @@
+//! Calls that are sent again, and writes whose callers go away.
+
+use std::thread;
+
+use leasehold::{Code, OnConflict};
+
+use crate::support::{self, Place, code, ms, on_every_backend, secs};
+use crate::{Task, task, tasks, value};
+
+on_every_backend!(
+    every_kind_of_write_is_applied_once,
+    a_retry_gets_the_first_outcome_whatever_has_happened_since,
+    attempts_that_race_are_applied_once,
+    a_retry_key_is_scoped_to_its_call_and_forgotten_in_time,
+    a_write_that_failed_can_be_tried_again_with_its_key,
+    a_dropped_write_never_lands_after_a_later_one,
+    a_write_dropped_after_any_poll_is_settled_by_its_retry_key,
+);
+
+fn every_kind_of_write_is_applied_once(place: Place) {
+    let dbs = [place.open(), place.open()];
+    let base = tasks(&dbs[0]).insert("base", &task("a")).wait().unwrap();
+    let commented = Task { comments: vec!["once".into()], ..task("a") };
+    let drafts = dbs.each_ref().map(|db| {
+        let mut draft = tasks(db).checkout().wait().unwrap();
+        draft.insert("base", commented.clone());
+        draft
+    });
+
+    let [first, second] = [0, 1].map(|n| {
+        let (db, tasks) = (&dbs[n], tasks(&dbs[n]));
+        let outcomes = (
+            tasks.insert("t", &task("a")).retry_key("k").wait().unwrap(),
+            tasks.put("t", &task("b")).retry_key("k").wait().unwrap(),
+            tasks.update("t", |task| task.votes += 1).retry_key("k").wait().unwrap(),
+            tasks.delete("t").retry_key("k").wait().unwrap(),
+            tasks.merge(&base, &commented).retry_key("k").wait().unwrap(),
+            tasks.commit(&drafts[n]).retry_key("k").wait().unwrap(),
+            db.batch().insert(&tasks, "u", &task("a")).retry_key("k").wait().unwrap(),
+        );
+        (outcomes, tasks.list().wait().unwrap())
+    });
+    assert_eq!(first, second);
+}
+
+fn a_retry_gets_the_first_outcome_whatever_has_happened_since(place: Place) {
+    let db = place.open();
+    let (tasks, lease) = (tasks(&db), db.locks().exclusive("t").wait().unwrap());
+    let base = tasks.insert("t", &task("base")).wait().unwrap();
+    tasks.put("t", &task("theirs")).wait().unwrap();
+    let save = || {
+        tasks
+            .merge(&base, &task("mine"))
+            .on_conflict(OnConflict::PreferMine)
+            .under(&lease)
+            .retry_key("k")
+    };
+    let first = save().wait().unwrap();
+
+    tasks.delete("t").wait().unwrap();
+    place.clock.advance(secs(60));
+    assert_eq!(save().wait().unwrap(), first);
+    assert_eq!((first.overridden.len(), tasks.len().wait().unwrap()), (1, 0));
+}
+
+fn attempts_that_race_are_applied_once(place: Place) {
+    tasks(&place.open()).insert("t", &task("a")).wait().unwrap();
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            let tasks = tasks(&place.open());
+            scope.spawn(move || {
+                for vote in 1..=20 {
+                    let voted =
+                        tasks.update("t", |task| task.votes += 1).retry_key(vote.to_string());
+                    assert_eq!(voted.wait().unwrap().value.votes, vote);
+                }
+            });
+        }
+    });
+}
+
+fn a_retry_key_is_scoped_to_its_call_and_forgotten_in_time(place: Place) {
+    let db = place.open();
+    let vote = |collection, id| {
+        let vote = db.collection::<u32>(collection).update(id, |votes| *votes += 1);
+        vote.or_insert(&0).retry_key("k").wait().unwrap().value
+    };
+    for (collection, id) in [("a", "bc"), ("ab", "c"), ("a", "c")] {
+        assert_eq!((vote(collection, id), value(&db.collection::<u32>(collection), id)), (1, 1));
+    }
+    place.clock.advance(secs(15 * 60) - ms(1));
+    assert_eq!(vote("a", "c"), 1);
+    place.clock.advance(ms(1));
+    assert_eq!([vote("a", "c"), vote("a", "c")], [2, 2]);
+}
+
+fn a_write_that_failed_can_be_tried_again_with_its_key(place: Place) {
+    let tasks = tasks(&place.open());
+    assert_eq!(code(tasks.delete("t").retry_key("k").wait()), Code::NotFound);
+    tasks.insert("t", &task("a")).wait().unwrap();
+    tasks.delete("t").retry_key("k").wait().unwrap();
+    assert_eq!(tasks.len().wait().unwrap(), 0);
+}
+
+fn a_dropped_write_never_lands_after_a_later_one(place: Place) {
+    let tasks = tasks(&place.open());
+    for spins in 0..60 {
+        let mut dropped = support::Task::new(tasks.put("t", &task("dropped")));
+        let _ = dropped.poll();
+        (0..spins).for_each(|_| thread::yield_now());
+        drop(dropped);
+
+        let acknowledged = tasks.put("t", &task("acknowledged")).wait().unwrap();
+        tasks.put("flush", &task("")).wait().unwrap();
+        assert_eq!(tasks.get("t").wait().unwrap(), Some(acknowledged));
+    }
+}
+
+fn a_write_dropped_after_any_poll_is_settled_by_its_retry_key(place: Place) {
+    let tasks = tasks(&place.open());
+    tasks.insert("t", &task("a")).wait().unwrap();
+    for polls in 0..5 {
+        let vote = || tasks.update("t", |task| task.votes += 1).retry_key(polls.to_string());
+        let mut unheard = support::Task::new(vote());
+        for _ in 0..polls {
+            if unheard.poll().is_ready() {
+                break;
+            }
+            unheard.wait_until_woken();
+        }
+        drop(unheard);
+        assert_eq!(vote().wait().unwrap().value.votes, polls + 1);
+    }
+}
