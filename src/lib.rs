@@ -20,6 +20,8 @@ pub mod json_file;
 mod key;
 pub mod limit;
 pub mod lock;
+#[cfg(feature = "rmcp-3")]
+mod mcp;
 mod merge;
 pub mod report;
 pub mod request;
