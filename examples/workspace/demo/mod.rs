@@ -1,0 +1,55 @@
+//! The `demo` command: one workload on a plain JSON file and on leasehold, and what each kept.
+
+mod agent;
+pub mod plain;
+mod scenes;
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+
+use self::agent::Agent;
+use self::scenes::{Count, Stage};
+use crate::status::print_table;
+
+const AGENTS: usize = 8;
+
+pub async fn run(db: Option<PathBuf>) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let db = db.unwrap_or_else(|| folder.path().join("state.db"));
+    // A bad database is reported once, here, and not by every server.
+    leasehold::Database::open(&db).await?;
+    writeln!(std::io::stdout(), "{AGENTS} agents at once, each with its own server process.\n")?;
+
+    let agents = start(&["plain".as_ref(), folder.path().as_ref()]).await?;
+    let stage = Stage::new(&agents)?;
+    let plain = [stage.creates().await?, stage.votes().await?];
+    try_join_all(agents.into_iter().map(Agent::stop)).await?;
+
+    let mut agents = start(&["serve".as_ref(), "--db".as_ref(), db.as_ref()]).await?;
+    let stage = Stage::new(&agents)?;
+    let ours = [
+        stage.creates().await?,
+        stage.votes().await?,
+        stage.expired_holder().await?,
+        stage.killed_server(agents.remove(AGENTS - 1)).await?,
+    ];
+    stage.clear().await?;
+    try_join_all(agents.into_iter().map(Agent::stop)).await?;
+
+    let mut rows = vec![["", "plain file", "leasehold"].map(String::from)];
+    rows.extend(ours.iter().enumerate().map(|(scene, ours)| {
+        let plain = plain.get(scene).map_or("-".into(), Count::to_string);
+        [ours.what.into(), plain, ours.to_string()]
+    }));
+    print_table(&rows)?;
+    ensure!(ours.iter().all(|count| count.found == count.expected), "leasehold lost something");
+    Ok(())
+}
+
+async fn start(args: &[&OsStr]) -> Result<Vec<Agent>> {
+    try_join_all((0..AGENTS).map(|_| Agent::start(args))).await
+}

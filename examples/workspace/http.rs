@@ -1,0 +1,53 @@
+//! MCP on streamable HTTP. There is no authentication, so only this machine's programs may call.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
+use axum::serve::ListenerExt;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::serve::MESSAGE_BYTES;
+use crate::tools::Workspace;
+
+/// Parses the value of `--http`.
+pub fn loopback(text: &str) -> anyhow::Result<SocketAddr> {
+    let address: SocketAddr =
+        text.parse().map_err(|_| anyhow!("give an IP address and a port, as in 127.0.0.1:8080"))?;
+    ensure!(
+        address.ip().is_loopback(),
+        "the server has no authentication, so it listens only on loopback, such as 127.0.0.1"
+    );
+    Ok(address)
+}
+
+/// Serves in the background until `stop` fires.
+pub async fn start(
+    workspace: Workspace,
+    address: SocketAddr,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
+    let address = listener.local_addr()?;
+
+    // A web page can reach loopback too. Its Origin gives it away, or after DNS rebinding its Host.
+    let own_origins = [format!("http://{address}"), format!("http://localhost:{}", address.port())];
+    let config = StreamableHttpServerConfig::default()
+        .with_allowed_hosts([address.ip().to_string(), "localhost".into()])
+        .with_allowed_origins(own_origins)
+        .with_max_request_body_bytes(MESSAGE_BYTES)
+        .with_cancellation_token(stop.clone());
+    let connections = Arc::new(LocalSessionManager::default());
+    let mcp = StreamableHttpService::new(move || Ok(workspace.clone()), connections, config);
+
+    // A reply is several small writes, which Nagle's algorithm would hold back.
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let server = axum::serve(listener, axum::Router::new().route_service("/mcp", mcp));
+    tokio::spawn(server.with_graceful_shutdown(stop.cancelled_owned()).into_future());
+    crate::log(format_args!("listening on http://{address}/mcp"));
+    Ok(())
+}

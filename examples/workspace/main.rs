@@ -1,0 +1,91 @@
+//! An MCP server through which agents share a task board and a folder. `docs/server.md` is its manual.
+//!
+//! It has no lock, retry loop or merge logic of its own: each tool is a call or two into leasehold.
+
+mod arguments;
+mod demo;
+mod http;
+mod serve;
+mod status;
+mod stdio;
+mod tools;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A task board and a folder that many agents share over MCP.
+#[derive(Parser)]
+#[command(name = "workspace", version)]
+enum Command {
+    /// Serve MCP on stdin and stdout, until stdin closes.
+    Serve(serve::Options),
+    /// Race several servers, on a plain JSON file and on leasehold, and count what each loses.
+    Demo {
+        /// The database to run on. By default, a temporary SQLite file.
+        #[arg(long, value_name = "PATH_OR_URL")]
+        db: Option<PathBuf>,
+    },
+    /// Show who holds a claim and who waits for one.
+    Status {
+        /// A SQLite file or a postgres:// URL.
+        #[arg(long, value_name = "PATH_OR_URL")]
+        db: PathBuf,
+    },
+    /// The server without leasehold that `demo` compares with.
+    #[command(hide = true)]
+    Plain { folder: PathBuf },
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(options) => serve::run(options).await,
+            Self::Demo { db } => demo::run(db).await,
+            Self::Status { db } => status::run(&db).await,
+            Self::Plain { folder } => demo::plain::run(folder).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // Dropping the runtime would wait for a read of stdin, which cannot be interrupted.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes one line to stderr. A host that has closed stderr is no reason to stop.
+fn log(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "workspace: {}", printable(&line.to_string()));
+}
+
+/// Escapes whatever could move a terminal's cursor, start a line or reorder one.
+fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    // Quotes and backslashes are harmless, and leasehold's messages already escape what they quote.
+    for piece in text.split_inclusive(['"', '\'', '\\']) {
+        let plain = piece.trim_end_matches(['"', '\'', '\\']);
+        shown.extend(plain.escape_debug());
+        shown.push_str(&piece[plain.len()..]);
+    }
+    shown
+}
+
+/// The path of a database's file, unless its location is a URL.
+fn database_file(location: &Path) -> Option<&Path> {
+    (!location.to_string_lossy().contains("://")).then_some(location)
+}

@@ -1,0 +1,43 @@
+//! The `serve` command: one state behind both transports, and an orderly end.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leasehold::Database;
+use tokio_util::sync::CancellationToken;
+
+use crate::tools::Workspace;
+use crate::{http, stdio};
+
+/// The longest message on either transport. It leaves room for the largest file or record, so that
+/// leasehold is the one to refuse a larger, with a report.
+pub const MESSAGE_BYTES: usize = 128 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A SQLite file, which is created if it is missing, or a postgres:// URL.
+    #[arg(long, value_name = "PATH_OR_URL")]
+    db: PathBuf,
+    /// Also serve streamable HTTP at /mcp on this loopback address. Port 0 picks a free one.
+    #[arg(long, value_name = "127.0.0.1:PORT", value_parser = http::loopback)]
+    http: Option<SocketAddr>,
+    /// Close a session, and release its claims, once it has gone unused for this long.
+    #[arg(long, value_name = "N", default_value_t = 30 * 60 * 1000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    session_idle_ms: u64,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let db = Database::open(&options.db).await?;
+    let workspace = Workspace::new(&db, Duration::from_millis(options.session_idle_ms));
+
+    let stop = CancellationToken::new();
+    if let Some(address) = options.http {
+        http::start(workspace.clone(), address, stop.clone()).await?;
+    }
+    let served = stdio::serve(workspace.clone(), stop.clone()).await;
+    stop.cancel();
+    workspace.close_sessions().await?;
+    served
+}

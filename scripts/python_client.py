@@ -1,0 +1,142 @@
+"""Drives the workspace server, whose path is the one argument, with the official Python client.
+
+Run it through `scripts/python-client`.
+"""
+
+import asyncio
+import sys
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import jsonschema
+from mcp import Client, StdioServerParameters
+
+# The client's ways to connect, and the revision that each has to agree on.
+REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
+AGENTS = 4
+LONG_MS = 600_000
+
+
+def expect(found, wanted):
+    if found != wanted:
+        raise AssertionError(f"found {found!r}, wanted {wanted!r}")
+
+
+class Agent:
+    """A client that holds every result, failures too, against its tool's output schema."""
+
+    def __init__(self, client, tools):
+        self.client = client
+        self.schemas = {tool.name: tool.output_schema for tool in tools}
+        self.unused = set(self.schemas)
+
+    async def call(self, tool, *, fails=None, on_progress=None, **arguments):
+        result = await self.client.call_tool(tool, arguments, progress_callback=on_progress)
+        content = result.structured_content
+        expect(content["code"] if result.is_error else None, fails)
+        jsonschema.validate(content, self.schemas[tool])
+        self.unused.discard(tool)
+        return content
+
+    async def until_waiting(self, waiters):
+        while len((await self.call("list_claims"))["waiting"]) != waiters:
+            await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def over_stdio(server, args):
+    yield [StdioServerParameters(command=server, args=args)] * AGENTS
+
+
+@asynccontextmanager
+async def over_http(server, args):
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        server, *args, "--http", "127.0.0.1:0", stdin=pipe, stderr=pipe
+    )
+    try:
+        said, url = (await process.stderr.readline()).decode().strip().rsplit(" ", 1)
+        expect(said, "workspace: listening on")
+        yield [url] * AGENTS
+    finally:
+        process.stdin.close()
+        expect(await process.wait(), 0)
+
+
+async def tasks(agents):
+    ada, bob = agents[:2]
+    base = await ada.call("create_task", id="hot", value={"title": "Fix"})
+
+    async def work(number, agent):
+        for n in range(10):
+            await agent.call("create_task", id=f"{number}-{n}", value={})
+            await agent.call("vote", id="hot")
+
+    await asyncio.gather(*(work(*each) for each in enumerate(agents)))
+    expect(len((await bob.call("list_tasks"))["tasks"]), 10 * AGENTS + 1)
+
+    saved = await ada.call("save_task", base=base, edited={"title": "Fix it"})
+    expect(saved["value"], {"title": "Fix it", "votes": 10 * AGENTS})
+    report = await bob.call("save_task", base=base, edited={"title": "No"}, fails="conflict")
+    expect(report["conflicts"][0]["pointer"], "/title")
+
+    lost = await ada.call("claim", agent="ada", paths=["hot"], ttl_ms=50)
+    held = await bob.call("claim", agent="bob", paths=["hot"], ttl_ms=LONG_MS)
+    await ada.call("delete_task", id="hot", reservation=lost["reservation"], fails="lease_lost")
+    expect(await ada.call("get_task", id="hot"), saved)
+    await bob.call("delete_task", id="hot", reservation=held["reservation"])
+    await ada.call("revoke", fence=held["fence"], reason="done")
+    await ada.call("vote", id=7, fails="invalid_input")
+
+
+async def claims(agents):
+    ada, bob = agents[:2]
+    session = (await ada.call("open_session", agent="ada"))["session"]
+    held = await ada.call("claim", agent="ada", paths=["src"], session=session)
+    await ada.call("renew", reservation=held["reservation"], ttl_ms=LONG_MS)
+    report = await bob.call("claim", agent="bob", paths=["src/a"], wait_ms=0, fails="busy")
+    expect(report["holders"][0]["owner"], "ada")
+
+    progress = asyncio.Queue()
+
+    async def on_progress(_waited, _total, message):
+        progress.put_nowait(message)
+
+    claim = dict(agent="bob", paths=["src"], ttl_ms=LONG_MS, wait_ms=LONG_MS)
+    waiting = asyncio.create_task(bob.call("claim", **claim, on_progress=on_progress))
+    expect(await progress.get(), 'waiting for "ada"')
+    await ada.until_waiting(1)
+    waiting.cancel()
+    await ada.until_waiting(0)
+
+    await ada.call("close_session", agent="ada", session=session)
+    await bob.call("release", reservation=(await bob.call("claim", **claim))["reservation"])
+    expect((await ada.call("list_claims"))["claims"], [])
+    expect((await ada.call("stats"))["sessions"]["closed"], 1)
+
+
+async def check(server, transport, mode):
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        args = ["serve", "--db", str(folder / "state.db")]
+        agents = []
+        for endpoint in await stack.enter_async_context(transport(server, args)):
+            client = await stack.enter_async_context(Client(endpoint, mode=mode))
+            expect(client.protocol_version, REVISIONS[mode])
+            agents.append(Agent(client, (await client.list_tools()).tools))
+
+        for scene in (tasks, claims):
+            await scene(agents)
+        expect(set.intersection(*(agent.unused for agent in agents)), set())
+    print(f"ok: revision {REVISIONS[mode]}, {transport.__name__.replace('_', ' ')}")
+
+
+async def main(server):
+    for transport in (over_stdio, over_http):
+        for mode in REVISIONS:
+            await asyncio.wait_for(check(server, transport, mode), timeout=120)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1]))

@@ -1,0 +1,15 @@
+//! The example servers, built as they are shipped and driven as child processes.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod claims;
+mod commands;
+mod errors;
+mod harness;
+mod http;
+mod input;
+mod processes;
+mod protocol;
+mod sessions;
+mod tasks;

@@ -1,0 +1,72 @@
+//! Sessions, and the claims that end with them.
+
+use serde_json::{Value, json};
+
+use crate::harness::{LONG, Server, Site};
+use crate::support::eventually;
+
+fn open(server: &mut Server) -> Value {
+    server.call("open_session", json!({ "agent": "ada" })).ok()["session"].take()
+}
+
+fn claim(session: &Value, path: &str) -> Value {
+    json!({ "agent": "ada", "paths": [path], "session": session, "ttl_ms": LONG })
+}
+
+#[test]
+fn closing_a_session_releases_its_claims_and_stops_its_waiters() {
+    let site = Site::new();
+    let mut server = site.serve();
+    let session = open(&mut server);
+    server.hold("bob", "taken");
+    server.call("claim", claim(&session, "a")).ok();
+    server.call("claim", claim(&session, "b")).ok();
+    let waiting = server.queue(claim(&session, "taken"));
+
+    server.call("close_session", json!({ "agent": "ada", "session": session })).ok();
+    assert_eq!(server.holders(), ["bob"]);
+    server.reply(waiting).fails("cancelled");
+    server.call("claim", claim(&session, "a")).fails("not_found");
+}
+
+#[test]
+fn an_idle_session_releases_its_claims_with_no_further_call() {
+    let site = Site::new();
+    let (mut ada, mut bob) = (site.serve_with(&["--session-idle-ms", "200"]), site.serve());
+    // On a busy machine a session can go idle before its first claim arrives.
+    let mut session = Value::Null;
+    eventually("a session has a claim", || {
+        session = open(&mut ada);
+        let reply = ada.call("claim", claim(&session, "src"));
+        reply.0["result"]["structuredContent"]["code"] != "expired"
+    });
+
+    bob.call("claim", json!({ "agent": "bob", "paths": ["src"] })).ok();
+    assert_eq!(ada.call("stats", json!({})).ok()["locks"]["granted"], 1);
+    ada.call("claim", claim(&session, "docs")).fails("expired");
+}
+
+#[test]
+fn a_session_is_of_no_use_to_another_agent() {
+    let site = Site::new();
+    let mut server = site.serve();
+    let session = open(&mut server);
+    server.call("claim", claim(&session, "a")).ok();
+
+    server.call("close_session", json!({ "agent": "bob", "session": session })).fails("not_found");
+    let borrowed = json!({ "agent": "bob", "paths": ["b"], "session": session });
+    server.call("claim", borrowed).fails("not_found");
+    assert_eq!(server.holders(), ["ada"]);
+    assert_eq!(server.call("stats", json!({})).ok()["sessions"]["live"], 1);
+}
+
+#[test]
+fn a_server_that_ends_releases_only_the_claims_of_its_sessions() {
+    let site = Site::new();
+    let mut server = site.serve();
+    let session = open(&mut server);
+    server.call("claim", claim(&session, "a")).ok();
+    server.hold("bob", "b");
+    server.close();
+    assert_eq!(site.serve().holders(), ["bob"]);
+}
