@@ -1,15 +1,20 @@
 //! The cases, one module for each primitive, and what they share.
 
 mod cache;
+pub mod handoff;
 mod limit;
+mod lock;
 mod session;
 mod snapshot;
+mod store;
 
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
+
+use crate::common::keys;
 
 pub fn criterion() -> Criterion {
     Criterion::default()
@@ -20,20 +25,13 @@ pub fn criterion() -> Criterion {
 }
 
 pub fn run(criterion: &mut Criterion) {
-    limit::run(criterion);
+    lock::run(criterion);
+    handoff::run(criterion);
     session::run(criterion);
     cache::run(criterion);
     snapshot::run(criterion);
-}
-
-/// Distinct keys of 36 characters, shaped like UUIDs.
-fn keys(count: usize) -> Vec<String> {
-    (0..count as u64)
-        .map(|n| {
-            let mixed = n.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            format!("{:08x}-{:04x}-4000-8000-{n:012x}", mixed >> 32, mixed as u16)
-        })
-        .collect()
+    store::run(criterion);
+    limit::run(criterion);
 }
 
 /// The time that two threads take to run `work(thread)` side by side, for `iter_custom`.
