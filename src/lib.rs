@@ -13,6 +13,8 @@ pub mod database;
 #[cfg(feature = "files")]
 pub mod disk_cache;
 mod error;
+#[cfg(feature = "files")]
+pub mod files;
 mod flight;
 mod json;
 #[cfg(feature = "files")]
@@ -38,6 +40,8 @@ pub use database::Database;
 #[cfg(feature = "files")]
 pub use disk_cache::DiskCache;
 pub use error::{Code, Error, Report, Result};
+#[cfg(feature = "files")]
+pub use files::{Files, Sha256};
 #[cfg(feature = "files")]
 pub use json_file::JsonFile;
 pub use key::Key;

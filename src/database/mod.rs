@@ -25,6 +25,8 @@
 //! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody
 //! else is writing, and a deadline cannot interrupt a system call.
 
+#[cfg(any(feature = "sqlite", feature = "files"))]
+pub(crate) mod footprint;
 mod handle;
 mod location;
 mod settings;

@@ -13,14 +13,12 @@ use super::presence::Presence;
 use super::records::Records;
 use super::schema;
 use crate::clock::Clock;
+use crate::database::footprint::{LOCKS_SUFFIX, Listing};
 use crate::database::settings::Settings;
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseJob, Replica, Sequel};
 use crate::store::WriteJob;
 use crate::sync::Wakes;
-
-/// Added to the database's file name to name the folder of its lock files.
-const LOCKS_SUFFIX: &str = ".leasehold-locks";
 
 pub(super) enum Job {
     Lease(Box<dyn LeaseJob>),
@@ -58,6 +56,8 @@ pub(super) struct Link {
     gate: Gate,
     presence: Presence,
     clock: Clock,
+    /// Last, so that the file is listed for as long as it is open.
+    _listing: Listing,
 }
 
 impl Link {
@@ -73,10 +73,11 @@ impl Link {
         }
         let sql =
             Sql::open(&path::absolute(path).map_err(unreachable)?, OpenFlags::SQLITE_OPEN_CREATE)?;
-        patience.retry(|| schema::prepare(&sql, settings))?;
-
         // Every spelling of the path has to lead to the same lock files.
         let path = fs::canonicalize(path).map_err(unreachable)?;
+        let listing = Listing::new(&path).map_err(unreachable)?;
+        patience.retry(|| schema::prepare(&sql, settings))?;
+
         let mut folder = path.clone().into_os_string();
         folder.push(LOCKS_SUFFIX);
         let gate = fs::create_dir_all(&folder)
@@ -88,6 +89,7 @@ impl Link {
             gate,
             presence: Presence::new(folder.into()),
             clock: settings.clock.clone(),
+            _listing: listing,
         })
     }
 

@@ -1,0 +1,291 @@
+//! The requests that change files.
+
+use std::sync::Arc;
+
+use super::contents::Contents;
+use super::path::Spelling;
+use super::sha256::Sha256;
+use super::shared::Shared;
+use super::target::{Target, check_size};
+use super::turn::{Author, Turn};
+use crate::error::{Code, Result};
+use crate::lock::Under;
+use crate::request::{Deadline, OptionalText, Options, RequestFuture, label, request};
+
+/// What every change is told before it starts.
+struct Terms {
+    shared: Arc<Shared>,
+    /// The first input that was refused takes its place.
+    author: Result<Author>,
+    expected: Option<Sha256>,
+}
+
+impl Terms {
+    fn new(shared: &Arc<Shared>, purpose: &str) -> Self {
+        let author = Author { under: None, owner: None, purpose: Some(purpose.into()) };
+        Self { shared: Arc::clone(shared), author: Ok(author), expected: None }
+    }
+
+    fn set<T>(&mut self, input: Result<Option<T>>, field: fn(&mut Author) -> &mut Option<T>) {
+        match (&mut self.author, input) {
+            (Ok(author), Ok(input @ Some(_))) => *field(author) = input,
+            (Ok(_), Err(error)) => self.author = Err(error),
+            _ => {}
+        }
+    }
+
+    fn start<'a, T, F: Future<Output = Result<T>> + Send + 'a>(
+        self,
+        options: Options,
+        body: impl FnOnce(Job) -> F,
+    ) -> RequestFuture<'a, T> {
+        let Self { shared, author, expected } = self;
+        let deadline = options.start(shared.locks.clock());
+        let job = |author| Job { shared: Arc::clone(&shared), author, expected, deadline };
+        match author.map(job).map(body) {
+            Ok(body) => RequestFuture::new(async move {
+                let outcome = body.await;
+                shared.count_change(&outcome);
+                outcome
+            }),
+            Err(error) => RequestFuture::ready(Err(error)),
+        }
+    }
+}
+
+/// Gives a request with a field `terms: Terms` the setters for it.
+macro_rules! setters {
+    () => {
+        /// Makes the change only if the file has this hash. If it has another, or is gone, the
+        /// change fails with `conflict`.
+        pub fn if_sha256(mut self, expected: impl Into<Option<Sha256>>) -> Self {
+            self.terms.expected = expected.into().or(self.terms.expected);
+            self
+        }
+
+        /// Makes the change under a lease or a reservation, instead of taking a lease for it.
+        ///
+        /// That has to be from the same lock manager, and to claim the [key](super::Files::key) of
+        /// each path exclusively, or a folder above it.
+        pub fn under(mut self, grant: impl Under) -> Self {
+            self.terms.set(Ok(grant.proof().0), |author| &mut author.under);
+            self
+        }
+
+        /// Names who is making the change, on the lease that it takes.
+        pub fn owner(mut self, owner: impl OptionalText) -> Self {
+            self.terms.set(label("the owner", owner), |author| &mut author.owner);
+            self
+        }
+
+        /// Says what the change is for, on the lease that it takes. The default names the call,
+        /// such as "edit the file".
+        pub fn purpose(mut self, purpose: impl OptionalText) -> Self {
+            self.terms.set(label("the purpose", purpose), |author| &mut author.purpose);
+            self
+        }
+    };
+}
+
+/// A request to write, append to, edit or remove a file.
+///
+/// # Errors
+///
+/// - `busy` if its lease is not granted in time, naming who is in the way.
+/// - `lease_lost` if the lease ends before the change commits.
+/// - `conflict` if the file does not have the expected hash, or if what the change had read was
+///   changed meanwhile by somebody without the lease.
+/// - `invalid_input` if the grant that it is [`under`](Self::under) does not cover the path, or the
+///   file is read-only.
+/// - `storage` if the disk fails or is full.
+/// - Those of any [path](super#paths).
+///
+/// After each of these the file is as it was. After `outcome_unknown` it is whole, but may be old
+/// or new: read it to see.
+///
+/// # Cancel safety
+///
+/// If it is dropped before the rename that commits it, the change is withdrawn. Otherwise it is
+/// seen through, and nobody is granted the path until it has landed.
+///
+/// # Examples
+///
+/// ```
+/// # use leasehold::{Code, Files, LockManager};
+/// # let root = tempfile::tempdir()?;
+/// # let files = Files::open(&root, &LockManager::new()).wait()?;
+/// let first = files.write("plan.md", "one").owner("ada").wait()?;
+/// files.write("plan.md", "two").if_sha256(first).wait()?;
+///
+/// let stale = files.write("plan.md", "three").if_sha256(first).wait().unwrap_err();
+/// assert_eq!(stale.code(), Code::Conflict);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Change<'a, T> {
+    terms: Terms,
+    body: Box<dyn FnOnce(Job) -> RequestFuture<'a, T> + Send + 'a>,
+    options: Options,
+}
+
+request!(impl['a, T: Send + 'a] Change<'a, T> => 'a, T);
+
+impl<'a, T: Send + 'a> Change<'a, T> {
+    pub(super) fn new<F: Future<Output = Result<T>> + Send + 'a>(
+        shared: &Arc<Shared>,
+        purpose: &str,
+        body: impl FnOnce(Job) -> F + Send + 'a,
+    ) -> Self {
+        Self {
+            terms: Terms::new(shared, purpose),
+            body: Box::new(|job| RequestFuture::new(body(job))),
+            options: Options::default(),
+        }
+    }
+
+    setters!();
+
+    fn start(self) -> RequestFuture<'a, T> {
+        self.terms.start(self.options, self.body)
+    }
+}
+
+/// A request to move a file. Its [`if_sha256`](Self::if_sha256) is about the file that moves.
+///
+/// # Errors
+///
+/// `already_exists` if the new path is taken and its hash was not [given](Self::replacing).
+/// `not_found` if there is no file to move. `storage` if the paths are on different file systems.
+/// Otherwise as for a [`Change`].
+///
+/// # Cancel safety
+///
+/// As for a [`Change`]: the file is moved or it is not.
+///
+/// # Examples
+///
+/// ```
+/// # use leasehold::{Code, Files, LockManager};
+/// # let root = tempfile::tempdir()?;
+/// # let files = Files::open(&root, &LockManager::new()).wait()?;
+/// files.write("draft.md", "new").wait()?;
+/// let old = files.write("plan.md", "old").wait()?;
+///
+/// let taken = files.rename("draft.md", "plan.md").wait().unwrap_err();
+/// assert_eq!(taken.code(), Code::AlreadyExists);
+/// files.rename("draft.md", "plan.md").replacing(old).wait()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Rename {
+    terms: Terms,
+    paths: [Result<Spelling>; 2],
+    replacing: Option<Sha256>,
+    options: Options,
+}
+
+request!(impl[] Rename => 'static, ());
+
+impl Rename {
+    pub(super) fn new(shared: &Arc<Shared>, paths: [Result<Spelling>; 2]) -> Self {
+        let terms = Terms::new(shared, "move the file");
+        Self { terms, paths, replacing: None, options: Options::default() }
+    }
+
+    setters!();
+
+    /// Replaces the file at the new path if it has this hash. If it has another, or is gone, the
+    /// move fails with `conflict`.
+    pub fn replacing(mut self, sha256: impl Into<Option<Sha256>>) -> Self {
+        self.replacing = sha256.into().or(self.replacing);
+        self
+    }
+
+    fn start(self) -> RequestFuture<'static, ()> {
+        let Self { terms, paths: [from, to], replacing, options } = self;
+        terms.start(options, async move |job| job.rename([from?, to?], replacing).await)
+    }
+}
+
+/// A change that has started.
+pub(super) struct Job {
+    shared: Arc<Shared>,
+    author: Author,
+    expected: Option<Sha256>,
+    deadline: Deadline,
+}
+
+impl Job {
+    pub(super) async fn write(mut self, path: Spelling, bytes: Vec<u8>) -> Result<Sha256> {
+        let expected = self.expected;
+        let inspect = move |[mut file]: [Target; 1]| file.expect(expected).map(|()| file);
+        let (turn, file) = self.turn([path], inspect).await?;
+        turn.replace(file, bytes, &mut self.deadline).await
+    }
+
+    pub(super) async fn append(mut self, path: Spelling, tail: Vec<u8>) -> Result<Sha256> {
+        let (expected, extra) = (self.expected, tail.len());
+        let inspect = move |[mut file]: [Target; 1]| {
+            let mut bytes = file.read_expecting(expected)?.map_or(Vec::new(), Contents::into_bytes);
+            check_size(&file.place.path, (bytes.len() + extra) as u64)?;
+            bytes.reserve_exact(extra);
+            Ok((file, bytes))
+        };
+        let (turn, (file, mut bytes)) = self.turn([path], inspect).await?;
+        bytes.extend(tail);
+        turn.replace(file, bytes, &mut self.deadline).await
+    }
+
+    pub(super) async fn edit(
+        mut self,
+        path: Spelling,
+        edit: impl FnOnce(&Contents) -> Result<Vec<u8>>,
+    ) -> Result<Sha256> {
+        let expected = self.expected;
+        let inspect = move |[mut file]: [Target; 1]| {
+            let old = file.read_expecting(expected)?.ok_or_else(|| file.not_found())?;
+            Ok((file, old))
+        };
+        let (turn, (file, old)) = self.turn([path], inspect).await?;
+        let bytes = edit(&old)?;
+        drop(old);
+        check_size(&file.place.path, bytes.len() as u64)?;
+        turn.replace(file, bytes, &mut self.deadline).await
+    }
+
+    pub(super) async fn remove(mut self, path: Spelling) -> Result<()> {
+        let expected = self.expected;
+        let inspect = move |[mut file]: [Target; 1]| file.expect_to_vacate(expected).map(|()| file);
+        let (turn, file) = self.turn([path], inspect).await?;
+        turn.remove(file, &mut self.deadline).await
+    }
+
+    async fn rename(mut self, paths: [Spelling; 2], replacing: Option<Sha256>) -> Result<()> {
+        let expected = self.expected;
+        let inspect = move |[mut from, mut to]: [Target; 2]| {
+            from.expect_to_vacate(expected)?;
+            to.expect(replacing)?;
+            // By key and not by name, since the file system may ignore case.
+            let is_onto_itself = from.is_same_file(&to) && from.place.key == to.place.key;
+            if replacing.is_none() && !is_onto_itself {
+                if to.exists() {
+                    let advice = "Choose another path, or remove that file, or give its SHA-256.";
+                    let taken = to.place.path.error(Code::AlreadyExists, "exists already");
+                    return Err(taken.with_next_step(advice));
+                }
+                to.assume_absent();
+            }
+            Ok([from, to])
+        };
+        let (turn, files) = self.turn(paths, inspect).await?;
+        turn.rename(files, &mut self.deadline).await
+    }
+
+    async fn turn<const N: usize, T: Send + 'static>(
+        &mut self,
+        paths: [Spelling; N],
+        inspect: impl Fn([Target; N]) -> Result<T> + Copy + Send + 'static,
+    ) -> Result<(Turn, T)> {
+        Turn::take(&self.shared, &self.author, paths, &mut self.deadline, inspect).await
+    }
+}

@@ -1,0 +1,223 @@
+//! Changes under their own leases and under the caller's, on every backend.
+
+use std::fs;
+use std::thread;
+use std::time::Duration;
+
+use leasehold::{Claim, Code, LockManager};
+
+use crate::support::{Place, Task, code, eventually, on_every_backend, on_shared_backends, secs};
+use crate::{LINES, Tree, assert_all_fail, finish_line, lines};
+
+on_every_backend!(
+    forty_edits_all_stand,
+    forty_edits_under_one_reservation_all_stand,
+    a_claimed_file_is_busy_but_can_be_read,
+    a_change_in_the_way_names_its_owner_and_purpose,
+    a_grant_has_to_cover_every_path_exclusively,
+    a_change_whose_lease_ends_does_not_commit,
+    changes_under_one_grant_queue_only_among_themselves,
+);
+on_shared_backends!(a_lease_revoked_from_elsewhere_at_the_last_moment_does_not_commit);
+
+/// A file `a`, under the place's locks.
+fn tree(place: &Place, text: &str) -> Tree {
+    let tree = Tree::with(place.open().locks());
+    tree.put("a", text);
+    tree
+}
+
+fn edit_in_threads(place: &Place, tree: &Tree, under: Option<leasehold::ReservationId>) {
+    let handles = [tree.files.clone(), tree.another_handle(&place.open().locks())];
+    thread::scope(|scope| {
+        for (line, files) in (0..LINES).zip(handles.iter().cycle()) {
+            scope.spawn(move || files.edit("a", finish_line(line)).under(under).wait().unwrap());
+        }
+    });
+    assert_eq!((tree.text("a"), tree.names()), (lines("done"), vec!["a".into()]));
+}
+
+fn forty_edits_all_stand(place: Place) {
+    edit_in_threads(&place, &tree(&place, &lines("open")), None);
+}
+
+fn forty_edits_under_one_reservation_all_stand(place: Place) {
+    let tree = tree(&place, &lines("open"));
+    let held = tree.locks.reserve([Claim::exclusive("a")]).wait().unwrap();
+    edit_in_threads(&place, &tree, Some(held.id()));
+}
+
+fn a_claimed_file_is_busy_but_can_be_read(place: Place) {
+    let tree = tree(&place, "old");
+    tree.put("Src/b", "old");
+    tree.link("link", "Src/b");
+    let files = &tree.files;
+    let _lease = tree.locks.shared(files.key("Src").wait().unwrap()).owner("ada").wait().unwrap();
+    let outcomes = vec![
+        files.write("link", "x").timeout(Duration::ZERO).wait().map(drop),
+        files.append("SRC/new", "x").timeout(Duration::ZERO).wait().map(drop),
+        files.edit(tree.path("Src/b"), |_| Ok("x")).timeout(Duration::ZERO).wait().map(drop),
+        files.remove("Src/b").timeout(Duration::ZERO).wait(),
+        files.rename("Src/b", "c").timeout(Duration::ZERO).wait(),
+        files.rename("a", "Src/c").timeout(Duration::ZERO).wait(),
+    ];
+    assert_all_fail(outcomes, Code::Busy, "ada");
+    assert_eq!(files.read("link").wait().unwrap().bytes(), b"old");
+    files.write("a", "free").timeout(Duration::ZERO).wait().unwrap();
+    assert_eq!(tree.names(), ["Src", "a", "link"]);
+}
+
+fn a_change_in_the_way_names_its_owner_and_purpose(place: Place) {
+    let tree = tree(&place, "old");
+    for (purpose, shown) in [(None, "edit the file"), (Some("fix a typo"), "fix a typo")] {
+        let edit = tree.files.edit("a", |_| {
+            let busy = tree.files.remove("a").timeout(Duration::ZERO).wait().unwrap_err();
+            let holder = &busy.report().holders[0];
+            assert_eq!(holder.keys, ["a"]);
+            Ok(format!("{:?} {:?}", holder.owner, holder.purpose))
+        });
+        edit.owner("ada").purpose(purpose).wait().unwrap();
+        assert_eq!(tree.text("a"), format!("{:?} {:?}", Some("ada"), Some(shown)));
+    }
+    assert_eq!(code(tree.files.remove("a").owner("x".repeat(1025)).wait()), Code::LimitExceeded);
+}
+
+fn a_grant_has_to_cover_every_path_exclusively(place: Place) {
+    let tree = tree(&place, "old");
+    let files = &tree.files;
+    let lease = tree.locks.acquire([Claim::shared("a"), Claim::exclusive("src")]).wait().unwrap();
+    files.write("src/b", "mine").under(&lease).wait().unwrap();
+    tree.link("src/link", "../a");
+    let outcomes = vec![
+        files.write("a", "x").under(&lease).wait().map(drop),
+        files.write("src/link", "x").under(&lease).wait().map(drop),
+        files.write("src2", "x").under(&lease).wait().map(drop),
+        files.rename("src/b", "c").under(&lease).wait(),
+        files.rename("a", "src/c").under(&lease).wait(),
+    ];
+    assert_all_fail(outcomes, Code::InvalidInput, "no exclusive claim");
+    let foreign = LockManager::new().exclusive("a").wait().unwrap();
+    assert_eq!(code(files.write("a", "x").under(&foreign).wait()), Code::LeaseLost);
+    assert_eq!((tree.text("a"), tree.text("src/b")), ("old".into(), "mine".into()));
+}
+
+fn a_change_whose_lease_ends_does_not_commit(place: Place) {
+    let tree = tree(&place, "old");
+    let expire = || place.clock.advance(secs(31));
+    let revoke = || {
+        let fence = tree.locks.holders().wait().unwrap()[0].fence;
+        tree.locks.revoke(fence, "enough").wait().unwrap();
+    };
+    for end in [&expire as &(dyn Fn() + Sync), &revoke] {
+        for is_reserved in [false, true] {
+            let reserve = || tree.locks.reserve([Claim::exclusive("a")]).ttl(secs(10)).wait();
+            let held = is_reserved.then(|| reserve().unwrap().id());
+            let edit = tree.files.edit("a", |_| {
+                end();
+                Ok("stale")
+            });
+            assert_eq!(code(edit.under(held).timeout(Duration::MAX).wait()), Code::LeaseLost);
+            assert_eq!((tree.text("a"), tree.names()), ("old".into(), vec!["a".into()]));
+        }
+    }
+}
+
+fn a_lease_revoked_from_elsewhere_at_the_last_moment_does_not_commit(place: Place) {
+    let (tree, elsewhere) = (tree(&place, "old"), place.open().locks());
+    for path in ["a", "new/b"] {
+        let kernel_locks = tree.hold_kernel_locks();
+        let write = tree.files.write(path, "stale");
+        let write = thread::spawn(|| write.wait());
+        eventually("the file is staged", || tree.has_temporary());
+        let fence = elsewhere.holders().wait().unwrap()[0].fence;
+        elsewhere.revoke(fence, "enough").wait().unwrap();
+        drop(kernel_locks);
+        assert_eq!(code(write.join().unwrap()), Code::LeaseLost);
+        assert_eq!((tree.text("a"), tree.names()), ("old".into(), vec!["a".into()]));
+    }
+}
+
+fn changes_under_one_grant_queue_only_among_themselves(place: Place) {
+    let tree = tree(&place, "old");
+    let reserve = || tree.locks.reserve(["a", "b"].map(Claim::exclusive)).wait().unwrap().id();
+    let at_once = |path, held| tree.files.write(path, "inner").under(held).timeout(Duration::ZERO);
+    let first = reserve();
+    let stalled = tree.files.edit("a", |_| {
+        let busy = at_once("a", first).wait().unwrap_err();
+        assert!(busy.code() == Code::Busy && !busy.to_string().contains(".."), "{busy}");
+        at_once("b", first).wait()?;
+        assert_eq!(tree.locks.holders().wait()?.len(), 1);
+
+        tree.locks.release(first).wait()?;
+        at_once("a", reserve()).wait()?;
+        Ok("stale")
+    });
+    assert_eq!(code(stalled.under(first).wait()), Code::LeaseLost);
+    assert_eq!(tree.text("a"), "inner");
+}
+
+#[test]
+fn a_change_under_a_lease_passes_those_who_wait_for_that_lease() {
+    let tree = Tree::new();
+    let lease = tree.locks.exclusive("a").wait().unwrap();
+    let waiter = Task::pending(tree.locks.exclusive("a"));
+    tree.files.write("a", "x").under(&lease).timeout(Duration::ZERO).wait().unwrap();
+    drop(lease);
+    assert!(waiter.finish().is_ok());
+}
+
+#[test]
+fn a_path_is_resolved_again_after_the_grant() {
+    let tree = Tree::new();
+    tree.link("link", "a");
+    let [a, b] = ["a", "b"].map(|key| tree.locks.exclusive(key).wait().unwrap());
+    let write = tree.files.write("link", "new");
+    let write = thread::spawn(|| write.wait());
+    let waits_for =
+        |key: &str| tree.locks.waiters().wait().unwrap().iter().any(|w| w.keys == [key]);
+    eventually("the write waits for the first target", || waits_for("a"));
+    fs::remove_file(tree.path("link")).unwrap();
+    tree.link("link", "b");
+    drop(a);
+    eventually("the write waits for the second target", || waits_for("b"));
+    assert_eq!(tree.locks.holders().wait().unwrap().len(), 1);
+    drop(b);
+    write.join().unwrap().unwrap();
+    assert_eq!((tree.text("b"), tree.names()), ("new".into(), vec!["b".into(), "link".into()]));
+}
+
+#[test]
+fn a_change_made_without_the_lease_is_not_overwritten() {
+    let tree = Tree::new();
+    let stranger = tree.another_handle(&LockManager::new());
+    let meddlers: [(&(dyn Fn() + Sync), _); 4] = [
+        (&|| tree.put("d/a", "saved in place"), Some("saved in place")),
+        (&|| assert!(stranger.write("d/a", "new").wait().is_ok()), Some("new")),
+        (&|| fs::remove_file(tree.path("d/a")).unwrap(), None),
+        (&|| fs::rename(tree.path("d"), tree.outside.path().join("d")).unwrap(), None),
+    ];
+    for (meddle, left) in meddlers {
+        tree.put("d/a", "old");
+        let edit = tree.files.edit("d/a", |_| {
+            meddle();
+            Ok("mine")
+        });
+        assert_eq!(code(edit.wait()), Code::Conflict);
+        assert_eq!(fs::read_to_string(tree.path("d/a")).ok().as_deref(), left);
+    }
+    assert_eq!(crate::names_in(&tree.outside.path().join("d")), ["a"]);
+}
+
+#[test]
+fn handles_with_separate_lock_managers_lose_no_acknowledged_append() {
+    let tree = Tree::new();
+    let append = || {
+        let files = tree.another_handle(&LockManager::new());
+        let outcomes = (0..50).map(|_| files.append("a", "x").wait());
+        outcomes.map(|it| it.map_err(|e| assert_eq!(e.code(), Code::Conflict))).flatten().count()
+    };
+    let acknowledged: usize = thread::scope(|scope| {
+        [(); 8].map(|()| scope.spawn(append)).map(|thread| thread.join().unwrap()).iter().sum()
+    });
+    assert_eq!(tree.text("a").len(), acknowledged);
+}
