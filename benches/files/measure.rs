@@ -2,11 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use peak_alloc::PeakAlloc;
-
-#[global_allocator]
-static HEAP: PeakAlloc = PeakAlloc;
-
 pub fn time<R>(work: impl FnOnce() -> R) -> Duration {
     let start = Instant::now();
     std::hint::black_box(work());
@@ -27,12 +22,13 @@ pub fn print_ratio(what: &str, time: Duration, reference: Duration) {
 }
 
 /// Prints the most heap that `work` adds, its result included, as a multiple of `size`.
+///
+/// Only this thread is counted, so finish requests with `.wait()`.
 pub fn print_peak<R>(what: &str, size: usize, work: impl FnOnce() -> R) -> R {
-    let before = HEAP.current_usage();
-    HEAP.reset_peak_usage();
-    let result = work();
-    println!("  {what}: {:.1} times", (HEAP.peak_usage() - before) as f64 / size as f64);
-    result
+    let mut result = None;
+    let peak = allocation_counter::measure(|| result = Some(work())).bytes_max;
+    println!("  {what}: {:.1} times", peak as f64 / size as f64);
+    result.expect("the work has run")
 }
 
 /// Text of `len` bytes that compresses to about half.
