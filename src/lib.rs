@@ -12,6 +12,8 @@ mod clock;
 pub mod database;
 #[cfg(feature = "files")]
 pub mod disk_cache;
+#[cfg(feature = "files")]
+pub mod document;
 mod error;
 #[cfg(feature = "files")]
 pub mod files;

@@ -37,6 +37,8 @@
 
 mod backend;
 mod batch;
+#[cfg(feature = "files")]
+mod bulk;
 mod collection;
 mod draft;
 mod engine;
@@ -53,6 +55,8 @@ pub(crate) use self::backend::{
     Address, Backend, Head, Isolation, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View,
 };
 pub use self::batch::Batch;
+#[cfg(feature = "files")]
+pub(crate) use self::bulk::{Dump, Load, Texts};
 pub use self::collection::Collection;
 pub use self::draft::Draft;
 pub(crate) use self::engine::Store;

@@ -1,0 +1,67 @@
+//! Whole collections as text, for moving them into and out of a database.
+
+use std::sync::Arc;
+
+use super::backend::{Address, Isolation, Order, Rows, View};
+use super::engine::{Attempt, Store};
+use super::intent::{Action, Edit, Plan};
+use super::shelf::Shelf;
+use crate::bounds::RECORD_BYTES;
+use crate::error::Result;
+use crate::json::{self, Json};
+use crate::request::Deadline;
+
+/// Records to be inserted together, whose versions will rise in the order of adding.
+pub(crate) struct Load {
+    store: Arc<Store>,
+    edits: Vec<Edit>,
+}
+
+impl Load {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self { store, edits: Vec::new() }
+    }
+
+    /// Adds a record whose tokens are stored just as they are written.
+    pub(crate) fn add(&mut self, collection: &Arc<str>, id: &str, value: Json<'_>) -> Result<()> {
+        let shelf = Shelf { store: Arc::clone(&self.store), name: Arc::clone(collection) };
+        let (address, text) = (shelf.address(id)?, json::compact(value.text(), 0)?);
+        RECORD_BYTES.check(json::VALUE, text.len())?;
+        let action = Action::Insert(text.into());
+        self.edits.push(Edit { address, action, if_version: None, based_on: None });
+        Ok(())
+    }
+
+    pub(crate) async fn insert(self, deadline: &mut Deadline) -> Result<()> {
+        let addresses: Vec<Address> = self.edits.iter().map(|edit| edit.address.clone()).collect();
+        let attempt = Attempt { addresses, reads: false, under: None, retry: None };
+        let plan = |_| Ok(Plan { edits: self.edits.clone(), ..Plan::default() });
+        self.store.write(attempt, deadline, plan).await.map(drop)
+    }
+}
+
+/// One state of all the collections.
+pub(crate) struct Dump<'a>(&'a mut dyn View);
+
+/// Ids and their JSON.
+pub(crate) type Texts = Vec<(String, Arc<str>)>;
+
+impl Dump<'_> {
+    /// A collection's records, in the order in which they were created.
+    pub(crate) fn records(&mut self, collection: &str) -> Result<Texts> {
+        let mut rows = Rows::up_to(usize::MAX, usize::MAX);
+        self.0.scan(collection, Order::ById(""), &mut rows)?;
+        rows.taken.sort_by_key(|(_, row)| row.created);
+        Ok(rows.taken.into_iter().filter_map(|(id, row)| Some((id, row.value?))).collect())
+    }
+}
+
+impl Store {
+    pub(crate) async fn dump<T: Send + 'static>(
+        &self,
+        deadline: &mut Deadline,
+        work: impl Fn(Dump<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.read(deadline, Isolation::Snapshot, move |view| work(Dump(view))).await
+    }
+}
