@@ -4,6 +4,8 @@
 
 #[path = "files/disk_cache.rs"]
 mod disk_cache;
+#[path = "files/guarded.rs"]
+mod guarded;
 #[path = "files/measure.rs"]
 mod measure;
 #[path = "files/memory.rs"]
@@ -12,6 +14,8 @@ mod memory;
 const TOPICS: &[(&str, fn())] = &[
     ("disk_cache_hit", disk_cache::hit_beside_a_large_load),
     ("disk_cache_scale", disk_cache::ten_times_the_entries),
+    ("guarded_write", guarded::write_against_a_bare_replace),
+    ("memory_files", guarded::memory),
     ("json_file_scale", memory::json_file_at_ten_times_the_size),
     ("memory_json_file", memory::json_file),
     ("memory_disk_cache", memory::disk_cache),

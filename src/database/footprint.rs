@@ -1,7 +1,6 @@
 //! The files that make up a SQLite database, for the code that has to keep off them.
 #![cfg_attr(not(all(feature = "sqlite", feature = "files")), allow(dead_code))]
 
-use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,7 +19,8 @@ static OPEN: Mutex<Vec<Arc<OpenFile>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub(crate) struct OpenFile {
     pub(crate) path: PathBuf,
-    pub(crate) metadata: Metadata,
+    #[cfg(feature = "files")]
+    pub(crate) metadata: cap_std::fs::Metadata,
 }
 
 /// The databases that this process has open.
@@ -33,8 +33,13 @@ pub(crate) fn open_files() -> Vec<Arc<OpenFile>> {
 pub(super) struct Listing(Arc<OpenFile>);
 
 impl Listing {
+    /// `path` is absolute and has no symlink in it.
     pub(super) fn new(path: &Path) -> io::Result<Self> {
-        let file = Arc::new(OpenFile { path: path.to_owned(), metadata: fs::metadata(path)? });
+        let file = Arc::new(OpenFile {
+            path: path.to_owned(),
+            #[cfg(feature = "files")]
+            metadata: locate(path).and_then(|(folder, name)| folder.symlink_metadata(name))?,
+        });
         OPEN.lock().push(Arc::clone(&file));
         Ok(Self(file))
     }
@@ -44,4 +49,11 @@ impl Drop for Listing {
     fn drop(&mut self) {
         OPEN.lock().retain(|file| !Arc::ptr_eq(file, &self.0));
     }
+}
+
+/// Opens the folder that a database is in, and gives its name there.
+#[cfg(feature = "files")]
+pub(crate) fn locate(path: &Path) -> io::Result<(cap_std::fs::Dir, &Path)> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((cap_std::fs::Dir::open_ambient_dir(folder, cap_std::ambient_authority())?, name.as_ref()))
 }

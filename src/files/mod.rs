@@ -35,6 +35,9 @@
 //! [`under`](Change::under) a lease or a reservation that covers its path exclusively. Changes to
 //! one file under one grant take turns among themselves, across processes too.
 //!
+//! A change's timeout covers its disk I/O as well as its wait. With a timeout of zero it does not
+//! queue for the lease, and has a second for the disk.
+//!
 //! The rename that commits is [fenced](crate::Lease::fenced), so a change whose lease has ended
 //! fails with `lease_lost` and leaves nothing behind.
 //!

@@ -11,7 +11,7 @@ use cap_std::fs::{Dir, Metadata};
 
 use super::path::{Place, Root, fold, identity};
 use crate::atomic_file::{failed, is_reserved};
-use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, open_files};
+use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
 use crate::error::Result;
 
 pub(super) fn check(root: &Root, place: &Place) -> Result<()> {
@@ -41,10 +41,7 @@ fn is_database(dir: &Dir, name: &str) -> io::Result<bool> {
         // One that is open here counts under any name, and with its folder tidied away.
         if !open.is_empty()
             && let Some(file) = inspect(dir, name)?
-            && open.iter().any(|database| {
-                identity(&Metadata::from_just_metadata(database.metadata.clone()))
-                    == identity(&file)
-            })
+            && open.iter().any(|database| identity(&database.metadata) == identity(&file))
         {
             return Ok(true);
         }
@@ -58,9 +55,8 @@ fn is_hard_link_to_ours(root: &Root, place: &Place) -> io::Result<bool> {
         return Ok(false);
     };
     for database in open_files() {
-        if let (Some(folder), Some(name)) = (database.path.parent(), database.path.file_name())
-            && let Ok(folder) = Dir::open_ambient_dir(folder, cap_std::ambient_authority())
-            && is_part_of(&folder, name.as_ref(), file)?
+        if let Ok((folder, name)) = locate(&database.path)
+            && is_part_of(&folder, name, file)?
         {
             return Ok(true);
         }

@@ -158,7 +158,7 @@ fn changes_under_one_grant_queue_only_among_themselves(place: Place) {
 
 #[test]
 fn a_change_under_a_lease_passes_those_who_wait_for_that_lease() {
-    let tree = Tree::new();
+    let tree = tree(&Place::memory(), "old");
     let lease = tree.locks.exclusive("a").wait().unwrap();
     let waiter = Task::pending(tree.locks.exclusive("a"));
     tree.files.write("a", "x").under(&lease).timeout(Duration::ZERO).wait().unwrap();
@@ -214,7 +214,7 @@ fn handles_with_separate_lock_managers_lose_no_acknowledged_append() {
     let append = || {
         let files = tree.another_handle(&LockManager::new());
         let outcomes = (0..50).map(|_| files.append("a", "x").wait());
-        outcomes.map(|it| it.map_err(|e| assert_eq!(e.code(), Code::Conflict))).flatten().count()
+        outcomes.flat_map(|it| it.map_err(|e| assert_eq!(e.code(), Code::Conflict))).count()
     };
     let acknowledged: usize = thread::scope(|scope| {
         [(); 8].map(|()| scope.spawn(append)).map(|thread| thread.join().unwrap()).iter().sum()

@@ -1,12 +1,18 @@
 //! `Files`, through its public API.
 #![cfg(all(unix, feature = "files", not(leasehold_loom)))]
 
+#[path = "../support/full_disk.rs"]
+mod full_disk;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod changes;
+#[cfg(feature = "sqlite")]
+mod databases;
 mod leases;
 mod paths;
+mod processes;
+mod waiting;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
