@@ -4,6 +4,7 @@ Run it through `scripts/python-client`.
 """
 
 import asyncio
+import hashlib
 import sys
 import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -51,6 +52,7 @@ async def over_stdio(server, args):
 
 @asynccontextmanager
 async def over_http(server, args):
+    # rmcp answers the end of a legacy session with 202, which this client logs as a failure.
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         server, *args, "--http", "127.0.0.1:0", stdin=pipe, stderr=pipe
@@ -116,17 +118,39 @@ async def claims(agents):
     expect((await ada.call("stats"))["sessions"]["closed"], 1)
 
 
+async def files(agents):
+    ada, bob = agents[:2]
+    old = "".join(f"<{n}>\r\n" for n in range(40))
+    first = await ada.call("write_file", path="a.txt", content=old)
+
+    def edit(n):
+        return agents[n % AGENTS].call("edit_file", path="a.txt", old=f"<{n}>\n", new=f"{n}\n")
+
+    await asyncio.gather(*map(edit, range(40)))
+    stale = dict(path="a.txt", content="", expected_sha256=first["sha256"])
+    await ada.call("write_file", **stale, fails="conflict")
+    await ada.call("move_file", **{"from": "a.txt", "to": "b.txt"})
+
+    new = "".join(f"{n}\r\n" for n in range(40))
+    sha256 = hashlib.sha256(new.encode()).hexdigest()
+    expect(await bob.call("read_file", path="b.txt"), {"content": new, "sha256": sha256})
+    analysis = await bob.call("analyze_file", path="b.txt")
+    expect((analysis["sha256"], analysis["lines"]), (sha256, 40))
+    await bob.call("delete_file", path="b.txt")
+    await ada.call("read_file", path="b.txt", fails="not_found")
+
+
 async def check(server, transport, mode):
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        args = ["serve", "--db", str(folder / "state.db")]
+        args = ["serve", "--db", str(folder / "state.db"), "--root", str(folder)]
         agents = []
         for endpoint in await stack.enter_async_context(transport(server, args)):
             client = await stack.enter_async_context(Client(endpoint, mode=mode))
             expect(client.protocol_version, REVISIONS[mode])
             agents.append(Agent(client, (await client.list_tools()).tools))
 
-        for scene in (tasks, claims):
+        for scene in (tasks, claims, files):
             await scene(agents)
         expect(set.intersection(*(agent.unused for agent in agents)), set())
     print(f"ok: revision {REVISIONS[mode]}, {transport.__name__.replace('_', ' ')}")

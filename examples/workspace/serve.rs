@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leasehold::Database;
+use leasehold::{Database, Files};
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::Workspace;
-use crate::{http, stdio};
+use crate::tools::{Analyses, Workspace};
+use crate::{database_file, http, stdio};
 
 /// The longest message on either transport. It leaves room for the largest file or record, so that
 /// leasehold is the one to refuse a larger, with a report.
@@ -19,6 +19,9 @@ pub struct Options {
     /// A SQLite file, which is created if it is missing, or a postgres:// URL.
     #[arg(long, value_name = "PATH_OR_URL")]
     db: PathBuf,
+    /// The folder that the file tools work in. Give every server on one database the same.
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
     /// Also serve streamable HTTP at /mcp on this loopback address. Port 0 picks a free one.
     #[arg(long, value_name = "127.0.0.1:PORT", value_parser = http::loopback)]
     http: Option<SocketAddr>,
@@ -30,7 +33,22 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let db = Database::open(&options.db).await?;
-    let workspace = Workspace::new(&db, Duration::from_millis(options.session_idle_ms));
+    let files = match &options.root {
+        Some(root) => Some(Files::open(root, &db.locks()).await?),
+        None => None,
+    };
+    let temporary;
+    let cache = if let Some(file) = database_file(&options.db) {
+        // The file tools keep out of anything whose name holds ".leasehold-".
+        let mut folder = file.as_os_str().to_owned();
+        folder.push(".leasehold-analyses");
+        PathBuf::from(folder)
+    } else {
+        temporary = tempfile::tempdir()?;
+        temporary.path().to_owned()
+    };
+    let session_idle = Duration::from_millis(options.session_idle_ms);
+    let workspace = Workspace::new(&db, files, Analyses::open(&cache).await?, session_idle);
 
     let stop = CancellationToken::new();
     if let Some(address) = options.http {

@@ -53,8 +53,7 @@ fn a_cancelled_call_stops_waiting() {
     let held = ada.hold("ada", "src");
     let waiting = bob.queue(json!({ "agent": "bob", "paths": ["src"], "ttl_ms": LONG }));
 
-    let params = json!({ "requestId": waiting });
-    bob.send(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params }));
+    bob.cancel(waiting);
     ada.until_waiting(0);
     ada.call("release", json!({ "reservation": held })).ok();
     assert!(bob.holders().is_empty());

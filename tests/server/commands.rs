@@ -66,7 +66,7 @@ fn the_demo_loses_nothing_and_leaves_a_board_as_it_found_it() {
     let task = server.call("create_task", json!({ "id": "mine", "value": {} })).ok();
 
     let table = stdout_of(&mut site.command("demo"));
-    for count in ["200 of 200", "400 of 400", "1 of 1", "50 of 50"] {
+    for count in ["200 of 200", "400 of 400", "40 of 40", "1 of 1", "50 of 50"] {
         assert!(table.lines().any(|line| line.ends_with(count)), "{table}");
     }
     assert_eq!(server.call("list_tasks", json!({})).ok()["tasks"], json!([task]));

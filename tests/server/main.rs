@@ -3,9 +3,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod analysis;
 mod claims;
 mod commands;
+mod edits;
 mod errors;
+mod files;
 mod harness;
 mod http;
 mod input;

@@ -19,21 +19,25 @@ const AGENTS: usize = 8;
 
 pub async fn run(db: Option<PathBuf>) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let db = db.unwrap_or_else(|| folder.path().join("state.db"));
+    let root = folder.path();
+    let db = db.unwrap_or_else(|| root.join("state.db"));
     // A bad database is reported once, here, and not by every server.
     leasehold::Database::open(&db).await?;
     writeln!(std::io::stdout(), "{AGENTS} agents at once, each with its own server process.\n")?;
 
-    let agents = start(&["plain".as_ref(), folder.path().as_ref()]).await?;
+    let agents = start(&["plain".as_ref(), root.as_ref()]).await?;
     let stage = Stage::new(&agents)?;
-    let plain = [stage.creates().await?, stage.votes().await?];
+    let plain = [stage.creates().await?, stage.votes().await?, stage.edits(root).await?];
     try_join_all(agents.into_iter().map(Agent::stop)).await?;
 
-    let mut agents = start(&["serve".as_ref(), "--db".as_ref(), db.as_ref()]).await?;
+    let mut agents =
+        start(&["serve".as_ref(), "--db".as_ref(), db.as_ref(), "--root".as_ref(), root.as_ref()])
+            .await?;
     let stage = Stage::new(&agents)?;
     let ours = [
         stage.creates().await?,
         stage.votes().await?,
+        stage.edits(root).await?,
         stage.expired_holder().await?,
         stage.killed_server(agents.remove(AGENTS - 1)).await?,
     ];

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use super::scenes::EDITED_FILE;
 use crate::tools::Task;
 
 const BOARD: &str = "tasks.json";
@@ -25,6 +26,12 @@ struct OnTask {
     id: String,
     #[serde(default)]
     value: Task,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+struct Edit {
+    old: String,
+    new: String,
 }
 
 struct Plain {
@@ -49,6 +56,16 @@ impl Plain {
             let votes = board.entry(args.id).or_default().entry("votes").or_insert(json!(0));
             *votes = json!(votes.as_u64().unwrap_or(0) + 1);
         }))
+    }
+
+    #[tool]
+    fn edit_file(&self, Parameters(Edit { old, new }): Parameters<Edit>) -> Reply {
+        let text = fs::read_to_string(self.folder.join(EDITED_FILE));
+        reply(
+            text.and_then(|text| {
+                self.replace(EDITED_FILE, text.replacen(&old, &new, 1).as_bytes())
+            }),
+        )
     }
 
     #[tool]

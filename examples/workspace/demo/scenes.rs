@@ -1,6 +1,7 @@
 //! What the demo's agents do. Each scene counts by reading back what the servers kept.
 
-use std::fmt;
+use std::path::Path;
+use std::{fmt, fs};
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -9,8 +10,11 @@ use serde_json::{Value, json};
 
 use super::agent::{Agent, Tools};
 
+pub const EDITED_FILE: &str = "leasehold-demo.txt";
+
 const CREATES: usize = 200;
 const VOTES: usize = 400;
+const EDITS: usize = 40;
 const INTERRUPTED_VOTES: usize = 50;
 
 pub struct Count {
@@ -54,6 +58,18 @@ impl Stage {
         self.share_out(VOTES, "vote", |_| json!({ "id": id })).await?;
         let found = self.votes_of(id).await?;
         Ok(Count { what: "Votes on one task that counted", found, expected: VOTES })
+    }
+
+    /// Each edit is to a different line of one file in `root`.
+    pub async fn edits(&self, root: &Path) -> Result<Count> {
+        let (file, line) = (root.join(EDITED_FILE), |n, state| format!("line {n} is {state}\n"));
+        fs::write(&file, (0..EDITS).map(|n| line(n, "old")).collect::<String>())?;
+        let edit = |n| json!({ "path": EDITED_FILE, "old": line(n, "old"), "new": line(n, "new") });
+        self.share_out(EDITS, "edit_file", edit).await?;
+
+        let text = fs::read_to_string(file)?;
+        let found = (0..EDITS).filter(|n| text.contains(&line(*n, "new"))).count();
+        Ok(Count { what: "Edits of one file that stand", found, expected: EDITS })
     }
 
     /// One agent outlives its reservation, another takes over, and the first writes anyway.

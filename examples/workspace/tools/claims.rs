@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use leasehold::report::{Holder, Waiter};
-use leasehold::{Claim, Fence, Policy, ReservationId, Result, Session};
+use leasehold::{Claim, Code, Error, Fence, Key, Policy, ReservationId, Result, Session};
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use rmcp::{Json, RoleServer, tool, tool_router};
@@ -15,6 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Nothing, Workspace};
 use crate::arguments::{Millis, Parameters};
 
+/// The lock manager's own limit, checked early because each path is first looked up on disk.
+const MOST_PATHS: usize = 1_024;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +96,8 @@ impl Workspace {
         let closing = session.as_deref().cloned().unwrap_or_default();
 
         let claim = if args.shared == Some(true) { Claim::shared } else { Claim::exclusive };
-        let claims: Vec<_> = args.paths.into_iter().map(claim).collect();
+        let claims: Vec<_> =
+            self.keys(args.paths, &call.ct).await?.into_iter().map(claim).collect();
         let wait = args.wait_ms.map_or(Policy::default().timeout(), Millis::duration);
         let request = self
             .locks
@@ -163,6 +166,24 @@ impl Workspace {
 }
 
 impl Workspace {
+    /// With a shared folder, the keys that the file tools would take for these paths.
+    async fn keys(&self, paths: Vec<String>, call: &CancellationToken) -> Result<Vec<Key>> {
+        if paths.len() > MOST_PATHS {
+            let message = format!("a claim has at most {MOST_PATHS} paths");
+            return Err(
+                Error::new(Code::LimitExceeded, message).with_next_step("Claim their folder.")
+            );
+        }
+        let mut keys = Vec::new();
+        for path in paths {
+            keys.push(match &self.files {
+                Some(files) => files.key(path).cancel_on(call.clone().cancelled_owned()).await?,
+                None => Key::new(path)?,
+            });
+        }
+        Ok(keys)
+    }
+
     /// Tells a client that asked for progress how long its claim has waited, and for whom.
     async fn report_waiting(
         &self,

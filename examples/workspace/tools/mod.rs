@@ -1,6 +1,9 @@
 //! The server's state, and what all of its tools have in common.
 
+mod analysis;
 mod claims;
+mod files;
+mod replace;
 mod sessions;
 mod stats;
 mod tasks;
@@ -8,7 +11,7 @@ mod tasks;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leasehold::{Collection, Database, LockManager};
+use leasehold::{Collection, Database, Files, LockManager};
 use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
 use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, JsonObject};
 use rmcp::service::RequestContext;
@@ -17,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::analysis::Analyses;
 use self::sessions::Sessions;
 pub use self::tasks::Task;
 
@@ -26,6 +30,8 @@ pub struct Workspace {
     locks: LockManager,
     tasks: Collection<Task>,
     sessions: Sessions,
+    files: Option<Files>,
+    analyses: Analyses,
     tools: Arc<ToolRouter<Self>>,
 }
 
@@ -35,9 +41,18 @@ pub struct Workspace {
 struct Nothing {}
 
 impl Workspace {
-    pub fn new(db: &Database, session_idle: Duration) -> Self {
-        let mut tools =
-            Self::claim_tools() + Self::task_tools() + Self::session_tools() + Self::stats_tools();
+    pub fn new(
+        db: &Database,
+        files: Option<Files>,
+        analyses: Analyses,
+        session_idle: Duration,
+    ) -> Self {
+        let mut tools = Self::claim_tools()
+            + Self::task_tools()
+            + Self::session_tools()
+            + Self::file_tools()
+            + Self::analysis_tools()
+            + Self::stats_tools();
         for tool in tools.map.values_mut() {
             if let Some(schema) = &mut tool.attr.output_schema {
                 admit_reports(Arc::make_mut(schema));
@@ -47,6 +62,8 @@ impl Workspace {
             locks: db.locks(),
             tasks: db.collection("tasks"),
             sessions: sessions::registry(db.locks(), session_idle),
+            files,
+            analyses,
             tools: Arc::new(tools),
         }
     }

@@ -73,6 +73,13 @@ impl Server {
         self.ask("tools/call", json!({ "name": tool, "arguments": arguments }))
     }
 
+    pub fn cancel(&mut self, id: u64) {
+        let params = json!({ "requestId": id });
+        self.send(
+            json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params }),
+        );
+    }
+
     #[track_caller]
     pub fn reply(&mut self, id: u64) -> Reply {
         Reply(self.message(|message| message["id"] == id))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::sync::{Barrier, Mutex};
-use std::thread;
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
@@ -57,6 +57,19 @@ impl Site {
 
     pub fn serve(&self) -> Server {
         self.serve_with(&[])
+    }
+
+    /// A server whose shared folder is this one, with the database in it.
+    pub fn serve_files(&self) -> Server {
+        self.serve_with(&["--root=."])
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     pub fn serve_with(&self, flags: &[&str]) -> Server {
