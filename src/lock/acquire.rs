@@ -89,11 +89,19 @@ fn grant_at_once(backend: Arc<Backend>, ask: Ask) -> Result<Lease, (Arc<Backend>
     let Backend::Local(ledger, process) = &*backend else { return Err((backend, ask)) };
     let Some(soles) = &ledger.soles else { return Err((backend, ask)) };
     let expires_at = ledger.clock.after(ask.ttl);
+    #[cfg(feature = "tracing")]
+    let who = ask.subject(tracing::Level::DEBUG);
     match soles.grant(ask, expires_at) {
         Ok((fence, root)) => {
             let handle = Handle::Lease(fence, *process);
             let lease = Lease::new(backend, fence, handle, Some(root));
-            event!(DEBUG, fence = fence.get(), "lease granted");
+            event!(
+                DEBUG,
+                owner = who.owner(),
+                key = who.key(),
+                fence = fence.get(),
+                "lease granted"
+            );
             Ok(lease)
         }
         Err(ask) => Err((backend, ask)),

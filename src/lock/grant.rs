@@ -121,23 +121,29 @@ pub(super) async fn obtain(
     ask: Ask,
     deadline: &mut Deadline,
 ) -> Result<Grant> {
-    event!(TRACE, owner = ?ask.owner, key = ?ask.claims[0].key, "lease requested");
+    #[cfg(feature = "tracing")]
+    let who = ask.subject(tracing::Level::DEBUG);
+    let refused = |ticket, error, deadline: &Deadline| {
+        let error = refusal(backend, ticket, error, deadline);
+        event!(DEBUG, owner = who.owner(), key = who.key(), code = %error.code(), "lease refused");
+        error
+    };
     let signal = Arc::new(Signal::default());
     let (patience, listener, guard) =
         (deadline.remaining(), Arc::clone(&signal), Arc::clone(backend));
     let request = move |access: &mut Access<'_>| access.request(ask, patience, listener);
     let first = backend.run(deadline, Effect::Write, request, |step| guarded(guard, step)).await;
-    let (step, undo) = first.map_err(|error| refusal(backend, None, error, deadline))?;
+    let (step, undo) = first.map_err(|error| refused(None, error, deadline))?;
 
     let grant = match step {
         Step::Granted(grant) => grant,
         Step::Queued(ticket, _) => {
-            event!(DEBUG, ticket = ticket.0, "lease queued");
+            event!(DEBUG, owner = who.owner(), key = who.key(), "lease queued");
             let granted = await_turn(backend, ticket, &signal, deadline).await;
-            granted.map_err(|error| refusal(backend, Some(ticket), error, deadline))?
+            granted.map_err(|error| refused(Some(ticket), error, deadline))?
         }
     };
-    event!(DEBUG, fence = grant.fence.get(), "lease granted");
+    event!(DEBUG, owner = who.owner(), key = who.key(), fence = grant.fence.get(), "lease granted");
     undo.call_off();
     Ok(grant)
 }

@@ -250,7 +250,7 @@ pub(crate) struct Sequel<'a> {
     pub(crate) wakes: Wakes,
     alarm_at: Option<Time>,
     #[cfg(feature = "tracing")]
-    mishaps: Vec<(RowId, crate::report::Loss)>,
+    mishaps: Vec<(RowId, crate::report::Loss, super::subject::Subject)>,
 }
 
 impl Drop for Sequel<'_> {
@@ -267,8 +267,8 @@ impl Drop for Sequel<'_> {
             }
         }
         #[cfg(feature = "tracing")]
-        for (id, loss) in &self.mishaps {
-            event!(WARN, fence = id.0, ?loss, "lease lost");
+        for (id, loss, who) in &self.mishaps {
+            event!(WARN, owner = who.owner(), key = who.key(), fence = id.0, ?loss, "lease lost");
         }
     }
 }

@@ -75,6 +75,8 @@ mod reservation;
 mod reserve;
 mod sole;
 mod stats;
+#[cfg(feature = "tracing")]
+mod subject;
 mod table;
 mod under;
 

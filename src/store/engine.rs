@@ -74,6 +74,15 @@ impl Store {
         let claims = turn_claims(&addresses);
         let addresses = Arc::<[Address]>::from(addresses);
         let (mut turn, mut turn_ttl, mut lost) = (None::<Lease>, FIRST_TURN, 0);
+        let failed = |_error: &Error| {
+            event!(
+                DEBUG,
+                collection = addresses.first().map(|at| tracing::field::debug(&at.collection)),
+                id = addresses.first().map(|at| tracing::field::debug(&at.id)),
+                code = %_error.code(),
+                "write failed"
+            );
+        };
         loop {
             let mut rows = Vec::new();
             if reads {
@@ -96,7 +105,7 @@ impl Store {
                 retry,
                 turn: (claims.clone(), turn.as_ref().map(Lease::handle)),
             };
-            let plan = match plan(rows) {
+            let plan = match plan(rows).inspect_err(failed) {
                 Ok(plan) => plan,
                 Err(error) => {
                     // A conflict is often the work of a successor, and then the loss is the news.
@@ -106,7 +115,8 @@ impl Store {
                     return Err(error);
                 }
             };
-            match self.submit(intent(plan, retry), Effect::Write, deadline).await? {
+            let verdict = self.submit(intent(plan, retry), Effect::Write, deadline).await;
+            match verdict.inspect_err(failed)? {
                 Verdict::Done(receipt) => return Ok(receipt),
                 Verdict::Stale => lost += 1,
                 Verdict::OutOfTurn => lost = OPTIMISTIC_TRIES,

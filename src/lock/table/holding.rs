@@ -124,7 +124,7 @@ impl Table {
             self.totals.expired += u64::from(loss == Loss::Expired);
             self.totals.revoked += u64::from(matches!(loss, Loss::Revoked { .. }));
             #[cfg(feature = "tracing")]
-            self.mishaps.push((id, loss.clone()));
+            self.mishaps.push((id, loss.clone(), held.ask.subject(tracing::Level::WARN)));
         }
         if held.pins.is_empty() {
             self.vacate(id, loss);

@@ -36,7 +36,7 @@ pub(crate) struct Table {
     totals: LockStats,
     /// Grants that ended against their holder's will, to be traced once the lock is released.
     #[cfg(feature = "tracing")]
-    pub(super) mishaps: Vec<(RowId, Loss)>,
+    pub(super) mishaps: Vec<(RowId, Loss, super::subject::Subject)>,
 }
 
 impl Table {
