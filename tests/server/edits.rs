@@ -39,6 +39,9 @@ fn an_edit_without_exactly_one_place_names_the_cause_and_changes_nothing() {
     for (text, old, code, cause) in [
         ("a\n", "b", "not_found", "does not occur"),
         ("", "b", "not_found", "does not occur"),
+        ("a  \nb\n", "a\nb", "not_found", "white space"),
+        ("\ta\n", "    a", "not_found", "white space"),
+        ("a\rb\r", "a\nb", "not_found", "lone CR"),
         ("a\n", "", "invalid_input", "empty"),
         ("a\nb\na\n", "a", "invalid_input", "line 1, then on line 3"),
         ("a\r\nb\na\nb\n", "a\nb", "invalid_input", "line 1, then on line 3"),

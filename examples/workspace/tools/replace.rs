@@ -31,12 +31,7 @@ fn find_once(text: &str, old: &str) -> Result<Range<usize>> {
         return Err(Error::new(Code::InvalidInput, "`old` is empty")
             .with_next_step("Give the text to replace, or use write_file for the whole file."));
     };
-    let Some(start) = text.find(old) else {
-        return Err(Error::new(Code::NotFound, "`old` does not occur in the file").with_next_step(
-            "Read the file again, as another agent may have changed it, and copy `old` from it \
-             exactly: spaces, tabs and accents count.",
-        ));
-    };
+    let start = text.find(old).ok_or_else(|| missing(text, old))?;
     // The second may overlap the first, as "aa" does in "aaa".
     let next = start + first_char.len_utf8();
     if let Some(gap) = text[next..].find(old) {
@@ -46,6 +41,19 @@ fn find_once(text: &str, old: &str) -> Result<Range<usize>> {
             .with_next_step("Add the text around it to `old` and `new`, until it occurs once."));
     }
     Ok(start..start + old.len())
+}
+
+/// White space can carry meaning, so a near miss is named and never taken for a match.
+fn missing(text: &str, old: &str) -> Error {
+    let [text, old] = [text, old].map(|text| text.split_whitespace().collect::<String>());
+    let message = if !old.is_empty() && text.contains(&old) {
+        "`old` occurs only with other white space: look for trailing spaces, tabs or a lone CR"
+    } else {
+        "`old` does not occur in the file"
+    };
+    Error::new(Code::NotFound, message).with_next_step(
+        "Read the file again, as another agent may have changed it, and copy `old` from it exactly.",
+    )
 }
 
 fn to_lf(text: &str) -> String {
