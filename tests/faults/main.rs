@@ -1,0 +1,58 @@
+//! Real processes use leases, records and files while they are killed, stopped and resumed, and the
+//! history of their calls is checked against the crate's promise.
+//!
+//! A seed fixes each thread's workload and the order of the faults, though not the scheduling. As a
+//! test this runs one round on each backend. `scripts/faults` runs many.
+//!
+//! It is processes that fail here. A power cut, a full disk or a server's crash is not simulated.
+#![cfg(unix)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod check;
+mod client;
+mod history;
+mod round;
+mod totals;
+mod workload;
+
+use std::env;
+use std::time::Instant;
+
+use self::support::{Place, child_role, secs};
+use self::totals::Totals;
+
+#[test]
+fn the_promise_holds_on_sqlite() {
+    run_rounds("sqlite", Place::sqlite);
+}
+
+#[test]
+fn the_promise_holds_on_sqlite_rollback() {
+    run_rounds("sqlite_rollback", Place::sqlite_rollback);
+}
+
+fn run_rounds(backend: &str, place: fn() -> Place) {
+    if let Some(role) = child_role() {
+        return round::work(&role);
+    }
+    let (began, span) = (Instant::now(), secs(setting("LEASEHOLD_FAULTS_SECONDS")));
+    let mut totals = Totals::default();
+    for seed in setting("LEASEHOLD_FAULTS_SEED").. {
+        totals.absorb(round::run(&place(), seed));
+        if began.elapsed() >= span {
+            break;
+        }
+    }
+    println!("totals for {backend}:{totals}");
+    // A history in which nothing worked would pass every check.
+    for name in ["kills", "stops", "ok.grants", "ok.reads", "ok.store_writes", "ok.file_writes"] {
+        assert!(totals.get(name) > 0, "the run has no {name}");
+    }
+}
+
+fn setting(name: &str) -> u64 {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
+    env::var(name).map_or(0, parse)
+}

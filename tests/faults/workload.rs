@@ -1,0 +1,149 @@
+//! What each thread tries to do. It follows from the seed alone, never from an outcome.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::history::{Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space};
+use crate::support::ms;
+
+const SHORT_TTL: Duration = ms(25);
+/// In milliseconds.
+const TIMEOUTS: [u64; 8] = [0, 2, 10, 50, 100, 400, 400, 400];
+/// Shorter, or most threads would spend most of a round in a queue.
+const QUEUE_TIMEOUTS: [u64; 8] = [0, 0, 2, 5, 10, 10, 20, 100];
+
+/// A few steps on one cell, under one grant or none.
+#[derive(Debug, PartialEq)]
+pub struct Visit {
+    pub cell: usize,
+    pub hold: Option<Hold>,
+    pub steps: Vec<(Step, Manner)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Hold {
+    pub ask: Ask,
+    pub manner: Manner,
+    /// Whether to revoke those in the way if it is refused, which also clears what the dead reserved.
+    pub evicts: bool,
+    /// Whether to end with a release, or else by dropping it.
+    pub releases: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Read(Space, usize),
+    List,
+    Write {
+        space: Space,
+        slot: usize,
+        action: Action,
+        is_conditional: bool,
+    },
+    Batch {
+        actions: [Action; 2],
+        is_conditional: bool,
+    },
+    Commit,
+    /// An update that is dropped under way, and sent again with its retry key.
+    Resend(usize),
+    Renew,
+    Fenced(Duration),
+    /// Revokes the visit's own grant. The steps after it carry on as if it had not.
+    Revoke,
+    Stall(Duration),
+}
+
+/// How a request is finished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    Wait(Duration),
+    Await(Duration),
+    /// Polled for this long, and then dropped.
+    Abandon(Duration),
+}
+
+pub fn visits(seed: u64) -> impl Iterator<Item = Visit> {
+    let mut rng = Rng::with_seed(seed);
+    std::iter::repeat_with(move || {
+        let cell = rng.usize(CELLS);
+        let hold = (rng.u8(..100) < 40).then(|| hold(&mut rng, cell));
+        let steps = (0..rng.u8(1..8)).map(|_| {
+            let step = step(&mut rng, hold.as_ref());
+            let queues = hold.is_none() && matches!(step, Step::Write { space: Space::Files, .. });
+            (step, manner(&mut rng, if queues { QUEUE_TIMEOUTS } else { TIMEOUTS }))
+        });
+        Visit { cell, steps: steps.collect(), hold }
+    })
+}
+
+fn hold(rng: &mut Rng, cell: usize) -> Hold {
+    let cells = match rng.u8(..100) {
+        0..2 => CELLS,
+        2..12 => cell..CELLS.end.min(cell + 2),
+        _ => cell..cell + 1,
+    };
+    let ask = Ask {
+        cells,
+        exclusive: rng.u8(..100) < 80,
+        ttl: pick(rng, [SHORT_TTL, FOREVER]),
+        kind: pick(rng, [Kind::Lease, Kind::Lease, Kind::Reservation, Kind::Joint]),
+    };
+    let releases = if ask.kind == Kind::Lease { rng.bool() } else { rng.u8(..100) < 95 };
+    Hold { ask, manner: manner(rng, QUEUE_TIMEOUTS), evicts: rng.u8(..100) < 40, releases }
+}
+
+fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
+    use Action::{Add, AddOrInsert, Delete, Insert, Merge, MoveFrom, Put};
+    let (slot, is_conditional) = (pick(rng, SLOTS), rng.u8(..100) < 30);
+    let write = |space, action| Step::Write { space, slot, action, is_conditional };
+    // A shared grant allows no write.
+    let choices = match hold {
+        None => 0..80,
+        Some(hold) if hold.ask.exclusive => 2..100,
+        Some(_) => 40..100,
+    };
+    match rng.u8(choices) {
+        0..2 => Step::Resend(slot),
+        2..26 => {
+            write(Space::Store, pick(rng, [Insert, Put, Put, Delete, Add, AddOrInsert, Merge]))
+        }
+        26..30 => {
+            let actions = [pick(rng, [Put, Insert]), pick(rng, [Put, Delete])];
+            Step::Batch { actions, is_conditional }
+        }
+        30..32 => Step::Commit,
+        32..40 => {
+            let actions = [Put, Delete, Add, AddOrInsert, AddOrInsert, MoveFrom(1 - slot)];
+            write(Space::Files, pick(rng, actions))
+        }
+        40..60 => Step::Read(Space::Store, slot),
+        60..68 => Step::List,
+        68..80 => Step::Read(Space::Files, slot),
+        80..88 => Step::Renew,
+        88..95 => Step::Fenced(pick(rng, [ms(0), ms(0), ms(1), ms(5)])),
+        95..99 => Step::Revoke,
+        _ => Step::Stall(3 * SHORT_TTL),
+    }
+}
+
+fn manner(rng: &mut Rng, timeouts: [u64; 8]) -> Manner {
+    let timeout = ms(pick(rng, timeouts));
+    match rng.u8(..200) {
+        0 => Manner::Abandon(Duration::from_micros(rng.u64(..2000))),
+        1..100 => Manner::Await(timeout),
+        _ => Manner::Wait(timeout),
+    }
+}
+
+pub fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    choices[rng.usize(..N)]
+}
+
+#[test]
+fn a_seed_reproduces_the_workload() {
+    let workload = |seed| visits(seed).take(100).collect::<Vec<_>>();
+    assert_eq!(workload(1), workload(1));
+    assert_ne!(workload(1), workload(2));
+}
