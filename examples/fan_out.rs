@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use leasehold::limit::Pooled;
-use leasehold::{Error, Limiter, Pool};
+use leasehold::{Error, Limiter, Pool, Pooled};
 use rmcp::handler::server::wrapper::{Json, Parameters};
 use rmcp::model::CallToolRequestParams;
 use rmcp::service::RunningService;

@@ -47,7 +47,7 @@ pub use files::{Files, Sha256};
 #[cfg(feature = "files")]
 pub use json_file::JsonFile;
 pub use key::Key;
-pub use limit::{Limiter, Pool};
+pub use limit::{Limiter, Permit, Pool, Pooled};
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
 pub use merge::OnConflict;
 pub use report::{Fence, Version};

@@ -115,8 +115,8 @@ impl LimiterBuilder {
     }
 
     /// Sets the clock for deadlines.
-    pub fn clock(mut self, clock: Clock) -> Self {
-        self.clock = clock;
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.clock = clock.into().unwrap_or(self.clock);
         self
     }
 

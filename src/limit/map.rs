@@ -172,8 +172,9 @@ impl Plan {
                 }
                 pending().await
             };
-            match or(permit, meanwhile).await.unwrap_or_else(|end| Err(end.waiting_for("a permit")))
-            {
+            // The calls go first, so that none that could end is in the way of this input.
+            let permit = or(meanwhile, permit).await;
+            match permit.unwrap_or_else(|end| Err(end.waiting_for("a permit"))) {
                 Ok(permit) => {
                     let call = start(input, permit);
                     running.push(async move { (index, call.await) });

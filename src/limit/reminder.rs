@@ -1,4 +1,4 @@
-//! An alarm that calls back, for upkeep that no caller is waiting to do.
+//! An alarm that calls back, for the offers that lapse while no caller is polling.
 
 use std::mem;
 use std::sync::Arc;

@@ -47,13 +47,13 @@ impl Caps {
 #[non_exhaustive]
 pub struct LimiterStats {
     /// Permits that are held, or kept for a waiter that has been woken.
-    pub in_use: usize,
+    pub in_use: u64,
     /// Calls in the queue.
-    pub waiting: usize,
+    pub waiting: u64,
     /// Owners that hold or wait.
-    pub owners: usize,
+    pub owners: u64,
     /// The most permits that were ever in use at once.
-    pub peak_in_use: usize,
+    pub peak_in_use: u64,
     /// Permits handed to callers.
     pub granted: u64,
     /// Calls that joined the queue.
@@ -95,7 +95,8 @@ pub(super) struct Turns {
     lengths: BTreeSet<(usize, OwnerId)>,
     /// The source of tickets and of places in the rota.
     serial: u64,
-    /// `waiting` and `owners` are filled in when it is read.
+    in_use: usize,
+    /// `in_use`, `waiting` and `owners` are filled in when it is read.
     stats: LimiterStats,
 }
 
@@ -109,12 +110,15 @@ impl Turns {
             rota: BTreeMap::new(),
             lengths: BTreeSet::new(),
             serial: 0,
+            in_use: 0,
             stats: LimiterStats::default(),
         }
     }
 
     pub(super) fn stats(&self) -> LimiterStats {
-        LimiterStats { waiting: self.waiting(), owners: self.owners.len(), ..self.stats }
+        let [in_use, waiting, owners] =
+            [self.in_use, self.waiting(), self.owners.len()].map(|count| count as u64);
+        LimiterStats { in_use, waiting, owners, ..self.stats }
     }
 
     pub(super) fn held_by(&self, id: OwnerId) -> usize {
@@ -126,7 +130,7 @@ impl Turns {
     #[inline]
     pub(super) fn take(&mut self, name: &Name) -> Result<OwnerId, OwnerId> {
         let owner = self.owners.enrol(name);
-        if self.stats.in_use == self.caps.total || owner.held == self.caps.per_owner {
+        if self.in_use == self.caps.total || owner.held == self.caps.per_owner {
             return Err(owner.id);
         }
         owner.held += 1;
@@ -138,7 +142,7 @@ impl Turns {
 
     /// Takes a permit for no owner, if one is free.
     pub(super) fn set_aside(&mut self) -> bool {
-        let free = self.stats.in_use < self.caps.total;
+        let free = self.in_use < self.caps.total;
         if free {
             self.occupy();
         }
@@ -148,7 +152,7 @@ impl Turns {
     /// Gives back an owner's permit, or one that was set aside.
     #[inline]
     pub(super) fn release(&mut self, owner: Option<OwnerId>) {
-        self.stats.in_use -= 1;
+        self.in_use -= 1;
         match owner {
             None => {}
             // With nobody waiting, there is no line to keep in step.
@@ -225,7 +229,7 @@ impl Turns {
 
     /// Offers each free permit to the first waiter of the owner whose turn it is.
     pub(super) fn offer(&mut self, now: Time, wakes: &mut Wakes) {
-        while self.stats.in_use < self.caps.total
+        while self.in_use < self.caps.total
             && let Some((_, id)) = self.rota.pop_first()
         {
             let first = self.edit(id, |held, line| {
@@ -273,8 +277,8 @@ impl Turns {
 
     #[inline]
     fn occupy(&mut self) {
-        self.stats.in_use += 1;
-        self.stats.peak_in_use = self.stats.peak_in_use.max(self.stats.in_use);
+        self.in_use += 1;
+        self.stats.peak_in_use = self.stats.peak_in_use.max(self.in_use as u64);
     }
 
     /// The last call of the longest line, if that would still be no shorter than the newcomer's.

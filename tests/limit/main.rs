@@ -97,6 +97,8 @@ fn handles_guards_and_futures_cross_threads() {
     fn handle<T: Clone + Send + Sync>() {}
     fn guard<T: Send + Sync + Unpin>() {}
     fn request<T: Send + IntoFuture<IntoFuture: Send + Unpin>>() {}
+    // A user's generic type can hold these without repeating any bound.
+    fn _unbounded<T>(_: Pool<T>, _: Pooled<T>) {}
     handle::<Limiter>();
     handle::<Pool<NotSync>>();
     guard::<Permit>();

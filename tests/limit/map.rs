@@ -206,3 +206,10 @@ fn after_a_blocking_call_panics_the_others_keep_their_permits_until_they_end() {
     });
     assert_idle(limiter.stats());
 }
+
+#[test]
+fn an_input_is_not_refused_behind_a_call_that_could_have_ended() {
+    let (limiter, _) = manual(Limiter::builder().total(2).queue(0));
+    let _held = take(&limiter, "bob");
+    assert_eq!(codes(limiter.map("ada", 0..3, async |n| Ok(n)).wait()), [Ok(0), Ok(1), Ok(2)]);
+}

@@ -213,7 +213,7 @@ proptest! {
             let owners: BTreeSet<_> = model.users().chain(model.waiting().map(|call| call.owner)).collect();
             let stats = limiter.stats();
             prop_assert_eq!(
-                (stats.in_use, stats.waiting, stats.owners),
+                (stats.in_use as usize, stats.waiting as usize, stats.owners as usize),
                 (model.users().count(), model.waiting().count(), owners.len())
             );
         }
@@ -245,7 +245,7 @@ proptest! {
                 _ => Pooled::discard(lent.remove(which.index(lent.len()))),
             }
             let stats = pool.stats();
-            prop_assert_eq!((stats.idle, stats.checkouts.in_use), (shelf.len(), lent.len()));
+            prop_assert_eq!((stats.idle as usize, stats.checkouts.in_use as usize), (shelf.len(), lent.len()));
             prop_assert_eq!(census.alive(), shelf.len() + lent.len());
             prop_assert_eq!((stats.made - stats.discarded) as usize, census.alive());
         }

@@ -27,7 +27,7 @@ pub fn counted(
 
 /// `count` values, all of which must be had without queueing.
 #[track_caller]
-pub fn lend<T: Send>(pool: &Pool<T>, count: usize) -> Vec<Pooled<T>> {
+pub fn lend<T: Send + 'static>(pool: &Pool<T>, count: usize) -> Vec<Pooled<T>> {
     (0..count).map(|_| pool.get("ada").timeout(Duration::ZERO).wait().unwrap()).collect()
 }
 

@@ -31,7 +31,7 @@ fn a_checkout_dropped_after_any_poll_leaves_the_full_capacity() {
         let finished = (0..polls).any(|_| checkout.poll().is_ready());
         drop(checkout);
         assert_idle(pool.stats().checkouts);
-        assert_eq!(census.alive(), pool.stats().idle);
+        assert_eq!(census.alive() as u64, pool.stats().idle);
         assert_eq!((lend(&pool, 2).len(), census.peak()), (2, 2));
         if finished {
             return assert_eq!(polls, 4);
@@ -150,4 +150,20 @@ fn a_panicking_destructor_does_not_stop_the_sweep() {
         "the sweep",
         || matches!(pool.stats(), s if s.expired == 2 && s.checkouts.in_use == 0),
     );
+}
+
+#[test]
+fn a_checkout_that_is_out_of_time_or_cancelled_costs_no_sound_value() {
+    let slow_probe = async |value: Live| {
+        yield_now().await;
+        Ok(value)
+    };
+    let (pool, census, clock) = counted(|pool| pool.size(1).probe(slow_probe));
+    let held = lend(&pool, 1);
+    let late = Task::pending(pool.get("bob"));
+    clock.advance(secs(30));
+    drop(held);
+    assert_eq!(code(late.finish()), Code::TimedOut);
+    assert_eq!(code(pool.get("cy").cancel_on(async {}).wait()), Code::Cancelled);
+    assert_eq!((census.alive(), pool.stats().discarded), (1, 0));
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Care, Pool, Shared, Shelf, Step};
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::limit::reminder::Reminder;
 use crate::limit::{Limiter, LimiterBuilder};
+use crate::sweep::Sweeper;
 use crate::sync::Mutex;
 
 const DEFAULT_IDLE: Duration = Duration::from_secs(300);
@@ -62,7 +62,7 @@ impl<T: Send + 'static> PoolBuilder<T> {
     }
 
     /// Sets the clock for deadlines and idle times.
-    pub fn clock(self, clock: Clock) -> Self {
+    pub fn clock(self, clock: impl Into<Option<Clock>>) -> Self {
         Self { limits: self.limits.clock(clock), ..self }
     }
 
@@ -104,11 +104,12 @@ impl<T: Send + 'static> PoolBuilder<T> {
 
     /// Makes the pool, with no value in it yet.
     pub fn build(self) -> Pool<T> {
-        Pool(Arc::new(Shared {
-            gate: self.limits.gate("a pooled value"),
+        let gate = self.limits.gate("a pooled value");
+        Pool(Arc::new_cyclic(|pool| Shared {
+            sweeper: Sweeper::new(&gate.clock, pool),
+            gate,
             care: self.care,
             shelf: Mutex::new(Shelf::new()),
-            reminder: Reminder::default(),
         }))
     }
 }

@@ -24,7 +24,7 @@ use crate::request::{Deadline, Effect, Options, RequestFuture, offload, request}
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
-pub struct Checkout<T: Send + 'static> {
+pub struct Checkout<T> {
     pool: Arc<Shared<T>>,
     name: Result<Name>,
     options: Options,
@@ -70,7 +70,7 @@ impl<T: Send + 'static> Checkout<T> {
 request!(impl[T: Send + 'static] Checkout<T> => 'static, Pooled<T>);
 
 /// One of the pool's permits, which must outlive the value that it stands for.
-struct Seat<T: Send + 'static> {
+struct Seat<T> {
     pool: Arc<Shared<T>>,
     owner: OwnerId,
     /// Whether it stands for a value, which counts as discarded unless it gets back to the shelf.
@@ -101,7 +101,12 @@ impl<T: Send + 'static> Seat<T> {
     /// Finds an idle value that passes the probe too, or else makes one.
     async fn fill(mut self, mut deadline: Deadline) -> Result<Pooled<T>> {
         let pool = Arc::clone(&self.pool);
-        while let Some(value) = self.reuse() {
+        loop {
+            // A probe that is cut short costs a value that may be sound, so start none in vain.
+            if pool.care.probe.is_some() {
+                deadline.check().await.map_err(|why| why.waiting_for("a pooled value"))?;
+            }
+            let Some(value) = self.reuse() else { break };
             let Some(probe) = &pool.care.probe else { return Ok(self.lend(value)) };
             match probe.run(self, value, &mut deadline, "a pooled value to be probed").await? {
                 Ok(pooled) => return Ok(pooled),
@@ -141,11 +146,17 @@ impl<T: Send + 'static> Seat<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for Seat<T> {
+impl<T> Drop for Seat<T> {
     #[inline]
     fn drop(&mut self) {
-        self.vacate();
+        if self.taken {
+            self.pool.shelf.lock().discarded += 1;
+        }
         self.pool.gate.release(Some(self.owner));
+        // Last, since a subscriber may panic, or ask for this very place.
+        if self.taken {
+            event!(DEBUG, "discarded a pooled value");
+        }
     }
 }
 
@@ -189,7 +200,7 @@ impl<In: Send + 'static, T: Send + 'static> Step<In, T> {
 }
 
 /// A blocking step. If it is withdrawn, its input is dropped before its seat.
-struct Job<In, T: Send + 'static> {
+struct Job<In, T> {
     step: Arc<dyn Fn(In) -> Result<T> + Send + Sync>,
     input: In,
     seat: Seat<T>,
@@ -210,7 +221,7 @@ impl<In, T: Send + 'static> Job<In, T> {
 /// # Examples
 ///
 /// ```
-/// use leasehold::{Pool, limit::Pooled};
+/// use leasehold::{Pool, Pooled};
 ///
 /// let pool = Pool::builder(async || Ok(Vec::<u8>::new())).build();
 /// let mut buffer = pool.get("ada").wait()?;
@@ -220,20 +231,20 @@ impl<In, T: Send + 'static> Job<In, T> {
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[must_use = "the value returns to its pool when this is dropped"]
-pub struct Pooled<T: Send + 'static> {
+pub struct Pooled<T> {
     /// Present until the loan ends. Declared first, so that it is dropped before the seat.
     value: Option<T>,
     seat: Seat<T>,
 }
 
-impl<T: Send + 'static> Pooled<T> {
+impl<T> Pooled<T> {
     /// Drops a value that is broken, here and now, which makes room for a new one.
     pub fn discard(mut this: Self) {
         drop(this.value.take());
     }
 }
 
-impl<T: Send + 'static> Deref for Pooled<T> {
+impl<T> Deref for Pooled<T> {
     type Target = T;
 
     #[inline]
@@ -242,14 +253,14 @@ impl<T: Send + 'static> Deref for Pooled<T> {
     }
 }
 
-impl<T: Send + 'static> DerefMut for Pooled<T> {
+impl<T> DerefMut for Pooled<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         self.value.as_mut().expect("the loan has not ended")
     }
 }
 
-impl<T: Send + 'static> Drop for Pooled<T> {
+impl<T> Drop for Pooled<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(value) = self.value.take_if(|_| !thread::panicking()) {
@@ -259,7 +270,7 @@ impl<T: Send + 'static> Drop for Pooled<T> {
     }
 }
 
-impl<T: Send + fmt::Debug + 'static> fmt::Debug for Pooled<T> {
+impl<T: fmt::Debug> fmt::Debug for Pooled<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Pooled").field(&**self).finish()
     }

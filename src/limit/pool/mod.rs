@@ -20,9 +20,9 @@ pub use self::checkout::{Checkout, Pooled};
 use self::shelf::Shelf;
 use super::gate::Gate;
 use super::owners::Name;
-use super::reminder::Reminder;
 use super::turns::LimiterStats;
 use crate::error::Result;
+use crate::sweep::Sweeper;
 use crate::sync::Mutex;
 
 /// Lends out a bounded number of values, such as clients of another server, to owners in turn.
@@ -58,7 +58,7 @@ use crate::sync::Mutex;
 /// assert_eq!((pool.stats().made, pool.stats().discarded), (2, 1));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-pub struct Pool<T: Send + 'static>(Arc<Shared<T>>);
+pub struct Pool<T>(Arc<Shared<T>>);
 
 type Check<T> = Box<dyn Fn(&mut T) -> bool + Send + Sync>;
 
@@ -74,7 +74,7 @@ struct Shared<T> {
     gate: Arc<Gate>,
     care: Care<T>,
     shelf: Mutex<Shelf<T>>,
-    reminder: Reminder,
+    sweeper: Sweeper,
 }
 
 impl<T: Send + 'static> Pool<T> {
@@ -135,7 +135,7 @@ impl<T: Send + 'static> Pool<T> {
     }
 }
 
-impl<T: Send + 'static> Clone for Pool<T> {
+impl<T> Clone for Pool<T> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
@@ -166,7 +166,7 @@ impl<T: Send + 'static> fmt::Debug for Pool<T> {
 #[non_exhaustive]
 pub struct PoolStats {
     /// Values that are ready to be lent.
-    pub idle: usize,
+    pub idle: u64,
     /// Values made.
     pub made: u64,
     /// Values dropped as broken: by a check, a probe, a panic or [`Pooled::discard`].

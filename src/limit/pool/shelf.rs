@@ -2,13 +2,12 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{PoolStats, Shared};
 use crate::clock::Time;
 use crate::limit::LimiterStats;
-use crate::sync::spawn_blocking;
+use crate::sweep::{Sweep, Sweeper};
 
 /// How soon a sweep that found no free permit tries again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -16,8 +15,6 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Shelf<T> {
     /// Each with the time at which it expires, soonest first.
     values: VecDeque<(Time, T)>,
-    /// Whether a sweep is running or due.
-    watched: bool,
     pub(super) made: u64,
     pub(super) discarded: u64,
     expired: u64,
@@ -25,7 +22,7 @@ pub(super) struct Shelf<T> {
 
 impl<T> Shelf<T> {
     pub(super) fn new() -> Self {
-        Self { values: VecDeque::new(), watched: false, made: 0, discarded: 0, expired: 0 }
+        Self { values: VecDeque::new(), made: 0, discarded: 0, expired: 0 }
     }
 
     pub(super) fn take_all(&mut self) -> Vec<T> {
@@ -34,11 +31,11 @@ impl<T> Shelf<T> {
 
     pub(super) fn stats(&self, checkouts: LimiterStats) -> PoolStats {
         let Self { made, discarded, expired, .. } = *self;
-        PoolStats { idle: self.values.len(), made, discarded, expired, checkouts }
+        PoolStats { idle: self.values.len() as u64, made, discarded, expired, checkouts }
     }
 }
 
-impl<T: Send + 'static> Shared<T> {
+impl<T> Shared<T> {
     /// The value that was returned last, unless it has expired. The caller holds a permit.
     #[inline]
     pub(super) fn unshelve(&self) -> Option<T> {
@@ -52,15 +49,12 @@ impl<T: Send + 'static> Shared<T> {
     }
 
     #[inline]
-    pub(super) fn shelve(self: &Arc<Self>, value: T) {
+    pub(super) fn shelve(&self, value: T) {
         let mut shelf = self.shelf.lock();
         let expires = self.gate.clock.after(self.care.idle);
         shelf.values.push_back((expires, value));
-        if !shelf.watched {
-            shelf.watched = true;
-            drop(shelf);
-            self.sweep_at(expires);
-        }
+        drop(shelf);
+        self.sweeper.schedule(expires);
     }
 
     #[cold]
@@ -69,38 +63,24 @@ impl<T: Send + 'static> Shared<T> {
         drop(value);
         event!(DEBUG, "dropped a pooled value that was idle too long");
     }
+}
 
-    #[cold]
-    fn sweep_at(self: &Arc<Self>, at: Time) {
-        let pool = Arc::downgrade(self);
-        // Upgraded off the timer's thread: the last reference runs every value's destructor.
-        let ring = move || {
-            let pool = pool.clone();
-            spawn_blocking(move || pool.upgrade().iter().for_each(Self::sweep));
-        };
-        if self.reminder.set(&self.gate.clock, at, ring).is_err() {
-            // With no timer, checkouts still drop what has expired. The next return tries again.
-            self.shelf.lock().watched = false;
-        }
+impl<T: Send + 'static> Sweep for Shared<T> {
+    fn sweeper(&self) -> &Sweeper {
+        &self.sweeper
     }
 
-    fn sweep(self: &Arc<Self>) {
-        let clock = &self.gate.clock;
+    fn sweep(&self) {
         loop {
-            let now = clock.now();
-            let mut shelf = self.shelf.lock();
-            let Some(&(expires, _)) = shelf.values.front() else {
-                shelf.watched = false;
-                return;
-            };
-            drop(shelf);
+            let now = self.gate.clock.now();
+            let Some(&(expires, _)) = self.shelf.lock().values.front() else { return };
             if expires > now {
-                return self.sweep_at(expires);
+                return self.sweeper.schedule(expires);
             }
             // The permit keeps a replacement from being made before this value is gone. If none
             // is free, a checkout is on its way to the shelf, but may yet be cancelled.
             if !self.gate.set_aside() {
-                return self.sweep_at(now + RETRY);
+                return self.sweeper.schedule(now + RETRY);
             }
             let mut shelf = self.shelf.lock();
             let due = shelf.values.front().is_some_and(|&(expires, _)| expires <= now);
