@@ -11,7 +11,9 @@
 //!
 //! The file is created if it is missing, but its folder is not. It can be a database of your own:
 //! this crate's tables all start with `leasehold_`. Beside `state.db` there is a folder
-//! `state.db.leasehold-locks`, whose file locks tell which processes are alive.
+//! `state.db.leasehold-locks`, whose file locks tell which processes are alive. Do not remove
+//! it while any is running: they would take each other for dead, in the middle of fenced work too.
+//! If the database itself is removed or replaced, writes fail with `storage`.
 //!
 //! Never open the file other than through SQLite in a process that has it open. Closing any
 //! descriptor of it drops SQLite's locks, and commits are then lost.

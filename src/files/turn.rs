@@ -74,10 +74,10 @@ impl Turn {
             let fence = locks.writer_fence(grant, keys.clone(), deadline).await?;
             let queue = Key::verbatim(&format!("files/{fence}"));
             let claims = Claims::exclusive(keys.iter().map(|key| Key::internal([&queue, key])));
-            locks.lease(claims, ttl, deadline).await.map_err(without_internal_keys)?
+            locks.lease(claims, ttl, [None, None], deadline).await.map_err(without_internal_keys)?
         } else {
             let labels = [author.owner.clone(), author.purpose.clone()];
-            locks.labelled_lease(Claims::exclusive(keys.clone()), ttl, labels, deadline).await?
+            locks.lease(Claims::exclusive(keys.clone()), ttl, labels, deadline).await?
         };
         Ok(Self { shared: Arc::clone(shared), keys, lease, under: author.under })
     }

@@ -55,8 +55,8 @@ impl Acquire {
         Self { backend, terms: Terms::new(claims), keep_alive: None, options: Options::default() }
     }
 
-    /// Renews the lease in the background, every third of its TTL, to end at most `max` after its
-    /// grant.
+    /// Renews the lease in the background, every third of its TTL, until `max` after its grant.
+    /// A `max` that is less than the TTL does not shorten it.
     ///
     /// This shows that the process is alive, not that the work is moving. To lose the lease when
     /// the work stalls, call [`Lease::renew`] from the work instead.
@@ -75,10 +75,12 @@ impl Acquire {
         let ttl = ask.ttl;
         match grant_at_once(backend, ask) {
             Ok(lease) => RequestFuture::ready(lease.kept_alive(ttl, keep_alive)),
-            Err((backend, ask)) => RequestFuture::new(async move {
+            Err((backend, ask)) => {
                 let mut deadline = options.start(&backend.ledger().clock);
-                lease(backend, ask, &mut deadline).await?.kept_alive(ttl, keep_alive)
-            }),
+                RequestFuture::new(async move {
+                    lease(backend, ask, &mut deadline).await?.kept_alive(ttl, keep_alive)
+                })
+            }
         }
     }
 }

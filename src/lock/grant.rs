@@ -9,7 +9,7 @@ use super::ledger::{Access, Errand};
 use super::policy::{Policy, check_ttl};
 use super::table::{Ask, Grant, RowId, Step};
 use crate::error::{Code, Error, Result};
-use crate::request::{Deadline, Effect, Epoch, Options, Signal};
+use crate::request::{Deadline, Effect, Epoch, Interrupt, Options, Signal};
 
 /// The options of a request for a lease or a reservation.
 pub(super) struct Terms {
@@ -173,10 +173,13 @@ async fn await_turn(
 ///
 /// This reads the table as it stands and starts no transaction, since there is no time left.
 fn refusal(backend: &Backend, ticket: Option<RowId>, error: Error, deadline: &Deadline) -> Error {
-    if !matches!(error.code(), Code::TimedOut | Code::OutcomeUnknown)
-        || !deadline.remaining().is_zero()
-    {
-        return error;
+    match error.code() {
+        Code::OutcomeUnknown if deadline.is_cancelled() => {
+            Interrupt::Cancelled.waiting_for("a lease")
+        }
+        Code::TimedOut | Code::OutcomeUnknown if deadline.remaining().is_zero() => {
+            backend.ledger().refusal(ticket)
+        }
+        _ => error,
     }
-    backend.ledger().refusal(ticket)
 }

@@ -224,16 +224,6 @@ impl LockManager {
         &self,
         claims: Claims,
         ttl: Duration,
-        deadline: &mut Deadline,
-    ) -> Result<Lease> {
-        lease(Arc::clone(&self.backend), Ask::new(claims, ttl), deadline).await
-    }
-
-    /// Like [`lease`](Self::lease), for one that listings and others' errors show.
-    pub(crate) async fn labelled_lease(
-        &self,
-        claims: Claims,
-        ttl: Duration,
         [owner, purpose]: [Option<Box<str>>; 2],
         deadline: &mut Deadline,
     ) -> Result<Lease> {

@@ -45,7 +45,7 @@ pub(crate) trait LeaseRows {
     /// This process, which from now on is alive to the others. Called only while writing.
     fn process(&mut self) -> Result<ProcessId>;
 
-    /// Those of `processes` that have died. A dead process never comes back.
+    /// Those of `processes` that have died.
     fn dead(&mut self, processes: Vec<ProcessId>) -> Result<Vec<ProcessId>>;
 }
 
@@ -73,6 +73,12 @@ impl Replica {
     /// Whether anyone here is queued, and so needs [`refresh`](Self::refresh) called on changes.
     pub(crate) fn has_waiters(&self) -> bool {
         self.ledger.with(|access| access.has_waiters())
+    }
+
+    /// Whether a round that has failed has to be tried again without being asked for.
+    pub(crate) fn has_duties(&self) -> bool {
+        let owes = !self.errands.lock().is_empty();
+        owes || self.has_waiters()
     }
 
     pub(super) fn owe(&self, errand: Errand) {
@@ -109,7 +115,12 @@ impl Replica {
             let logged = known.map(|known| known.logged);
             let logged =
                 logged.filter(|&logged| (logged + 1..=logged + LOG_LENGTH).contains(&head.logged));
-            let changes = rows.load(logged)?.into_iter().map(decode).collect::<Result<_>>()?;
+            let changes: Vec<_> =
+                rows.load(logged)?.into_iter().map(decode).collect::<Result<_>>()?;
+            // Going on would give out a fence for the second time.
+            if changes.iter().any(|(id, _)| id.0 > head.counter) {
+                return Err(Error::new(Code::Corrupt, "the database's fence counter is damaged"));
+            }
             self.ledger.with(|access| {
                 if logged.is_none() {
                     access.table().clear();

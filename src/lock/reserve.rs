@@ -9,7 +9,7 @@ use super::reservation::{Reservation, ReservationId};
 use super::table::{Ask, Handle, Secrets};
 use crate::error::Result;
 use crate::report::millis;
-use crate::request::{OptionalText, Options, RequestFuture, label, request};
+use crate::request::{OptionalText, Options, RequestFuture, label, request, retry_key};
 use crate::secret::Secret;
 
 /// A request for a [`Reservation`], from [`LockManager::reserve`](super::LockManager::reserve).
@@ -60,9 +60,10 @@ impl Reserve {
     }
 
     /// Makes the request safe to repeat. While the reservation is live or queued, a request with the
-    /// same owner, claims and retry key gets that reservation. The key is kept secret.
+    /// same owner, claims and retry key gets that reservation. The key is kept secret,
+    /// and an empty one counts as none.
     pub fn retry_key(mut self, key: impl OptionalText) -> Self {
-        self.terms.set(label("the retry key", key), |_, key| self.retry_key = Some(key));
+        self.terms.set(retry_key(key), |_, key| self.retry_key = Some(key));
         self
     }
 

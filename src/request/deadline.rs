@@ -61,9 +61,14 @@ impl Deadline {
         Self { clock: clock.clone(), timeout, at, cancel, cancelled: false, blocking }
     }
 
-    /// Whether the caller has a thread of its own, on which I/O may run directly.
+    /// Whether I/O may run directly on the caller's thread: it has one, and no signal to watch.
     pub(crate) fn is_blocking(&self) -> bool {
-        self.blocking
+        self.blocking && self.cancel.is_none()
+    }
+
+    /// Whether a wait has seen the caller's signal.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled
     }
 
     /// The time left for waiting on others. At zero, do not queue.

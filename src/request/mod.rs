@@ -31,7 +31,7 @@ pub(crate) use self::job::{Effect, Reply, Slot, offload, reply, run_io};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
 pub(crate) use self::signal::{Epoch, Signal};
 pub use self::text::OptionalText;
-pub(crate) use self::text::label;
+pub(crate) use self::text::{label, retry_key};
 use crate::clock::Clock;
 use crate::error::Result;
 

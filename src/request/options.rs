@@ -40,7 +40,9 @@ impl Options {
 macro_rules! request {
     (impl[$($generics:tt)*] $request:ty $(where [$($bounds:tt)*])? => $life:lifetime, $output:ty) => {
         impl<$($generics)*> $request $(where $($bounds)*)? {
-            /// Sets how long to wait: 30 s by default. Zero means do not queue.
+            /// Sets how long to wait, I/O included: 30 s by default.
+            ///
+            /// Zero means do not queue, and leaves a second for whatever I/O the request needs.
             #[inline]
             pub fn timeout(mut self, timeout: impl Into<Option<std::time::Duration>>) -> Self {
                 self.options.timeout = timeout.into().or(self.options.timeout);

@@ -51,3 +51,8 @@ pub(crate) fn label(what: &str, text: impl OptionalText) -> Result<Option<Box<st
     LABEL_BYTES.check(what, text.len())?;
     Ok(Some(text.into()))
 }
+
+/// Models often send "" for an argument that they mean to leave out, and those calls are no retries.
+pub(crate) fn retry_key(text: impl OptionalText) -> Result<Option<Box<str>>> {
+    Ok(label("the retry key", text)?.filter(|key| !key.is_empty()))
+}

@@ -54,6 +54,11 @@ pub(crate) trait View {
 
     fn row(&mut self, address: &Address) -> Result<Option<Row>>;
 
+    /// All that a write needs to know of the record that it replaces.
+    fn stamp(&mut self, address: &Address) -> Result<Option<Stamp>> {
+        Ok(self.row(address)?.and_then(|row| row.stamp()))
+    }
+
     /// Offers rows to `rows` in order, until it declines one.
     fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()>;
 
@@ -102,6 +107,19 @@ pub(crate) struct Row {
     /// The version at which the id last went from absent to present.
     pub(crate) created: Version,
     pub(crate) value: Option<Arc<str>>,
+}
+
+impl Row {
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        self.value.is_some().then_some(Stamp { version: self.version, created: self.created })
+    }
+}
+
+/// The versions of a record that exists.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub(crate) version: Version,
+    pub(crate) created: Version,
 }
 
 #[derive(Clone, Copy, Debug)]

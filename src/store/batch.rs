@@ -132,7 +132,12 @@ impl Batch {
             let addresses = edits.iter().map(|edit| edit.address.clone()).collect();
             let attempt = terms.attempt(&scope, addresses, false)?;
             let plan = |_| Ok(Plan { edits: edits.clone(), ..Plan::default() });
-            Ok(store.write(attempt, &mut deadline, plan).await?.versions)
+            let versions = store.write(attempt, &mut deadline, plan).await?.versions;
+            if versions.len() != edits.len() {
+                let message = "the retry key has been used for a different batch";
+                return Err(Error::new(Code::InvalidInput, message));
+            }
+            Ok(versions)
         })
     }
 }

@@ -213,14 +213,16 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
 
     /// Merges each record that was changed in a working copy, all in one transaction.
     ///
-    /// The draft keeps its old base. To go on editing, check out a new one.
+    /// The draft can be edited further, and its next commit sends only what is new. It does not take
+    /// in others' changes: for those, check out again.
     ///
     /// # Errors
     ///
     /// `conflict`, as for [`merge`](Self::merge), and then nothing is written. `invalid_input` if the
     /// draft is of another collection, or was checked out through another `Database`.
     pub fn commit(&self, draft: &Draft<T>) -> Merge<Committed> {
-        let (shelf, proposals) = (self.shelf.clone(), draft.proposals(&self.shelf));
+        let (shelf, proposals, commits) =
+            (self.shelf.clone(), draft.proposals(&self.shelf), draft.commits());
         Merge::new(self.shelf.clock(), async move |mut terms, mut deadline| {
             let proposals = proposals?;
             let addresses = proposals.iter().map(|proposal| proposal.address.clone()).collect();
@@ -232,7 +234,9 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
                     ..plan
                 })
             });
-            Ok(Committed { overridden: write.await?.overridden })
+            let Receipt { versions, overridden, .. } = write.await?;
+            commits.record(proposals, versions);
+            Ok(Committed { overridden })
         })
     }
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::plans::Proposal;
+use super::plans::{Base, Proposal};
 use super::record::Page;
 use super::shelf::Shelf;
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
 use crate::report::Version;
+use crate::sync::Mutex;
 
 /// A working copy of a collection, from [`checkout`](super::Collection::checkout).
 ///
@@ -42,11 +43,13 @@ pub struct Draft<T> {
     bases: Bases,
 }
 
-/// The base of each record that may have been changed.
+/// What each record that may have been changed is a change from.
 struct Bases {
     read_at: BTreeMap<String, Version>,
     /// Encoded just before the first change, so that a commit costs what was touched.
     touched: BTreeMap<String, Option<Result<String>>>,
+    /// These take the place of the above.
+    committed: Commits,
 }
 
 impl Bases {
@@ -55,6 +58,27 @@ impl Bases {
             self.touched
                 .insert(id.to_owned(), value.map(|value| json::serialize(value, RECORD_BYTES)));
         }
+    }
+
+    fn base(&self, id: &str, touched: Option<&Result<String>>) -> Result<Base> {
+        if let Some(base) = self.committed.0.lock().get(id) {
+            return Ok(base.clone());
+        }
+        let text = touched.map(|text| text.as_ref().map_err(Error::duplicate)).transpose()?;
+        Ok(self.read_at.get(id).copied().zip(text.cloned()))
+    }
+}
+
+/// What a draft's commits have proposed, so that its next commit proposes only what is new.
+#[derive(Clone, Default)]
+pub(super) struct Commits(Arc<Mutex<BTreeMap<Arc<str>, Base>>>);
+
+impl Commits {
+    pub(super) fn record(&self, proposals: Vec<Proposal>, versions: Vec<Version>) {
+        let bases = proposals.into_iter().zip(versions);
+        self.0.lock().extend(bases.map(|(Proposal { address, mine, .. }, version)| {
+            (address.id, mine.map(|mine| (version, mine)))
+        }));
     }
 }
 
@@ -67,7 +91,7 @@ impl<T: Serialize + DeserializeOwned> Draft<T> {
             shelf,
             version: page.version,
             values,
-            bases: Bases { read_at, touched: BTreeMap::new() },
+            bases: Bases { read_at, touched: BTreeMap::new(), committed: Commits::default() },
         }
     }
 
@@ -131,17 +155,19 @@ impl<T: Serialize + DeserializeOwned> Draft<T> {
             return Err(Error::new(Code::InvalidInput, "the draft is of another collection"));
         }
         let mut proposals = Vec::new();
-        for (id, base) in &self.bases.touched {
-            let base =
-                base.as_ref().map(|base| base.as_ref().map_err(Error::duplicate)).transpose()?;
+        for (id, touched) in &self.bases.touched {
+            let base = self.bases.base(id, touched.as_ref())?;
             let mine =
                 self.values.get(id).map(|value| json::encode(value, RECORD_BYTES)).transpose()?;
-            if base != mine.as_ref() {
-                let base = self.bases.read_at.get(id).copied().zip(base.cloned());
+            if base.as_ref().map(|(_, text)| text) != mine.as_ref() {
                 proposals.push(Proposal { address: shelf.address(id)?, base, mine });
             }
         }
         Ok(proposals)
+    }
+
+    pub(super) fn commits(&self) -> Commits {
+        self.bases.committed.clone()
     }
 }
 

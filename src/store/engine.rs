@@ -17,8 +17,8 @@ use crate::secret::Secret;
 
 /// How many races a writer loses before it queues.
 const OPTIMISTIC_TRIES: u32 = 2;
-/// How long a writer that has gone quiet can keep its turn. One that overruns gets twice as long.
-const FIRST_TURN: Duration = Duration::from_secs(2);
+/// A turn lasts twice as long as its writer's last try took, and at least this.
+const SHORTEST_TURN: Duration = Duration::from_secs(2);
 
 const DATABASE: &str = "the database";
 
@@ -73,7 +73,6 @@ impl Store {
         let Attempt { addresses, reads, under, retry } = attempt;
         let claims = turn_claims(&addresses);
         let addresses = Arc::<[Address]>::from(addresses);
-        let (mut turn, mut turn_ttl, mut lost) = (None::<Lease>, FIRST_TURN, 0);
         let failed = |_error: &Error| {
             event!(
                 DEBUG,
@@ -83,7 +82,9 @@ impl Store {
                 "write failed"
             );
         };
+        let (mut turn, mut lost) = (None::<Lease>, 0);
         loop {
+            let time_before = deadline.remaining_for_io();
             let mut rows = Vec::new();
             if reads {
                 let addresses = Arc::clone(&addresses);
@@ -125,10 +126,11 @@ impl Store {
             let contended = "other writers of the same record";
             deadline.check().await.map_err(|why| why.waiting_for(contended))?;
             if lost >= OPTIMISTIC_TRIES {
-                if turn.take().is_some() {
-                    turn_ttl = turn_ttl.saturating_mul(2);
-                }
-                let granted = self.locks.lease(claims.clone(), turn_ttl, deadline).await;
+                drop(turn.take());
+                let took = time_before.saturating_sub(deadline.remaining_for_io());
+                let turn_ttl = took.saturating_mul(2).max(SHORTEST_TURN);
+                let granted =
+                    self.locks.lease(claims.clone(), turn_ttl, [None, None], deadline).await;
                 turn = Some(granted.map_err(|error| match error.code() {
                     Code::Busy => {
                         Error::new(Code::TimedOut, format!("gave up waiting for {contended}"))

@@ -84,7 +84,7 @@ pub(super) enum Verdict {
 
 /// The version of a record, where an absent one has version zero.
 pub(super) fn version_of(row: Option<&Row>) -> Version {
-    row.filter(|row| row.value.is_some()).map_or(Version::ZERO, |row| row.version)
+    row.and_then(Row::stamp).map_or(Version::ZERO, |stamp| stamp.version)
 }
 
 /// The outcome of an earlier write with this retry key.
@@ -178,11 +178,10 @@ impl Staged {
     fn edit(&mut self, view: &mut dyn View, edit: Edit) -> Result<Option<Version>> {
         let Edit { address, action, if_version, based_on } = edit;
         let old = match self.rows.get(&address) {
-            Some(row) => Some(row.clone()),
-            None => view.row(&address)?,
+            Some(row) => row.stamp(),
+            None => view.stamp(&address)?,
         };
-        let old = old.filter(|row| row.value.is_some());
-        let found = version_of(old.as_ref());
+        let found = old.map_or(Version::ZERO, |old| old.version);
         if based_on.is_some_and(|based_on| based_on != found) {
             return Ok(None);
         }
@@ -252,7 +251,7 @@ impl WriteJob {
         let Some(intent) = self.intent.take_if(|_| self.slot.start()) else { return Ok(false) };
         let (verdict, mutation) = match intent.decide(transaction) {
             Ok((verdict, mutation)) => (Ok(verdict), mutation),
-            Err(error) if matches!(error.code(), Code::Storage | Code::Corrupt) => {
+            Err(error) if error.code() == Code::Storage => {
                 return Err(error);
             }
             Err(refusal) => (Err(refusal), None),

@@ -32,8 +32,8 @@
 //!
 //! `update`, `merge` and `commit` hold no lock while they work, and try again if the record has
 //! changed. One that loses twice joins a first come, first served queue for the record, and so do
-//! the record's other writers until that has drained. Every caller finishes, however slow its
-//! closure.
+//! the record's other writers until that has drained. So a slow closure is not starved by
+//! quick ones: it needs time for three runs.
 
 mod backend;
 mod batch;
@@ -52,7 +52,8 @@ mod shelf;
 mod write;
 
 pub(crate) use self::backend::{
-    Address, Backend, Head, Isolation, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View,
+    Address, Backend, Head, Isolation, Mutation, Order, Row, Rows, Stamp, StoredReceipt,
+    Transaction, View,
 };
 pub use self::batch::Batch;
 #[cfg(feature = "files")]

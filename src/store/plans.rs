@@ -14,11 +14,14 @@ use crate::json;
 use crate::merge::{self, OnConflict, Outcome};
 use crate::report::{Conflict, Version};
 
+/// The version that a record was read at, and its encoding then. `None` if it was absent.
+pub(super) type Base = Option<(Version, String)>;
+
 /// One record as a caller read it and as the caller wants it, each encoded from a `T`.
 #[derive(Debug)]
 pub(super) struct Proposal {
     pub(super) address: Address,
-    pub(super) base: Option<(Version, String)>,
+    pub(super) base: Base,
     pub(super) mine: Option<String>,
 }
 
@@ -87,10 +90,12 @@ impl Proposal {
         let (mine, stored) = (self.mine.as_deref(), value_of(row));
         let base = self.base.as_ref().map(|(_, text)| text.as_str());
 
-        // A record that was deleted and created again is another record, whatever its id.
-        let is_namesake =
-            self.base.as_ref().zip(row).is_some_and(|((read_at, _), row)| *read_at < row.created);
-        if is_namesake && stored.is_some() {
+        // A record that was deleted and created again is another record, whatever its id. And a
+        // deletion meets every edit, also one of a field that `T` cannot see.
+        let is_irreconcilable = self.base.as_ref().zip(row).is_some_and(|((read_at, _), row)| {
+            *read_at < row.created || (mine.is_none() && *read_at != row.version)
+        });
+        if is_irreconcilable && stored.is_some() {
             let text = if on_conflict == OnConflict::PreferMine { mine } else { stored };
             let conflicts = vec![merge::whole_conflict(base, mine, stored)];
             return Ok(Outcome { text: text.map(String::from), conflicts });

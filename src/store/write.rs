@@ -45,16 +45,19 @@ macro_rules! write_terms {
             ///
             /// That is checked in the write's own transaction. It has to be from this database's
             /// [`locks`](crate::Database::locks), and have an exclusive claim. Which key guards
-            /// which record is your convention.
+            /// which record is your convention. Keep the lease until the write has finished.
             pub fn under(mut self, grant: impl $crate::lock::Under) -> Self {
                 self.terms.under = grant.proof().0.or(self.terms.under);
                 self
             }
 
             /// Makes the write safe to repeat. For 15 minutes after it succeeds, the same call on the
-            /// same target with the same key returns the first outcome and changes nothing.
+            /// same record, or for a commit or a batch the same collections, returns the first outcome
+            /// and changes nothing, whatever it would have written.
+            ///
+            /// So give each call a key that no other agent would pick. An empty one counts as none.
             pub fn retry_key(mut self, key: impl $crate::request::OptionalText) -> Self {
-                let key = $crate::request::label("the retry key", key).transpose();
+                let key = $crate::request::retry_key(key).transpose();
                 self.terms.retry_key = key.or(self.terms.retry_key);
                 self
             }

@@ -80,6 +80,8 @@ fn blocking_calls_end_at_their_deadlines() {
     let _blocker = block(&place);
     assert_eq!(code(numbers(&db).insert("a", &0).timeout(ms(20)).wait()), Code::TimedOut);
     assert_eq!(code(numbers(&db).get("a").timeout(ms(20)).wait()), Code::TimedOut);
+    let cancelled = numbers(&db).get("a").timeout(secs(5)).cancel_on(async {});
+    assert_eq!(code(cancelled.wait()), Code::Cancelled);
     assert_eq!(code(Database::open(place.location()).timeout(ms(20)).wait()), Code::TimedOut);
 }
 

@@ -83,11 +83,47 @@ fn rows_and_tables_that_are_unreadable_never_read_as_empty() {
 fn a_newer_format_is_refused_untouched_even_by_a_process_that_has_it_open() {
     let place = filled();
     let db = place.open();
-    raw(&place).execute_batch("UPDATE leasehold_meta SET format = 2").unwrap();
+    raw(&place)
+        .execute_batch("UPDATE leasehold_meta SET format = 2; DROP TABLE leasehold_records")
+        .unwrap();
+    assert_eq!(code(numbers(&db).get("1").wait()), Code::UnsupportedFormat);
     assert_eq!(code(numbers(&db).delete("1").wait()), Code::UnsupportedFormat);
     assert_eq!(code(db.locks().exclusive("k").wait()), Code::UnsupportedFormat);
     db.close().wait().unwrap();
     assert_refused_untouched(&place, Code::UnsupportedFormat);
+}
+
+#[test]
+fn a_fence_counter_that_has_gone_back_is_refused() {
+    let place = filled();
+    let _ = place.open().locks().reserve([leasehold::Claim::exclusive("a")]).wait().unwrap();
+    raw(&place).execute_batch("UPDATE leasehold_meta SET lease_counter = 0").unwrap();
+    assert_eq!(code(place.open().locks().exclusive("b").wait()), Code::Corrupt);
+}
+
+#[test]
+fn a_damaged_record_can_be_deleted() {
+    let place = filled();
+    let damage = "UPDATE leasehold_records SET value = CAST(x'ff' AS TEXT) WHERE id = '1'";
+    raw(&place).execute_batch(damage).unwrap();
+    let numbers = numbers(&place.open());
+    assert_eq!(code(numbers.get("1").wait()), Code::Corrupt);
+    numbers.delete("1").wait().unwrap();
+    assert_eq!(numbers.checkout().wait().unwrap().len(), 999);
+}
+
+#[test]
+#[cfg(unix)]
+fn nothing_is_acknowledged_once_the_file_has_been_replaced() {
+    let place = Place::sqlite();
+    let old = place.open();
+    for suffix in ["", "-wal", "-shm"] {
+        fs::remove_file(place.location() + suffix).unwrap();
+    }
+    let _new = place.open();
+    assert_eq!(code(numbers(&old).insert("a", &0).wait()), Code::Storage);
+    assert_eq!(code(numbers(&old).get("a").wait()), Code::Storage);
+    assert_eq!(code(old.locks().exclusive("k").wait()), Code::Storage);
 }
 
 #[cfg(unix)]

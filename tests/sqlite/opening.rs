@@ -120,7 +120,10 @@ fn a_process_whose_lock_files_are_removed_loses_its_leases_and_goes_on() {
     let place = Place::sqlite();
     let (locks, other) = (place.open().locks(), place.open().locks());
     let old = locks.exclusive("k").wait().unwrap();
-    fs::remove_dir_all(place.location() + ".leasehold-locks").unwrap();
+    let tidy = || fs::remove_dir_all(place.location() + ".leasehold-locks").unwrap();
+    tidy();
+    old.renew().wait().expect("nobody else has noticed yet");
+    tidy();
 
     drop(other.exclusive("k").wait().unwrap());
     assert_eq!(code(old.renew().wait()), Code::LeaseLost);

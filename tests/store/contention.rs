@@ -14,6 +14,7 @@ on_every_backend!(
     a_writer_that_keeps_losing_gets_a_turn_that_others_wait_for,
     a_turn_that_is_overrun_ends_and_the_next_is_longer,
     a_closure_that_panics_in_its_turn_blocks_nobody,
+    a_slow_closure_finishes_in_its_first_turn,
 );
 
 fn every_vote_on_a_hot_record_counts(place: Place) {
@@ -106,4 +107,15 @@ fn a_closure_that_panics_in_its_turn_blocks_nobody(place: Place) {
     });
     tasks.update("t", |task| task.votes += 1).wait().unwrap();
     assert_eq!(value(&tasks, "t"), Task { votes: 3, ..task("a") });
+}
+
+fn a_slow_closure_finishes_in_its_first_turn(place: Place) {
+    let tasks = tasks(&place.open());
+    tasks.insert("t", &task("a")).wait().unwrap();
+    let slow = tasks.update("t", |task| {
+        place.clock.advance(secs(9));
+        let _ = tasks.update("t", |task| task.votes += 1).timeout(Duration::ZERO).wait();
+        task.title = "finished".into();
+    });
+    assert_eq!(slow.wait().unwrap().value, Task { votes: 2, ..task("finished") });
 }

@@ -13,6 +13,7 @@ on_every_backend!(
     attempts_that_race_are_applied_once,
     a_retry_key_is_scoped_to_its_call_and_forgotten_in_time,
     a_write_that_failed_can_be_tried_again_with_its_key,
+    a_key_that_is_empty_or_from_a_different_batch_acknowledges_nothing,
     a_dropped_write_never_lands_after_a_later_one,
     a_write_dropped_after_any_poll_is_settled_by_its_retry_key,
 );
@@ -131,4 +132,15 @@ fn a_write_dropped_after_any_poll_is_settled_by_its_retry_key(place: Place) {
         drop(unheard);
         assert_eq!(vote().wait().unwrap().value.votes, polls + 1);
     }
+}
+
+fn a_key_that_is_empty_or_from_a_different_batch_acknowledges_nothing(place: Place) {
+    let db = place.open();
+    let counts = db.collection::<u32>("counts");
+    for count in [1, 2] {
+        assert_eq!(counts.put("a", &count).retry_key("").wait().unwrap().value, count);
+    }
+    db.batch().put(&counts, "b", &1).retry_key("k").wait().unwrap();
+    let different = db.batch().put(&counts, "c", &1).put(&counts, "d", &1).retry_key("k");
+    assert_eq!(code(different.wait()), Code::InvalidInput);
 }

@@ -1,12 +1,13 @@
 //! The connection that writes, and the transactions that it runs.
 
 use std::fs;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 
 use rusqlite::OpenFlags;
 
 use super::connection::{Open, Patience, Sql};
 use super::fault::{lock_file_fault, unless_busy};
+use super::file::DatabaseFile;
 use super::gate::Gate;
 use super::leases::Leases;
 use super::presence::Presence;
@@ -52,7 +53,7 @@ pub(super) struct Group {
 #[derive(Debug)]
 pub(super) struct Link {
     sql: Sql,
-    path: PathBuf,
+    file: DatabaseFile,
     gate: Gate,
     presence: Presence,
     clock: Clock,
@@ -73,19 +74,18 @@ impl Link {
         }
         let sql =
             Sql::open(&path::absolute(path).map_err(unreachable)?, OpenFlags::SQLITE_OPEN_CREATE)?;
-        // Every spelling of the path has to lead to the same lock files.
-        let path = fs::canonicalize(path).map_err(unreachable)?;
-        let listing = Listing::new(&path).map_err(unreachable)?;
+        let file = DatabaseFile::at(path).map_err(unreachable)?;
+        let listing = Listing::new(file.path()).map_err(unreachable)?;
         patience.retry(|| schema::prepare(&sql, settings))?;
 
-        let mut folder = path.clone().into_os_string();
+        let mut folder = file.path().as_os_str().to_owned();
         folder.push(LOCKS_SUFFIX);
         let gate = fs::create_dir_all(&folder)
             .and_then(|()| Gate::open(folder.as_ref()))
             .map_err(lock_file_fault)?;
         Ok(Self {
             sql,
-            path,
+            file,
             gate,
             presence: Presence::new(folder.into()),
             clock: settings.clock.clone(),
@@ -93,8 +93,8 @@ impl Link {
         })
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    pub(super) fn file(&self) -> &DatabaseFile {
+        &self.file
     }
 
     /// Waits for the write lock while `keep_waiting` says so, then commits what `take` gives.
@@ -106,11 +106,14 @@ impl Link {
         keep_waiting: impl FnMut() -> bool,
         take: impl FnOnce() -> Group,
     ) -> Option<(Group, Result<bool>)> {
-        let Self { sql, gate, presence, clock, .. } = self;
+        let Self { sql, file, gate, presence, clock, .. } = self;
         let begun = gate.pass(|| unless_busy(sql.begin_write()).transpose(), keep_waiting)?;
         let mut group = take();
         let leases = Leases { sql, presence, clock };
-        let commit = begun.and_then(|open| run(open, leases, replica, &mut group, sequel));
+        let commit = begun.and_then(|open| {
+            file.check_in_place()?;
+            run(open, leases, replica, &mut group, sequel)
+        });
         Some((group, commit))
     }
 

@@ -2,6 +2,7 @@
 
 mod connection;
 mod fault;
+mod file;
 mod gate;
 mod leases;
 mod link;
@@ -38,7 +39,7 @@ pub(super) async fn open(
 
 fn open_here(path: &Path, settings: &Settings, patience: Patience) -> Result<Opened> {
     let link = Link::open(path, settings, patience)?;
-    let readers = Arc::new(Readers::new(link.path().to_owned(), settings.clock.clone()));
+    let readers = Arc::new(Readers::new(link.file().clone(), settings.clock.clone()));
     let closed = Arc::new(Signal::default());
 
     let (to_close, to_fire) = (Arc::clone(&readers), Arc::clone(&closed));

@@ -1,7 +1,7 @@
 //! Tells which processes are alive, by a file that each keeps locked.
 //!
 //! The kernel drops the lock when its process dies, however it dies, and children do not inherit the
-//! descriptor. A name is never used twice, so a dead process's file can be removed.
+//! descriptor. No two processes use the same name, so a dead process's file can be removed.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -25,17 +25,17 @@ impl Presence {
     /// Call this only under the database's write lock, which keeps one process's sweep from finding
     /// another's file made but not yet locked.
     pub(super) fn own(&mut self) -> io::Result<ProcessId> {
-        // If somebody has tidied the file away, the others take this process for dead. It goes on as
-        // a new one.
-        if let Some((process, _)) = self.own
-            && self.path(process).try_exists()?
-        {
-            return Ok(process);
-        }
+        let process = match self.own {
+            Some((process, _)) if self.path(process).try_exists()? => return Ok(process),
+            // Somebody has tidied the file away. What the others have not yet taken for a dead
+            // process's is still this one's.
+            Some((process, _)) => process,
+            None => {
+                ProcessId(getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))?)
+            }
+        };
         fs::create_dir_all(&self.folder)?;
         self.sweep()?;
-        let process =
-            ProcessId(getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))?);
         let file = File::create_new(self.path(process))?;
         file.lock()?;
         self.own = Some((process, file));

@@ -1,13 +1,13 @@
 //! The connections that reads use, so that they never queue behind a commit.
 
-use std::path::PathBuf;
-
 use rusqlite::OpenFlags;
 
 use super::connection::{Patience, Sql};
+use super::file::DatabaseFile;
 use super::records::Records;
+use super::schema::check_stored_format;
 use crate::clock::Clock;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::store::{Isolation, View};
 use crate::sync::os::{Condvar, Mutex};
 
@@ -15,7 +15,7 @@ const MOST_CONNECTIONS: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Readers {
-    path: PathBuf,
+    file: DatabaseFile,
     clock: Clock,
     /// One for each read that may start. It is `None` until a read has needed its connection.
     idle: Mutex<Vec<Option<Sql>>>,
@@ -23,9 +23,9 @@ pub(super) struct Readers {
 }
 
 impl Readers {
-    pub(super) fn new(path: PathBuf, clock: Clock) -> Self {
+    pub(super) fn new(file: DatabaseFile, clock: Clock) -> Self {
         let idle = Mutex::new((0..MOST_CONNECTIONS).map(|_| None).collect());
-        Self { path, clock, idle, returned: Condvar::new() }
+        Self { file, clock, idle, returned: Condvar::new() }
     }
 
     pub(super) fn read(
@@ -38,11 +38,20 @@ impl Readers {
         let result = patience.retry(|| {
             let sql = match &mut connection {
                 Some(sql) => &*sql,
-                none => none.insert(Sql::open(&self.path, OpenFlags::empty())?),
+                none => {
+                    self.file.check_in_place()?;
+                    none.insert(Sql::open(self.file.path(), OpenFlags::empty())?)
+                }
             };
             let _snapshot =
                 (isolation == Isolation::Snapshot).then(|| sql.begin_read()).transpose()?;
-            work(&mut Records { sql, clock: &self.clock, leases: () })
+            // Tables that do not fit may be the work of a newer release.
+            work(&mut Records { sql, clock: &self.clock, leases: () }).map_err(|error| match error
+                .code()
+            {
+                Code::Corrupt => check_stored_format(sql).err().unwrap_or(error),
+                _ => error,
+            })
         });
         self.idle.lock().push(connection);
         self.returned.notify_one();

@@ -6,7 +6,9 @@ use crate::error::Result;
 use crate::lock::{Claims, Handle, Round};
 use crate::report::Version;
 use crate::secret::Secret;
-use crate::store::{Address, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View};
+use crate::store::{
+    Address, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
+};
 
 /// A view of the records. With the lease table's round as `L`, it is a write transaction.
 pub(super) struct Records<'a, L> {
@@ -49,6 +51,17 @@ impl<L> View for Records<'_, L> {
             "SELECT version, created, value FROM leasehold_records WHERE collection = ?1 AND id = ?2",
             [collection, id],
             read_row,
+        )
+    }
+
+    fn stamp(&mut self, Address { collection, id }: &Address) -> Result<Option<Stamp>> {
+        self.sql.optional(
+            "SELECT version, created FROM leasehold_records
+             WHERE collection = ?1 AND id = ?2 AND value IS NOT NULL",
+            [collection, id],
+            |row| {
+                Ok(Stamp { version: Version::new(row.get(0)?), created: Version::new(row.get(1)?) })
+            },
         )
     }
 

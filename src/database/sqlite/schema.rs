@@ -79,9 +79,13 @@ fn is_set_up(sql: &Sql) -> Result<bool> {
     let ours = "SELECT count(*) > 0 FROM sqlite_schema WHERE name GLOB 'leasehold_*'";
     let is_set_up = sql.one(ours, [], |row| row.get(0))?;
     if is_set_up {
-        check_format(sql.one("SELECT format FROM leasehold_meta", [], |row| row.get(0))?)?;
+        check_stored_format(sql)?;
     }
     Ok(is_set_up)
+}
+
+pub(super) fn check_stored_format(sql: &Sql) -> Result<()> {
+    check_format(sql.one("SELECT format FROM leasehold_meta", [], |row| row.get(0))?)
 }
 
 fn check_pages(sql: &Sql) -> Result<()> {

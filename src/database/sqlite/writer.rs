@@ -150,9 +150,9 @@ impl Writer {
             .as_mut()
             .and_then(|link| link.write(&self.replica, &mut sequel, keep_waiting, take));
 
-        let mut must_tend_again = false;
-        if let Some((Group { jobs, tends }, commit)) = written {
-            must_tend_again = commit.is_err() && (tends || self.replica.has_waiters());
+        let mut has_failed = false;
+        if let Some((Group { jobs, .. }, commit)) = written {
+            has_failed = commit.is_err();
             if matches!(commit, Ok(true)) {
                 self.feed.announce(&mut sequel.wakes);
             }
@@ -163,7 +163,7 @@ impl Writer {
 
         let mut queue = self.queue.lock();
         queue.has_leader = false;
-        if must_tend_again {
+        if has_failed && self.replica.has_duties() {
             queue.tend_at.get_or_insert(Instant::now() + RETRY_AFTER);
         }
         if !queue.jobs.is_empty() || queue.tend_at.is_some() || self.replica.has_waiters() {

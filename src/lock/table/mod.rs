@@ -58,7 +58,9 @@ impl Table {
     /// Moves to `now`, and makes every change that is due by then.
     pub(super) fn advance(&mut self, now: Time) {
         self.now = now;
-        while let Some(&(_, id)) = self.rows.due.first().filter(|(at, _)| *at <= now) {
+        while self.next_due() <= now
+            && let Some((_, id)) = self.rows.due.pop_first()
+        {
             match self.rows.get(id) {
                 Some(Row::Waiting(_)) => self.pass_over(id),
                 _ => self.end(id, Loss::Expired),
