@@ -151,3 +151,23 @@ fn a_location_that_cannot_be_a_database_gets_a_clear_error() {
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn tombstones_changes_and_receipts_are_swept() {
+    let place = Place::sqlite();
+    let db = place.open();
+    let numbers = numbers(&db);
+    for round in 0..5 {
+        let ids = (0..2500).map(|n| format!("{round}-{n}"));
+        let churn =
+            ids.fold(db.batch(), |batch, id| batch.put(&numbers, &id, &0).delete(&numbers, id));
+        churn.retry_key(round.to_string()).wait().unwrap();
+        place.clock.advance(secs(3600));
+    }
+    let count = |table| {
+        raw(&place).query_one(&format!("SELECT count(*) FROM leasehold_{table}"), [], |row| {
+            row.get::<_, u32>(0)
+        })
+    };
+    assert_eq!(["records", "changes", "receipts"].map(count), [Ok(7500), Ok(7500), Ok(1)]);
+}

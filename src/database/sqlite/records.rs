@@ -33,7 +33,8 @@ impl<L> View for Records<'_, L> {
 
     fn head(&mut self, collection: &str) -> Result<Head> {
         let head = self.sql.optional(
-            "SELECT version, floor, len FROM leasehold_collections WHERE name = ?1",
+            "SELECT (SELECT max(version) FROM leasehold_changes WHERE collection = ?1), floor, len
+             FROM leasehold_collections WHERE name = ?1",
             [collection],
             |row| {
                 Ok(Head {
@@ -75,8 +76,9 @@ impl<L> View for Records<'_, L> {
                 offer,
             ),
             Order::ByVersion(since) => self.sql.each(
-                "SELECT version, created, value, id FROM leasehold_records
-                 WHERE collection = ?1 AND version > ?2 ORDER BY version",
+                "SELECT version, created, value, id
+                 FROM leasehold_changes CROSS JOIN leasehold_records USING (collection, version, id)
+                 WHERE collection = ?1 AND version > ?2 ORDER BY leasehold_changes.version",
                 (collection, since.get()),
                 offer,
             ),
@@ -104,24 +106,35 @@ impl Transaction for Records<'_, &Round<'_>> {
     }
 
     fn apply(&mut self, mutation: Mutation) -> Result<()> {
-        for (collection, after, until) in mutation.sweeps {
+        for (collection, _, until) in &mutation.sweeps {
             self.sql.execute(
                 "DELETE FROM leasehold_records
-                 WHERE collection = ?1 AND version > ?2 AND version <= ?3 AND value IS NULL",
-                (collection, after.get(), until.get()),
+                 WHERE collection = ?1 AND version <= ?2 AND value IS NULL AND id IN
+                     (SELECT id FROM leasehold_changes WHERE collection = ?1 AND version <= ?2)",
+                (collection, until.get()),
+            )?;
+            self.sql.execute(
+                "DELETE FROM leasehold_changes WHERE collection = ?1 AND version <= ?2",
+                (collection, until.get()),
             )?;
         }
-        for (Address { collection, id }, Row { version, created, value }) in mutation.rows {
+        for (Address { collection, id }, Row { version, created, value }) in &mutation.rows {
             self.sql.execute(
                 "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT (collection, id) DO UPDATE SET version = ?3, created = ?4, value = ?5",
                 (collection, id, version.get(), created.get(), value),
             )?;
-        }
-        for (collection, Head { version, floor, len }) in mutation.heads {
             self.sql.execute(
-                "REPLACE INTO leasehold_collections VALUES (?1, ?2, ?3, ?4)",
-                (collection, version.get(), floor.get(), len),
+                "INSERT INTO leasehold_changes VALUES (?1, ?2, ?3)",
+                (collection, version.get(), id),
+            )?;
+        }
+        for (collection, Head { floor, len, .. }) in mutation.heads {
+            // SQLite leaves a page clean if an update changes none of its bytes.
+            self.sql.execute(
+                "INSERT INTO leasehold_collections VALUES (?1, ?2, ?3)
+                 ON CONFLICT (name) DO UPDATE SET floor = ?2, len = ?3",
+                (collection, floor.get(), len),
             )?;
         }
         if let Some(now) = mutation.forget_receipts {

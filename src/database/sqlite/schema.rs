@@ -18,7 +18,6 @@ const TABLES: &str = "
 
     CREATE TABLE leasehold_collections (
         name TEXT PRIMARY KEY,
-        version INTEGER NOT NULL,
         floor INTEGER NOT NULL,
         len INTEGER NOT NULL
     ) STRICT, WITHOUT ROWID;
@@ -30,7 +29,14 @@ const TABLES: &str = "
         value TEXT
     ) STRICT;
     CREATE UNIQUE INDEX leasehold_records_by_id ON leasehold_records (collection, id);
-    CREATE INDEX leasehold_records_by_version ON leasehold_records (collection, version);
+    -- The changes above each collection's floor. Appending one dirties a single page, where an
+    -- index by version would dirty two. The last is the collection's version.
+    CREATE TABLE leasehold_changes (
+        collection TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        id TEXT NOT NULL,
+        PRIMARY KEY (collection, version)
+    ) STRICT, WITHOUT ROWID;
 
     CREATE TABLE leasehold_receipts (
         key TEXT PRIMARY KEY,
