@@ -1,6 +1,5 @@
 //! Clears away what has expired, with no thread of its own and no further call from the user.
 
-use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
@@ -59,30 +58,24 @@ impl Sweeper {
         }
     }
 
+    /// The alarm is set and dropped under the lock, so that `due` is always that of the one which
+    /// is kept. That runs no user code: the waker is ours, and only hands the sweep to a thread.
     fn bring_forward(&self, at: Time) {
-        // The time is claimed before the alarm is set, since that may ring at once.
-        let slot = self.alarm.lock();
-        if at >= self.due() {
-            return;
-        }
-        self.due.store(at.as_nanos(), Ordering::Relaxed);
-        drop(slot);
-
-        // Without a timer, look-ups still judge expiry by the clock, and the next call tries again.
-        let Ok(alarm) = self.clock.alarm(at, self.waker.clone()) else { return self.forget() };
-        let mut alarm = Some(alarm);
         let mut slot = self.alarm.lock();
-        if self.due() == at {
-            mem::swap(&mut *slot, &mut alarm);
+        // Without a timer, look-ups still judge expiry by the clock, and the next call tries again.
+        if at < self.due()
+            && let Ok(alarm) = self.clock.alarm(at, self.waker.clone())
+        {
+            *slot = Some(alarm);
+            self.due.store(at.as_nanos(), Ordering::Relaxed);
         }
     }
 
-    fn forget(&self) {
+    /// Calls the alarm off.
+    pub(crate) fn forget(&self) {
         let mut slot = self.alarm.lock();
+        *slot = None;
         self.due.store(Time::NEVER.as_nanos(), Ordering::Relaxed);
-        let alarm = slot.take();
-        drop(slot);
-        drop(alarm);
     }
 
     #[inline]

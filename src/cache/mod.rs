@@ -42,7 +42,8 @@
 //! - A key's `Eq`, `Borrow` and `Clone` run under a lock, and must not call the cache. Loaders,
 //!   weighers, predicates and destructors may.
 //! - The cache starts no thread of its own. `leasehold-timer` keeps its deadlines, and sweeps run
-//!   on the pool of the `blocking` crate. With nothing due to expire, nothing wakes.
+//!   on the pool of the `blocking` crate. Nothing wakes while nothing is due to expire, no writer
+//!   has had to wait, and the bound holds.
 //!
 //! # When not to use it
 //!
@@ -52,6 +53,7 @@
 
 mod builder;
 mod ghosts;
+mod line;
 mod load;
 mod shared;
 mod table;
@@ -104,7 +106,9 @@ impl<K: Hash + Eq, V> Cache<K, V> {
 
     /// The value of `key`, which `load` makes unless it is there or another caller is making it.
     ///
-    /// If the key has no value and a [`WriteGuard`] is out, this waits for the guard to be dropped.
+    /// If the key has no value and a [`WriteGuard`] is out, this waits for the writers to give
+    /// it one or to finish.
+    ///
     /// The timeout covers both the waiting and `load`. A timeout of zero forbids the waiting, and
     /// leaves `load` the default time.
     ///
@@ -144,8 +148,9 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     /// Waits for the turn to read, change and write `key`, which need not have a value.
     ///
     /// The guard shuts out other guards and loads of this key alone. It does not shut out
-    /// [`insert`](Self::insert) or [`invalidate`](Self::invalidate), which never wait. Waiting
-    /// writers are served in no particular order; where that matters, take a lease.
+    /// [`insert`](Self::insert) or [`invalidate`](Self::invalidate), which never wait. Writers
+    /// are served in the order in which they were first polled. If one ignores its wake-up for a
+    /// second, the others go ahead of it.
     ///
     /// # Errors
     ///
@@ -162,10 +167,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     {
         let (cache, key) = (Arc::clone(&self.0), key.to_owned());
         Request::new(&self.0.clock, async move |mut deadline| {
-            let hash = cache.flights.hash(&key);
-            let held = cache.flights.hold(hash, key.clone(), &mut deadline).await;
-            let ticket = held.map_err(|why| why.waiting_for("another call's write of this key"))?;
-            Ok(WriteGuard::new(cache, key, hash, ticket))
+            WriteGuard::acquire(cache, key, &mut deadline).await
         })
     }
 

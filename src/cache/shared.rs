@@ -15,7 +15,7 @@ use crate::clock::{Clock, Time};
 use crate::flight::{Flights, Lead};
 use crate::sweep::{Sweep, Sweeper};
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{CachePadded, SHARDS};
+use crate::sync::{CachePadded, SHARDS, Tally};
 
 /// A shard needs about this many entries to tell the popular ones from the rest.
 const SHARD_WEIGHT: u64 = 128;
@@ -40,8 +40,9 @@ pub(super) struct Shared<K, V> {
     fair_share: u64,
     /// The sum over the shards. In a full cache most inserts leave it alone.
     weight: CachePadded<AtomicU64>,
+    look_ups: Tally,
     stale_loads: AtomicU64,
-    sweeper: Sweeper,
+    pub(super) sweeper: Sweeper,
     rests_until: AtomicU64,
 }
 
@@ -57,6 +58,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Shared<K, V> {
             max_weight,
             fair_share: max_weight / shards as u64,
             weight: CachePadded::new(AtomicU64::new(0)),
+            look_ups: Tally::new(),
             stale_loads: AtomicU64::new(0),
             sweeper: Sweeper::new(&clock, this),
             rests_until: AtomicU64::new(0),
@@ -72,11 +74,9 @@ impl<K: Hash + Eq, V> Shared<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.flights.read(hash, |table| {
-            let found = self.find(table, hash, key);
-            if found.is_some() { &table.hits } else { &table.misses }.fetch_add(1, Relaxed);
-            found
-        })
+        let found = self.flights.read(hash, |table| self.find(table, hash, key));
+        self.look_ups.count(found.is_some());
+        found
     }
 
     #[inline]
@@ -199,13 +199,12 @@ impl<K, V> Shared<K, V> {
     pub(super) fn stats(&self) -> CacheStats {
         self.tidy();
         let (waits, stale_loads) = (self.flights.waits(), self.stale_loads.load(Relaxed));
-        let mut stats = CacheStats { waits, stale_loads, ..CacheStats::default() };
+        let [hits, misses] = self.look_ups.hits_and_misses();
+        let mut stats = CacheStats { hits, misses, waits, stale_loads, ..CacheStats::default() };
         for shard in self.flights.shards() {
             self.flights.read(shard, |table| {
                 stats.entries += table.len() as u64;
                 stats.weight += table.weight();
-                stats.hits += table.hits.load(Relaxed);
-                stats.misses += table.misses.load(Relaxed);
                 stats.loads += table.loads;
                 stats.evictions += table.evictions;
                 stats.expirations += table.expirations;
@@ -216,7 +215,13 @@ impl<K, V> Shared<K, V> {
 
     #[inline]
     fn is_live(&self, entry: &Entry<K, V>) -> bool {
-        entry.expires == Time::NEVER || !self.clock.has_reached(entry.expires)
+        entry.expires == Time::NEVER || !self.has_reached(entry.expires)
+    }
+
+    /// Apart, so that the check of an entry without a TTL is small enough to inline.
+    #[inline(never)]
+    fn has_reached(&self, time: Time) -> bool {
+        self.clock.has_reached(time)
     }
 
     #[inline]
@@ -273,7 +278,8 @@ impl<K, V> Shared<K, V> {
                     (table.weight() > floor && self.is_over()).then(|| table.evict())?
                 };
                 fruitless += 1;
-                if self.change(shard, evict).is_some() {
+                if let Some(evicted) = self.change(shard, evict) {
+                    discard(evicted);
                     event!(TRACE, "evicted a cache entry");
                     fruitless = 0;
                 }
@@ -299,10 +305,7 @@ impl<K, V> Shared<K, V> {
             if !expired.is_empty() {
                 event!(TRACE, entries = expired.len(), "cache entries expired");
             }
-            // One value's broken destructor must not keep the others from ever being swept.
-            for entry in expired {
-                let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
-            }
+            expired.into_iter().for_each(discard);
         }
         self.trim(0);
         (entries, next)
@@ -314,6 +317,12 @@ impl<K, V> Shared<K, V> {
     }
 }
 
+/// One value's broken destructor must not end a sweep, nor leave the cache over its bound. The
+/// panic hook has reported it.
+fn discard<K, V>(entry: Entry<K, V>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+}
+
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for Shared<K, V> {
     fn sweeper(&self) -> &Sweeper {
         &self.sweeper
@@ -321,6 +330,11 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for Shared<K, V> 
 
     fn sweep(&self) {
         let started = self.clock.now();
+        self.pass_over(started);
+        let rests_until = Time::from_nanos(self.rests_until.load(Relaxed));
+        if started < rests_until {
+            return self.sweeper.schedule(rests_until);
+        }
         let (entries, next) = self.tidy();
         let rest = REST.max(REST_PER_ENTRY * entries.try_into().unwrap_or(u32::MAX));
         self.rests_until.store((started + rest).as_nanos(), Relaxed);

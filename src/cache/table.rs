@@ -13,9 +13,10 @@ use slab::Slab;
 
 use super::Cached;
 use super::ghosts::Ghosts;
+use super::line::Lines;
 use crate::clock::Time;
 use crate::sync;
-use crate::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use crate::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const MAX_USES: u8 = 3;
 /// The small queue is drained while it has at least one part in this many of the weight.
@@ -48,24 +49,23 @@ enum Which {
 #[derive(Default)]
 struct Queue {
     front: u32,
-    len: usize,
+    len: u32,
     weight: u64,
 }
 
-// What a hit touches comes first, to share a cache line with the lock.
+// In the order of cache lines: what a hit reads, beside the lock; what a load writes; the rest.
 #[repr(C)]
 pub(super) struct Table<K, V> {
-    pub(super) hits: AtomicU64,
-    pub(super) misses: AtomicU64,
     index: HashTable<u32>,
     slots: Slab<Slot<K, V>>,
     queues: [Queue; 2],
+    pub(super) loads: u64,
+    pub(super) evictions: u64,
     ghosts: Ghosts,
     /// No entry expires before this.
     next_expiry: Time,
-    pub(super) loads: u64,
-    pub(super) evictions: u64,
     pub(super) expirations: u64,
+    pub(super) lines: Lines,
 }
 
 /// The index takes its buckets from the low bits of a hash, and its tags from the high ones.
@@ -77,8 +77,6 @@ fn widen(hash: u32) -> u64 {
 impl<K, V> Table<K, V> {
     pub(super) fn new() -> Self {
         Self {
-            hits: AtomicU64::new(0),
-            misses: AtomicU64::new(0),
             index: HashTable::new(),
             slots: Slab::new(),
             queues: Default::default(),
@@ -87,6 +85,7 @@ impl<K, V> Table<K, V> {
             loads: 0,
             evictions: 0,
             expirations: 0,
+            lines: Lines::default(),
         }
     }
 
@@ -144,7 +143,9 @@ impl<K, V> Table<K, V> {
         let hash = hash as u32;
         let queue = if self.ghosts.take(hash) { Which::Main } else { Which::Small };
         make_room(self);
-        self.next_expiry = self.next_expiry.min(entry.expires);
+        if entry.expires < self.next_expiry {
+            self.next_expiry = entry.expires;
+        }
         if self.slots.len() == self.slots.capacity() {
             // Doubling would leave up to half of a full cache's slots unused for good.
             self.slots.reserve_exact(self.slots.len() / 8 + 4);

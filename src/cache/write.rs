@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cached;
+use super::line::Place;
 use super::shared::Shared;
-use crate::flight::Ticket;
+use crate::error::Result;
+use crate::request::Deadline;
 
 /// The turn to write one key, from [`Cache::write`](super::Cache::write). Dropping it ends the turn.
 ///
@@ -31,16 +33,24 @@ pub struct WriteGuard<K, V> {
     cache: Arc<Shared<K, V>>,
     key: K,
     hash: u64,
-    ticket: Ticket,
+    place: Place,
     /// Keeps the entry from being evicted during the turn.
     in_use: Option<Cached<V>>,
 }
 
 impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
-    pub(super) fn new(cache: Arc<Shared<K, V>>, key: K, hash: u64, ticket: Ticket) -> Self {
-        let mut guard = Self { cache, key, hash, ticket, in_use: None };
+    pub(super) async fn acquire(
+        cache: Arc<Shared<K, V>>,
+        key: K,
+        deadline: &mut Deadline,
+    ) -> Result<Self> {
+        // Made before the wait, so that its drop gives up the place in line as well.
+        let hash = cache.flights.hash(&key);
+        let mut guard = Self { cache, key, hash, place: Place::default(), in_use: None };
+        let turn = guard.cache.take_turn(hash, &guard.key, &mut guard.place, deadline).await;
+        turn.map_err(|why| why.waiting_for("another call's write of this key"))?;
         guard.in_use = guard.get();
-        guard
+        Ok(guard)
     }
 
     /// The key's present value.
@@ -67,7 +77,7 @@ impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
 
 impl<K, V> Drop for WriteGuard<K, V> {
     fn drop(&mut self) {
-        self.cache.flights.release(self.ticket);
+        self.cache.leave_line(self.hash, &self.place);
     }
 }
 

@@ -23,14 +23,14 @@ mod patience;
 mod shard;
 
 use std::hash::{BuildHasher, Hash};
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 
 pub(crate) use self::patience::{Patience, after_miss};
 pub(crate) use self::shard::{Follower, Shard, Ticket};
 use self::shard::{Followers, Kind};
 use crate::request::{Deadline, Interrupt};
 use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::{CachePadded, Hasher, RwLock, SHARDS};
+use crate::sync::{self, CachePadded, Hasher, RwLock, SHARDS};
 
 type Locked<K, T, S> = CachePadded<RwLock<Shard<K, T, S>>>;
 
@@ -103,15 +103,19 @@ impl<K, T, S> Flights<K, T, S> {
         drop(self.write(ticket.hash, |shard| shard.end(ticket)));
     }
 
-    /// How many calls of [`join`](Self::join) and [`hold`](Self::hold) have had to wait.
+    pub(crate) fn count_wait(&self) {
+        self.waits.fetch_add(1, Ordering::Relaxed);
+        event!(TRACE, "waiting for another caller's turn at a key");
+    }
+
+    /// How many calls have had to wait.
     pub(crate) fn waits(&self) -> u64 {
         self.waits.load(Ordering::Relaxed)
     }
 
-    /// Picks by bits that a hash table uses neither for its buckets nor for its tags.
     #[inline]
     fn shard(&self, hash: u64) -> &RwLock<Shard<K, T, S>> {
-        &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)]
+        &self.shards[sync::shard_of(hash, self.shards.len())]
     }
 }
 
@@ -150,53 +154,16 @@ impl<K: Eq, T: Clone, S> Flights<K, T, S> {
                 Ok(turn) => return Ok(turn),
                 Err(taken) => taken,
             };
-            if let Some(value) = self.wait(follower, deadline, &mut waited).await? {
+            if mem::replace(&mut waited, true) {
+                // A flight that has ended wins the race below, and there may always be another.
+                deadline.check().await?;
+            } else {
+                self.count_wait();
+            }
+            if let Some(value) = deadline.race(follower.ended()).await? {
                 return Ok(Turn::Found(value));
             }
         }
-    }
-
-    /// Waits until nobody else holds `key`, and keeps it until [`release`](Self::release). A load
-    /// that is in the way is voided.
-    pub(crate) async fn hold(
-        &self,
-        hash: u64,
-        mut key: K,
-        deadline: &mut Deadline,
-    ) -> Result<Ticket, Interrupt> {
-        let mut waited = false;
-        loop {
-            let (voided, held) = self.write(hash, |shard| {
-                let voided = shard.void(hash, &key);
-                match shard.follow(hash, &key) {
-                    None => (voided, Ok(shard.hold(hash, key))),
-                    Some(follower) => (voided, Err((key, follower))),
-                }
-            });
-            drop(voided);
-            let follower;
-            (key, follower) = match held {
-                Ok(ticket) => return Ok(ticket),
-                Err(taken) => taken,
-            };
-            self.wait(follower, deadline, &mut waited).await?;
-        }
-    }
-
-    async fn wait(
-        &self,
-        follower: Follower<T>,
-        deadline: &mut Deadline,
-        waited: &mut bool,
-    ) -> Result<Option<T>, Interrupt> {
-        if std::mem::replace(waited, true) {
-            // A flight that has ended wins the race below, and there may always be another.
-            deadline.check().await?;
-        } else {
-            self.waits.fetch_add(1, Ordering::Relaxed);
-            event!(TRACE, "waiting for another caller's turn at a key");
-        }
-        deadline.race(follower.ended()).await
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) enum Kind {
 }
 
 /// Names one flight, and never a later one for the same key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub(super) hash: u64,
     serial: u64,
@@ -48,7 +48,7 @@ struct Arrival<T> {
 }
 
 /// A caller's interest in another's flight.
-pub(crate) struct Follower<T>(Arc<Arrival<T>>);
+pub(crate) struct Follower<T>(Arc<Arrival<T>>, Kind);
 
 /// The followers of a flight that is over. Dropping this wakes them, so do it with no lock held.
 pub(crate) struct Followers<T>(Option<Arc<Arrival<T>>>);
@@ -70,18 +70,31 @@ impl<K, T, S> Shard<K, T, S> {
         self.start(hash, key, Kind::Hold)
     }
 
+    /// The hold on `key`, which has no load. It is made if there is none.
+    pub(crate) fn hold_or_share(&mut self, hash: u64, key: &K) -> Ticket
+    where
+        K: Eq + Clone,
+    {
+        let held = self.find(hash, |flight| flight.key == *key).map(|flight| flight.ticket);
+        held.unwrap_or_else(|| self.hold(hash, key.clone()))
+    }
+
+    /// Sends the followers of a flight to look again, though it goes on.
+    pub(crate) fn rouse(&mut self, ticket: Ticket) -> Followers<T> {
+        let flight = self.find(ticket.hash, |flight| flight.ticket == ticket);
+        Followers(flight.and_then(|flight| flight.arrival.take()))
+    }
+
     /// Follows the flight for `key`, if there is one.
     pub(crate) fn follow(&mut self, hash: u64, key: &K) -> Option<Follower<T>>
     where
         K: Eq,
     {
-        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && flight.key == *key;
-        let first = self.first.as_mut().filter(|flight| is(flight));
-        let flight = first.or_else(|| self.rest.find_mut(hash, is))?;
+        let flight = self.find(hash, |flight| flight.key == *key)?;
         let arrival = flight.arrival.get_or_insert_with(|| {
             Arc::new(Arrival { value: Mutex::new(None), ended: Signal::default() })
         });
-        Some(Follower(Arc::clone(arrival)))
+        Some(Follower(Arc::clone(arrival), flight.kind))
     }
 
     /// Disowns the load of `key`: it will not land, and its followers start again.
@@ -112,11 +125,17 @@ impl<K, T, S> Shard<K, T, S> {
     }
 
     /// Takes a flight out, unless it has been voided.
-    pub(super) fn end(&mut self, ticket: Ticket) -> Option<Ended<K, T>> {
+    pub(crate) fn end(&mut self, ticket: Ticket) -> Option<Ended<K, T>> {
         self.remove(ticket.hash, |flight| flight.ticket == ticket)
     }
 
+    fn find(&mut self, hash: u64, is: impl Fn(&Flight<K, T>) -> bool) -> Option<&mut Flight<K, T>> {
+        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && is(flight);
+        self.first.as_mut().filter(|flight| is(flight)).or_else(|| self.rest.find_mut(hash, is))
+    }
+
     fn remove(&mut self, hash: u64, is: impl Fn(&Flight<K, T>) -> bool) -> Option<Ended<K, T>> {
+        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && is(flight);
         if let Some(flight) = self.first.take_if(|flight| is(flight)) {
             return Some(flight.end());
         }
@@ -135,6 +154,11 @@ impl<K, T> Flight<K, T> {
 }
 
 impl<T: Clone> Follower<T> {
+    /// Whether the flight keeps the key, and makes no value.
+    pub(crate) fn is_behind_hold(&self) -> bool {
+        self.1 == Kind::Hold
+    }
+
     /// Completes when the flight is over, with its value if it landed.
     pub(crate) async fn ended(&self) -> Option<T> {
         self.0.ended.after(Epoch::default()).await;

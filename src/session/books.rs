@@ -7,7 +7,8 @@ use super::builder::WhenFull;
 use super::entry::{Entry, Session};
 use super::id::Key;
 use super::ledger::{Ledger, Record};
-use super::shared::{Shared, Slot};
+use super::shared::Shared;
+use super::table::Slot;
 use super::{CloseReason, SessionInfo, SessionStats};
 use crate::clock::Time;
 use crate::error::{Code, Error, Quoted, Result};
@@ -25,6 +26,8 @@ pub(super) struct Books<'a, T> {
     after: After<'a, T>,
     registry: &'a Shared<T>,
     now: Time,
+    /// Whether a session has outstayed its idle time by being in use.
+    saw_overstay: bool,
 }
 
 struct After<'a, T> {
@@ -35,11 +38,7 @@ struct After<'a, T> {
 
 impl<T> Drop for Books<'_, T> {
     fn drop(&mut self) {
-        let idle = self.ledger.idlest(None).map_or(Time::NEVER, |(rank, _)| rank.idle_until);
-        let aged = self.ledger.oldest().map_or(Time::NEVER, |(ends_at, _)| ends_at);
-        // A time that has passed belongs to a session that is in use.
-        let idle = if idle <= self.now { self.now + RECHECK } else { idle };
-        self.after.next_sweep = idle.min(aged);
+        self.after.next_sweep = self.next_sweep();
     }
 }
 
@@ -53,7 +52,8 @@ impl<'a, T> Books<'a, T> {
     pub(super) fn open(registry: &'a Shared<T>) -> Self {
         let after = After { registry, next_sweep: Time::NEVER, ended: Vec::new() };
         let ledger = registry.ledger.lock();
-        let mut books = Self { ledger, after, registry, now: registry.rules.clock.now() };
+        let now = registry.rules.clock.now();
+        let mut books = Self { ledger, after, registry, now, saw_overstay: false };
         while books.end_idlest(books.now, CloseReason::Idle) {}
         while let Some((_, serial)) = books.ledger.oldest().filter(|&(at, _)| at <= books.now) {
             books.end(serial, CloseReason::MaxAge);
@@ -71,7 +71,7 @@ impl<'a, T> Books<'a, T> {
 
     /// The session of `key`. Whatever is still here is live.
     pub(super) fn claim(&mut self, hash: u64, key: Key<&str>) -> Option<Session<T>> {
-        let entry = self.registry.flights.read(hash, |table| table.find(hash, key).cloned())?;
+        let entry = self.registry.table.with(hash, key, Counted::clone)?;
         // If it has been in use for longer than its idle time, the next look-up need not come here.
         entry.touch();
         Some(Session(entry))
@@ -121,7 +121,7 @@ impl<'a, T> Books<'a, T> {
         let entry = Entry::new(registry, (key.id(), key.owner().cloned()), serial, rank, value);
         let ends_at = entry.ends_at;
         self.ledger.add(Record { key: key.clone(), hash, made: self.now, ends_at, rank });
-        Slot { key, hash, entry: Counted::new(entry) }
+        Slot { key, entry: Counted::new(entry) }
     }
 
     /// Counts an initialiser out. If the registry was shut down meanwhile, its session ends too.
@@ -135,13 +135,12 @@ impl<'a, T> Books<'a, T> {
 
     /// Ends the session of `key`. Says whether there was one, and follows the key's flight.
     pub(super) fn close(&mut self, hash: u64, key: &Key) -> (bool, Option<Follower<()>>) {
-        let flights = &self.registry.flights;
-        let serial = flights.read(hash, |table| Some(table.find(hash, key.borrowed())?.serial));
+        let serial = self.registry.table.with(hash, key.borrowed(), |entry| entry.serial);
         if let Some(serial) = serial {
             self.end(serial, CloseReason::Closed);
         }
         // `after` still holds the entry, so the flight of its closing cannot be over yet.
-        (serial.is_some(), flights.write(hash, |shard| shard.follow(hash, key)))
+        (serial.is_some(), self.registry.flights.write(hash, |shard| shard.follow(hash, key)))
     }
 
     pub(super) fn shut(&mut self) {
@@ -155,8 +154,7 @@ impl<'a, T> Books<'a, T> {
         let idle_from_now = self.registry.rules.idle.map_or(Time::NEVER, |idle| self.now + idle);
         let describe = |&serial| {
             let Record { key, hash, made, .. } = self.ledger.record(serial);
-            self.registry.flights.read(*hash, |table| {
-                let entry = table.find(*hash, key.borrowed()).expect("a record has a slot");
+            let info = self.registry.table.with(*hash, key.borrowed(), |entry| {
                 let in_use = sync::is_shared(entry);
                 let end = if in_use { entry.ends_at.min(idle_from_now) } else { entry.expires() };
                 SessionInfo {
@@ -165,7 +163,8 @@ impl<'a, T> Books<'a, T> {
                     in_use,
                     expires_in_ms: (end != Time::NEVER).then(|| millis(end.since(self.now))),
                 }
-            })
+            });
+            info.expect("a record has a slot")
         };
         self.ledger.owned_by(owner).iter().map(describe).collect()
     }
@@ -181,6 +180,15 @@ impl<'a, T> Books<'a, T> {
         };
         Error::new(Code::Expired, format!("{} has expired: {why}", key.borrowed()))
             .with_next_step("Open a new session, and redo what this one held.")
+    }
+
+    fn next_sweep(&self) -> Time {
+        let mut idle = self.ledger.idlest(None).map_or(Time::NEVER, |(rank, _)| rank.idle_until);
+        // With next to no idle time, one session in use would be looked at without a pause.
+        if self.saw_overstay && self.registry.rules.idle < Some(RECHECK) {
+            idle = idle.max(self.now + RECHECK);
+        }
+        idle.min(self.ledger.oldest().map_or(Time::NEVER, |(ends_at, _)| ends_at))
     }
 
     fn refuse(&mut self, message: String, next_step: &str) -> Error {
@@ -208,6 +216,7 @@ impl<'a, T> Books<'a, T> {
             if self.end_if(serial, reason, is_idlest) {
                 return true;
             }
+            self.saw_overstay |= actual == in_use;
             self.ledger.rerank(serial, actual.max(rank));
             passed = Some((rank, serial));
         }
@@ -227,12 +236,7 @@ impl<'a, T> Books<'a, T> {
     ) -> bool {
         let hash = self.ledger.record(serial).hash;
         let ended = self.registry.flights.write(hash, |shard| {
-            let slots = &mut shard.state.slots;
-            let found = slots.find_entry(hash, |slot| slot.entry.serial == serial).ok();
-            let (slot, _) = found.filter(|found| should(&found.get().entry))?.remove();
-            if let Some(capacity) = sync::sparse(slots.len(), slots.capacity()) {
-                slots.shrink_to(capacity, |slot| slot.hash);
-            }
+            let slot = self.registry.table.remove_if(hash, serial, should)?;
             *slot.entry.exit.lock() = Some((reason, shard.hold(hash, slot.key)));
             Some(slot.entry)
         });
@@ -251,4 +255,21 @@ fn shut_down() -> Error {
 fn not_found(key: Key<&str>) -> Error {
     Error::new(Code::NotFound, format!("{key} does not exist"))
         .with_next_step("Check the session and its owner, or open a new session.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Clock, SessionRegistry};
+
+    #[test]
+    fn sweeps_pause_between_looks_at_a_session_in_use_however_short_its_idle_time() {
+        let (clock, idle) = (Clock::manual(), Duration::from_nanos(1));
+        let sessions = SessionRegistry::builder().idle(idle).clock(clock.clone()).build();
+        let _in_use = sessions.open("ada", ()).unwrap();
+        // Called off, so that no sweep comes before the one that is made here.
+        sessions.shared().sweeper.forget();
+        clock.advance(idle);
+        assert_eq!(Books::open(sessions.shared()).next_sweep(), clock.now() + RECHECK);
+    }
 }

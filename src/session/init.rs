@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::books::Books;
 use super::entry::Session;
 use super::id::Key;
-use super::shared::{Shared, Table};
+use super::shared::Shared;
 use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::flight::{Lead, Patience, Turn, after_miss};
@@ -54,7 +54,7 @@ where
             return RequestFuture::ready(Err(error));
         }
         let key = Key::Name(self.name);
-        let hash = self.registry.flights.hash(&key);
+        let hash = self.registry.table.hash(key);
         match self.registry.get(hash, key) {
             Some(session) => RequestFuture::ready(Ok(session)),
             None => self.miss(hash),
@@ -68,7 +68,7 @@ where
         let mut patience = Patience::new(options, &registry.rules.clock);
         after_miss(blocking, async move {
             let key = Key::Name(name);
-            let is_there = |table: &Table<T>, _: &Key| table.find(hash, key).map(|_| ());
+            let is_there = |(): &(), _: &Key| registry.table.with(hash, key, |_| ());
             let lead = loop {
                 Books::open(registry).check_running()?;
                 let turn =
@@ -107,19 +107,13 @@ impl<'a, T> Seat<'a, T> {
         Ok(Self(registry))
     }
 
-    fn fill(
-        self,
-        lead: Lead<'_, Key, (), Table<T>>,
-        hash: u64,
-        key: Key,
-        value: T,
-    ) -> Result<Session<T>> {
+    fn fill(self, lead: Lead<'_, Key, ()>, hash: u64, key: Key, value: T) -> Result<Session<T>> {
         let registry = self.0;
         mem::forget(self);
         let mut books = Books::open(registry);
         let slot = books.admit(registry, hash, key, value);
         let session = Session(Counted::clone(&slot.entry));
-        let landed = lead.land_quietly(|table, _| table.insert(slot));
+        let landed = lead.land_quietly(|(), _| registry.table.insert(hash, slot));
         let started = books.started();
         drop(books);
         drop(landed);

@@ -39,8 +39,8 @@
 //!
 //! # Limits and threads
 //!
-//! - A hit takes the read lock of one shard, and allocates nothing. In a registry that evicts, it
-//!   also adds to one shared counter, which keeps the order of idleness exact.
+//! - A hit takes a read lock, and allocates nothing after a thread's first call. In a registry that
+//!   evicts, it also adds to one shared counter, which keeps the order of idleness exact.
 //! - A name or an owner has at most 1 KiB. The last 4,096 handles to expire or be evicted give
 //!   `expired`, and earlier ones `not_found`.
 //! - The owner is text that you vouch for. Take it from authentication where you have any.
@@ -69,6 +69,7 @@ mod init;
 mod ledger;
 mod report;
 mod shared;
+mod table;
 
 use std::fmt;
 use std::future::{Ready, ready};
@@ -162,7 +163,7 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     #[inline]
     pub fn get(&self, name: &str) -> Option<Session<T>> {
         let key = Key::Name(name);
-        self.shared().get(self.shared().flights.hash(&key), key)
+        self.shared().get(self.shared().table.hash(key), key)
     }
 
     /// Ends the session called `name`, and completes once its hook has returned. If the session is
@@ -186,13 +187,13 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
         LABEL_BYTES.check("the owner", owner.len())?;
         let shared = self.shared();
         let key = Key::Handle(owner, Secret::random()?);
-        let (hash, key) = (shared.flights.hash(&key), key.owned());
+        let (hash, key) = (shared.table.hash(key), key.owned());
 
         let mut books = Books::open(shared);
         books.make_room(key.owner())?;
         let slot = books.admit(shared, hash, key, value);
         let session = Session(Counted::clone(&slot.entry));
-        shared.flights.write(hash, |shard| shard.state.insert(slot));
+        shared.table.insert(hash, slot);
         drop(books);
         event!(DEBUG, ?owner, "session opened");
         Ok(session)
@@ -209,7 +210,7 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     #[inline]
     pub fn resume(&self, owner: &str, handle: impl AsRef<str>) -> Result<Session<T>> {
         let (shared, key) = (self.shared(), parse(owner, handle.as_ref())?);
-        let found = shared.get(shared.flights.hash(&key), key);
+        let found = shared.get(shared.table.hash(key), key);
         found.ok_or_else(|| Books::open(shared).missing(&key.owned()))
     }
 

@@ -3,13 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
 use super::books::Books;
 use super::builder::{Hook, Rules, SessionRegistryBuilder, WhenFull};
-use super::entry::{Entry, Session};
+use super::entry::Session;
 use super::id::Key;
 use super::ledger::{Ledger, Rank};
+use super::table::Table;
 use super::{Closed, SessionStats};
 use crate::clock::Time;
 use crate::error::Result;
@@ -17,44 +16,20 @@ use crate::flight::{Flights, Ticket};
 use crate::request::{Deadline, Interrupt, Signal};
 use crate::sweep::{Sweep, Sweeper};
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{self, CachePadded, Counted, Mutex, SHARDS, Wakes};
-
-/// The live sessions of one shard. A key is here or has a flight, never both: the flight is its
-/// initialiser before, and its closing after.
-#[repr(C)]
-pub(super) struct Table<T> {
-    hits: AtomicU64,
-    misses: AtomicU64,
-    pub(super) slots: HashTable<Slot<T>>,
-}
-
-pub(super) struct Slot<T> {
-    pub(super) key: Key,
-    pub(super) hash: u64,
-    pub(super) entry: Counted<Entry<T>>,
-}
-
-impl<T> Table<T> {
-    pub(super) fn insert(&mut self, slot: Slot<T>) {
-        self.slots.insert_unique(slot.hash, slot, |slot| slot.hash);
-    }
-
-    #[inline]
-    pub(super) fn find(&self, hash: u64, key: Key<&str>) -> Option<&Counted<Entry<T>>> {
-        self.slots.find(hash, |slot| slot.key.borrowed() == key).map(|slot| &slot.entry)
-    }
-}
+use crate::sync::{self, CachePadded, Counted, Mutex, Tally, Wakes};
 
 pub(super) struct Shared<T> {
-    pub(super) flights: Flights<Key, (), Table<T>>,
+    /// Locks are taken in this order: the ledger, a flight's, the table's.
+    pub(super) ledger: CachePadded<Mutex<Ledger>>,
+    pub(super) flights: Flights<Key, ()>,
+    pub(super) table: Table<T>,
+    look_ups: Tally,
     pub(super) rules: Rules,
     /// [`Self::run_hook`], as a pointer so that a session's drop needs no bounds on `T`.
     pub(super) close: fn(Arc<Self>, Closed<T>, Ticket),
     on_close: Option<Hook<T>>,
     /// Counts uses, but only where their order decides whom to evict.
     turns: Option<CachePadded<AtomicU64>>,
-    /// Taken before a shard's lock, by whoever adds or removes a session.
-    pub(super) ledger: CachePadded<Mutex<Ledger>>,
     /// Fires when an initialiser or a hook is done.
     pub(super) settled: Signal,
     pub(super) sweeper: Sweeper,
@@ -65,13 +40,10 @@ impl<T: Send + Sync + 'static> Shared<T> {
         SessionRegistryBuilder { rules, on_close }: SessionRegistryBuilder<T>,
     ) -> Arc<Self> {
         let evicts = rules.capacity.is_some() && rules.when_full == WhenFull::EvictIdle;
-        let table = || Table {
-            hits: AtomicU64::new(0),
-            misses: AtomicU64::new(0),
-            slots: HashTable::new(),
-        };
         Arc::new_cyclic(|this| Self {
-            flights: Flights::new(SHARDS, table),
+            flights: Flights::default(),
+            table: Table::new(),
+            look_ups: Tally::new(),
             close: Self::run_hook,
             on_close,
             turns: evicts.then(|| CachePadded::new(AtomicU64::new(1))),
@@ -107,30 +79,22 @@ impl<T> Shared<T> {
     /// Looks a session up for a caller, and counts the hit or the miss.
     #[inline]
     pub(super) fn get(&self, hash: u64, key: Key<&str>) -> Option<Session<T>> {
-        let found = self.flights.read(hash, |table| {
-            let Some(entry) = table.find(hash, key) else {
-                table.misses.fetch_add(1, Relaxed);
-                return Some(None);
-            };
+        let found = self.table.with(hash, key, |entry| {
             // Cloned first, so that the entry's cache line is fetched once, for writing.
             let entry = Counted::clone(entry);
             let expires = entry.expires();
-            (expires == Time::NEVER || !self.rules.clock.has_reached(expires)).then(|| {
-                table.hits.fetch_add(1, Relaxed);
-                Some(Session(entry))
-            })
+            (expires == Time::NEVER || !self.rules.clock.has_reached(expires))
+                .then(|| Session(entry))
         });
-        found.unwrap_or_else(|| self.get_overdue(hash, key))
+        let found = found.and_then(|session| session.or_else(|| self.get_overdue(hash, key)));
+        self.look_ups.count(found.is_some());
+        found
     }
 
     /// Only under the write lock can it be told whether a session that looks idle is in use.
     #[cold]
     fn get_overdue(&self, hash: u64, key: Key<&str>) -> Option<Session<T>> {
-        let found = Books::open(self).claim(hash, key);
-        self.flights.read(hash, |table| {
-            if found.is_some() { &table.hits } else { &table.misses }.fetch_add(1, Relaxed)
-        });
-        found
+        Books::open(self).claim(hash, key)
     }
 
     /// The rank of a session that is let go now.
@@ -144,23 +108,27 @@ impl<T> Shared<T> {
 
     /// Ends a session, after its initialiser if that is running, and waits for its hook.
     pub(super) async fn end(&self, key: Key, deadline: &mut Deadline) -> Result<()> {
-        let hash = self.flights.hash(&key.borrowed());
+        let hash = self.table.hash(key.borrowed());
         let interrupted = |why: Interrupt| {
             why.waiting_for(format_args!("{} to be let go and closed", key.borrowed()))
         };
         loop {
             let (ended, follower) = Books::open(self).close(hash, &key);
-            match follower {
-                Some(follower) => deadline.race(follower.ended()).await.map_err(|why| {
-                    let advice = "It has ended, and closes once the calls that use it are done.";
-                    if ended { interrupted(why).with_next_step(advice) } else { interrupted(why) }
-                })?,
-                None => return Err(Books::open(self).missing(&key)),
-            };
+            let Some(follower) = follower else { break };
+            deadline.race(follower.ended()).await.map_err(|why| {
+                let advice = "It has ended, and closes once the calls that use it are done.";
+                let error = interrupted(why);
+                if follower.is_behind_hold() { error.with_next_step(advice) } else { error }
+            })?;
             if ended {
                 return Ok(());
             }
+            // Another call ended it. Whatever has the name by now is not the session that was meant.
+            if follower.is_behind_hold() {
+                break;
+            }
         }
+        Err(Books::open(self).missing(&key))
     }
 
     pub(super) async fn shut_down(&self, deadline: &mut Deadline) -> Result<()> {
@@ -179,14 +147,8 @@ impl<T> Shared<T> {
     }
 
     pub(super) fn stats(&self) -> SessionStats {
-        let mut stats = SessionStats { waits: self.flights.waits(), ..Books::open(self).stats() };
-        for shard in self.flights.shards() {
-            self.flights.read(shard, |table| {
-                stats.hits += table.hits.load(Relaxed);
-                stats.misses += table.misses.load(Relaxed);
-            });
-        }
-        stats
+        let ([hits, misses], waits) = (self.look_ups.hits_and_misses(), self.flights.waits());
+        SessionStats { hits, misses, waits, ..Books::open(self).stats() }
     }
 }
 

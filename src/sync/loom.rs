@@ -60,3 +60,5 @@ impl<T> Swap<T> {
         std::mem::replace(&mut self.0.lock(), value)
     }
 }
+
+pub(crate) type ReadMostly<T> = RwLock<T>;

@@ -9,10 +9,12 @@ mod imp;
 #[cfg(not(all(leasehold_loom, feature = "loom")))]
 #[path = "native.rs"]
 mod imp;
+mod tally;
 mod wakes;
 
 pub(crate) use crossbeam_utils::CachePadded;
 pub(crate) use imp::*;
+pub(crate) use tally::Tally;
 pub(crate) use wakes::Wakes;
 
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, Hasher>;
@@ -34,4 +36,11 @@ pub(crate) fn is_shared<T>(value: &Counted<T>) -> bool {
     let shared = Counted::strong_count(value) > 1;
     atomic::fence(atomic::Ordering::Acquire);
     shared
+}
+
+/// Which of `shards`, a power of two, `hash` falls in. A hash table uses these bits neither for its
+/// buckets nor for its tags.
+#[inline]
+pub(crate) fn shard_of(hash: u64, shards: usize) -> usize {
+    (hash >> 32) as usize & (shards - 1)
 }

@@ -103,6 +103,23 @@ fn expired_values_are_dropped_with_no_further_call() {
 }
 
 #[test]
+fn a_destructor_that_panics_does_not_end_a_sweep() {
+    struct Broken(#[expect(dead_code, reason = "only counted")] Arc<()>);
+    impl Drop for Broken {
+        fn drop(&mut self) {
+            assert!(thread::panicking(), "broken destructor");
+        }
+    }
+    let (clock, value) = (Clock::manual(), Arc::new(()));
+    let cache = Cache::builder().capacity(1).ttl(secs(10)).clock(clock.clone()).build();
+    drop([0, 1, 2].map(|key| cache.insert(key, Broken(Arc::clone(&value)))));
+    clock.advance(secs(1));
+    eventually("the bound holds again", || Arc::strong_count(&value) - 1 == 1);
+    clock.advance(secs(9));
+    eventually("the last expires", || Arc::strong_count(&value) == 1);
+}
+
+#[test]
 fn the_system_clock_sweeps_too() {
     let (cache, value) = (Cache::builder().ttl(ms(5)).build(), Arc::new(()));
     cache.insert(0, Arc::clone(&value));

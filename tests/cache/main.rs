@@ -8,6 +8,9 @@ mod model;
 mod support;
 mod writes;
 
+use std::sync::Barrier;
+use std::thread;
+
 use leasehold::cache::WriteGuard;
 use leasehold::{Cache, Cached, Clock};
 
@@ -25,6 +28,23 @@ fn value(cache: &Cache<String, u32>, key: &str) -> Option<u32> {
 fn handles_and_guards_can_cross_threads() {
     fn shared<T: Send + Sync>() {}
     shared::<(Cache<String, String>, Cached<String>, WriteGuard<String, String>)>();
+}
+
+#[test]
+fn every_look_up_is_counted_while_many_threads_come_and_go() {
+    const THREADS: usize = 100;
+    let (cache, _) = cache();
+    cache.insert("k".into(), 1);
+    let all_alive = Barrier::new(THREADS);
+    let look = || {
+        cache.get("missing");
+        all_alive.wait();
+        (0..2_000).for_each(|_| drop(cache.get("k")));
+    };
+    for _ in 0..2 {
+        thread::scope(|scope| (0..THREADS).for_each(|_| drop(scope.spawn(look))));
+    }
+    assert_eq!((cache.stats().hits, cache.stats().misses), (400_000, 200));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Write guards, and users' code that calls back into the cache.
 
+use std::collections::VecDeque;
+
 use leasehold::{Cache, Clock, Code};
 
 use crate::support::{Task, code, never, secs};
@@ -44,14 +46,60 @@ fn a_load_of_a_missing_key_waits_for_its_writer() {
 }
 
 #[test]
-fn a_writer_that_is_dropped_or_ignores_its_wake_up_holds_nobody_up() {
+fn the_end_of_a_turn_wakes_the_next_writer_alone_and_no_newcomer_gets_ahead() {
     let (cache, _) = cache();
+    let mut entry = cache.write("k").wait().unwrap();
+    let mut line: VecDeque<_> = (0..10).map(|_| Task::pending(cache.write("k"))).collect();
+    for _ in 0..30 {
+        drop(entry);
+        line.push_back(Task::pending(cache.write("k")));
+        let next = line.pop_front().unwrap();
+        assert!(!line.iter().any(Task::is_woken));
+        entry = next.finish().unwrap();
+    }
+    assert_eq!(cache.stats().waits, 40);
+}
+
+#[test]
+fn a_writer_that_gives_up_before_or_after_its_wake_up_holds_nobody_up() {
+    let (cache, clock) = cache();
     let entry = cache.write("k").wait().unwrap();
-    let [dropped, _unpolled, last] = [(); 3].map(|()| Task::pending(cache.write("k")));
+    let times_out = Task::pending(cache.write("k").timeout(secs(5)));
+    let [late, early, last] = [(); 3].map(|()| Task::pending(cache.write("k")));
+    clock.advance(secs(5));
+    assert_eq!(code(times_out.finish()), Code::TimedOut);
+    drop(early);
+    assert!(!late.is_woken());
     drop(entry);
-    drop(dropped);
-    last.finish().unwrap().set(1);
-    assert_eq!(value(&cache, "k"), Some(1));
+    drop(late);
+    drop(last.finish().unwrap());
+    assert_eq!(*cache.get_or_load("k", async || Ok(1)).timeout(secs(0)).wait().unwrap(), 1);
+}
+
+#[test]
+fn writers_that_ignore_their_wake_up_are_passed_over_after_a_second_and_keep_their_place() {
+    let (cache, clock) = cache();
+    let entry = cache.write("k").wait().unwrap();
+    let [mut slow, _never_polled, next] = [(); 3].map(|()| Task::pending(cache.write("k")));
+    drop(entry);
+    clock.advance(secs(1));
+    let entry = next.finish().unwrap();
+    let newcomer = Task::pending(cache.write("k"));
+    assert!(slow.poll().is_pending());
+    drop(entry);
+    drop(slow.finish().unwrap());
+    drop(newcomer.finish().unwrap());
+}
+
+#[test]
+fn a_load_waits_for_a_value_and_not_for_the_whole_line_of_writers() {
+    let (cache, _) = cache();
+    let mut entry = cache.write("k").wait().unwrap();
+    let _next = Task::pending(cache.write("k"));
+    let load = Task::pending(cache.get_or_load("k", never));
+    entry.set(1);
+    drop(entry);
+    assert_eq!(*load.finish().unwrap(), 1);
 }
 
 #[test]

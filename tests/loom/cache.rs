@@ -1,8 +1,12 @@
 //! Races in the cache.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
+use leasehold::cache::WriteGuard;
+use leasehold::request::RequestFuture;
 use leasehold::{Cache, Clock, Error};
 use loom::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
@@ -17,6 +21,12 @@ fn caches(capacity: usize) -> (Numbers, Numbers) {
 
 fn load(cache: &Numbers, value: impl FnOnce() -> u32 + Send) -> u32 {
     *cache.get_or_load_blocking(&0, || Ok(value())).wait().unwrap()
+}
+
+fn queued_writer(cache: &Numbers) -> RequestFuture<'static, WriteGuard<u32, u32>> {
+    let mut writer = cache.write(&0).into_future();
+    assert!(Pin::new(&mut writer).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    writer
 }
 
 /// A load reads a source, while another thread changes that and then calls `forget`.
@@ -87,6 +97,34 @@ fn write_against_write_loses_neither() {
         let (cache, other) = caches(9);
         race(|| add(&cache), move || add(&other));
         assert_eq!(*cache.get(&0).unwrap(), 2);
+    });
+}
+
+#[test]
+fn the_end_of_a_turn_against_a_cancelled_writer_reaches_the_one_behind() {
+    model(|| {
+        let (cache, _) = caches(9);
+        let entry = cache.write(&0).wait().unwrap();
+        let [cancelled, behind] = [(); 2].map(|()| queued_writer(&cache));
+        let here = || {
+            drop(entry);
+            loom::future::block_on(behind).is_ok()
+        };
+        assert!(race(here, move || drop(cancelled)).0);
+    });
+}
+
+#[test]
+fn a_slow_writer_against_being_passed_over_never_shares_the_turn() {
+    model(|| {
+        let clock = Clock::manual();
+        let cache: Numbers = Cache::builder().capacity(9).clock(clock.clone()).build();
+        let entry = cache.write(&0).wait().unwrap();
+        let slow = queued_writer(&cache);
+        drop(entry);
+        clock.advance(Duration::from_secs(1));
+        let _entry = loom::future::block_on(slow).unwrap();
+        assert!(cache.write(&0).timeout(Duration::ZERO).wait().is_err());
     });
 }
 

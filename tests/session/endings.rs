@@ -129,6 +129,18 @@ fn a_close_that_times_out_behind_a_user_still_happens() {
 }
 
 #[test]
+fn a_repeated_removal_spares_the_session_that_takes_the_name_next() {
+    let rig = Rig::new(|b| b);
+    let session = rig.named("k", 1);
+    let [first, repeated] = [(); 2].map(|()| Task::pending(rig.sessions.remove("k")));
+    drop(session);
+    first.finish().unwrap();
+    rig.named("k", 2);
+    assert_eq!(code(repeated.finish()), Code::NotFound);
+    assert_eq!(rig.sessions.get("k").as_deref(), Some(&2));
+}
+
+#[test]
 fn a_hook_that_panics_frees_the_name() {
     let rig = Rig::new(|b| b.on_close(|_| panic!("broken hook")));
     rig.named("k", 1);
