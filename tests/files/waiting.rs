@@ -3,7 +3,7 @@
 use std::fs;
 use std::task::Poll;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
 use futures::future::try_join_all;
@@ -11,7 +11,7 @@ use leasehold::request::RequestFuture;
 use leasehold::{Claim, Clock, Code, LockManager};
 
 use crate::support::{
-    Place, Spawner, Task, code, eventually, on_every_backend, on_every_executor, secs,
+    PATIENCE, Place, Spawner, Task, code, eventually, on_every_backend, on_every_executor, secs,
 };
 use crate::{LINES, LOCKS_FOLDER, Tree, finish_line, lines};
 
@@ -31,11 +31,14 @@ async fn other_tasks_run_on_while_a_change_waits(spawner: Spawner) {
     let tree = Tree::new();
     let (lease, kernel_locks) = (tree.locks.exclusive("a").await, tree.hold_kernel_locks());
     let write = spawner.spawn(tree.files.write("a", "new").into_future());
+    let start = Instant::now();
     while tree.locks.waiters().await.unwrap().is_empty() {
+        assert!(start.elapsed() < PATIENCE, "the change was never seen waiting for its lease");
         smol::future::yield_now().await;
     }
     drop(lease);
     while !tree.has_temporary() {
+        assert!(start.elapsed() < PATIENCE, "the change was never seen waiting for the kernel");
         assert_eq!(code(tree.files.read("a").await), Code::NotFound);
     }
     drop(kernel_locks);
