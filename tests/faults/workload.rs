@@ -8,6 +8,8 @@ use crate::history::{Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space};
 use crate::support::ms;
 
 const SHORT_TTL: Duration = ms(25);
+/// Long enough for a short grant to expire and for a successor to get to work.
+pub const STALL: Duration = ms(75);
 /// In milliseconds.
 const TIMEOUTS: [u64; 8] = [0, 2, 10, 50, 100, 400, 400, 400];
 /// Shorter, or most threads would spend most of a round in a queue.
@@ -52,7 +54,9 @@ pub enum Step {
     Fenced(Duration),
     /// Revokes the visit's own grant. The steps after it carry on as if it had not.
     Revoke,
-    Stall(Duration),
+    Stall,
+    /// An edit of a file that stalls between its read and its commit.
+    SlowEdit(usize),
 }
 
 /// How a request is finished.
@@ -121,10 +125,11 @@ fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
         40..60 => Step::Read(Space::Store, slot),
         60..68 => Step::List,
         68..80 => Step::Read(Space::Files, slot),
-        80..88 => Step::Renew,
-        88..95 => Step::Fenced(pick(rng, [ms(0), ms(0), ms(1), ms(5)])),
-        95..99 => Step::Revoke,
-        _ => Step::Stall(3 * SHORT_TTL),
+        80..86 => Step::Renew,
+        86..93 => Step::Fenced(pick(rng, [ms(0), ms(1), ms(5), STALL])),
+        93..96 => Step::Revoke,
+        96..99 if hold.is_some_and(|hold| hold.ask.exclusive) => Step::SlowEdit(slot),
+        _ => Step::Stall,
     }
 }
 

@@ -1,10 +1,13 @@
 //! The calls on files, which hold one token to a line.
 
+use std::thread;
+
 use leasehold::Code;
 use leasehold::files::Contents;
 
 use super::{Client, Context, key};
 use crate::history::{Action, Call, Edit, Outcome, Seen, Space, Token};
+use crate::workload::STALL;
 
 impl Client {
     pub(super) fn read_file(&self, context: Context<'_>, slot: usize) -> Option<Option<Contents>> {
@@ -30,14 +33,11 @@ impl Client {
         let sha256 = old.as_ref().map(Contents::sha256);
         let edit = Edit { slot, action, expects: old.map(|old| seen(slot, Some(&old))) };
         self.write(context, Space::Files, vec![edit], |write| {
-            let (files, to, line) =
-                (&self.files, path(context, slot), format!("{}\n", write.token));
+            let (files, to, line) = (&self.files, path(context, slot), line(write.token));
             let change = match action {
                 Action::Put => files.write(to, &line),
                 Action::AddOrInsert => files.append(to, &line),
-                Action::Add => {
-                    files.edit(to, move |old| Ok([old.bytes(), line.as_bytes()].concat()))
-                }
+                Action::Add => files.edit(to, move |old| Ok(old.text()?.to_owned() + &line)),
                 Action::Delete => {
                     let removed = finish_under!(files.remove(to).if_sha256(sha256), context)?;
                     return Some(removed.map(|()| Vec::new()));
@@ -51,6 +51,21 @@ impl Client {
             Some(finish_under!(change.if_sha256(sha256), context)?.map(|_| Vec::new()))
         })
     }
+
+    pub(super) fn edit_slowly(&self, context: Context<'_>, slot: usize) -> Option<()> {
+        let edit = Edit { slot, action: Action::Add, expects: None };
+        self.write(context, Space::Files, vec![edit], |write| {
+            let edit = self.files.edit(path(context, slot), |old| {
+                thread::sleep(STALL);
+                Ok(old.text()?.to_owned() + &line(write.token))
+            });
+            Some(finish_under!(edit, context)?.map(|_| Vec::new()))
+        })
+    }
+}
+
+fn line(token: Token) -> String {
+    format!("{token}\n")
 }
 
 fn path(context: Context<'_>, slot: usize) -> String {

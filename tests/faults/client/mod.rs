@@ -38,7 +38,7 @@ use crate::history::{
     Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, Outcome, SLOTS, Seen, Space, Write,
 };
 use crate::support::PATIENCE;
-use crate::workload::{Manner, Step, Visit};
+use crate::workload::{Manner, STALL, Step, Visit};
 
 /// The key above every cell's, and the folder that holds theirs.
 const TOP: &str = "cells";
@@ -119,8 +119,9 @@ impl Client {
             Step::Renew => self.renew(context.grant?, context.manner),
             Step::Fenced(span) => self.fenced(context.grant?, span, context.manner),
             Step::Revoke => self.revoke(context.grant?.fence(), context.manner),
-            Step::Stall(span) => {
-                thread::sleep(span);
+            Step::SlowEdit(slot) => self.edit_slowly(context, slot),
+            Step::Stall => {
+                thread::sleep(STALL);
                 Some(())
             }
         }
