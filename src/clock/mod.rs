@@ -75,6 +75,11 @@ impl Clock {
         alarms.ring(now, &mut wakes);
     }
 
+    #[cfg(feature = "postgres")]
+    pub(crate) fn is_manual(&self) -> bool {
+        self.manual.is_some()
+    }
+
     /// Monotonic time, which means nothing outside this process.
     #[inline]
     pub(crate) fn now(&self) -> Time {

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | [`Database::memory`] | the clones of one handle | |
 //! | the path of a SQLite file | the processes of one machine | `sqlite` |
+//! | a `postgres://` URL | any number of machines | `postgres` |
 //!
 //! The calls and their guarantees are the same everywhere.
 //!
@@ -26,11 +27,15 @@
 //! Processes take turns to write. One that is stopped in the middle of a commit does block the
 //! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody
 //! else is writing, and a deadline cannot interrupt a system call.
+//!
+#![doc = include_str!("../../docs/postgres.md")]
 
 #[cfg(any(feature = "sqlite", feature = "files"))]
 pub(crate) mod footprint;
 mod handle;
 mod location;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod settings;
 #[cfg(feature = "sqlite")]
 mod sqlite;

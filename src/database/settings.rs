@@ -7,7 +7,7 @@ use crate::request::Signal;
 use crate::store::Store;
 
 /// The version of the tables and of the JSON in them. It is the same on every backend.
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(super) const FORMAT: i64 = 1;
 
 /// What an acknowledged write survives.
@@ -25,8 +25,8 @@ pub enum Durability {
     /// A power cut: each commit is synced to disk before it is acknowledged.
     #[default]
     Full,
-    /// A crash of the process. A power cut may undo the last commits, and a fence that was given out
-    /// in one of them may then be given out again.
+    /// A crash of the process. A power cut, or a crash of the PostgreSQL server, may undo the last
+    /// commits, and a fence that was given out in one of them may then be given out again.
     Relaxed,
 }
 
@@ -64,7 +64,7 @@ pub(super) struct Opened {
 }
 
 /// Refuses a database that this release does not understand.
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(super) fn check_format(found: i64) -> crate::Result<()> {
     use crate::error::{Code, Error};
     let code = match found {

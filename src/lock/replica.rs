@@ -135,6 +135,25 @@ impl Replica {
     }
 }
 
+/// For a database that runs some writes outside any round, and whose past can change.
+#[cfg(feature = "postgres")]
+impl Replica {
+    /// Reads the table as it was last copied.
+    pub(crate) fn peek<R>(&self, look: impl FnOnce(&mut Access<'_>) -> R) -> R {
+        self.ledger.with(look)
+    }
+
+    /// Whether anyone is queued, in any process.
+    pub(crate) fn has_queue(&self) -> bool {
+        self.ledger.with(|access| access.table().has_queue())
+    }
+
+    /// Has the next round or refresh read every row. Neither may be running.
+    pub(crate) fn forget(&self) {
+        *self.head.lock() = None;
+    }
+}
+
 fn decode((id, json): StoredRow) -> Result<(RowId, Option<Row>)> {
     // The parser's message could quote a secret.
     let damaged =

@@ -53,6 +53,13 @@ impl<T> Slot<T> {
         matches!(self.0.lock().state, State::Closed)
     }
 
+    /// Tells whether the caller has gone, to a thread that does not have the job.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn watch(&self) -> impl Fn() -> bool + use<T> {
+        let slot = Self(Arc::clone(&self.0));
+        move || slot.is_withdrawn()
+    }
+
     /// Passes the point of no return, unless the job has been withdrawn.
     #[must_use]
     pub(crate) fn start(&self) -> bool {

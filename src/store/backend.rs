@@ -59,6 +59,10 @@ pub(crate) trait View {
         Ok(self.row(address)?.and_then(|row| row.stamp()))
     }
 
+    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<Row>>> {
+        addresses.iter().map(|address| self.row(address)).collect()
+    }
+
     /// Offers rows to `rows` in order, until it declines one.
     fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()>;
 
@@ -143,6 +147,12 @@ pub(crate) struct Rows {
 impl Rows {
     pub(super) fn up_to(max_rows: usize, max_bytes: usize) -> Self {
         Self { taken: Vec::new(), more: false, max_rows, bytes_left: max_bytes }
+    }
+
+    /// The most rows that are worth offering, which includes one to be declined.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn appetite(&self) -> usize {
+        if self.bytes_left == 0 { 1 } else { (self.max_rows - self.taken.len()).saturating_add(1) }
     }
 
     /// Returns whether the row was taken.

@@ -90,8 +90,7 @@ impl Store {
                 let addresses = Arc::clone(&addresses);
                 let look = move |view: &mut dyn View| {
                     // In this order, rows that show an earlier attempt come with its receipt.
-                    let rows =
-                        addresses.iter().map(|address| view.row(address)).collect::<Result<_>>()?;
+                    let rows = view.rows(&addresses)?;
                     Ok((rows, earlier_outcome(view, retry)?))
                 };
                 match self.read(deadline, Isolation::Latest, look).await? {

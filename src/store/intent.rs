@@ -229,6 +229,18 @@ impl Staged {
     }
 }
 
+/// All that a write can read or change, for a backend that locks and fetches it beforehand.
+#[cfg(feature = "postgres")]
+#[derive(Debug, Default)]
+pub(crate) struct Footprint {
+    pub(crate) collections: std::collections::BTreeSet<Arc<str>>,
+    /// A write looks at whether these have values, but never at the values.
+    pub(crate) addresses: Vec<Address>,
+    /// Writes that share a retry key share their collections too.
+    pub(crate) receipts: Vec<Secret>,
+    pub(crate) is_fenced: bool,
+}
+
 /// A write on its way through a backend.
 pub(crate) struct WriteJob {
     intent: Option<Intent>,
@@ -243,6 +255,29 @@ impl WriteJob {
 
     pub(crate) fn is_withdrawn(&self) -> bool {
         self.slot.is_withdrawn()
+    }
+
+    /// Tells whether the caller has gone, to a thread that does not have the job.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn watch(&self) -> impl Fn() -> bool + use<> {
+        self.slot.watch()
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn footprint(&self) -> Footprint {
+        let Some(Intent { plan, under, retry, .. }) = &self.intent else {
+            return Footprint::default();
+        };
+        let addresses: Vec<_> = plan.edits.iter().map(|edit| edit.address.clone()).collect();
+        let written = addresses.iter().map(|address| &address.collection);
+        let collections =
+            written.chain(plan.if_head.iter().map(|(name, _)| name)).cloned().collect();
+        Footprint {
+            collections,
+            addresses,
+            receipts: Vec::from_iter(*retry),
+            is_fenced: under.is_some(),
+        }
     }
 
     /// Returns whether a record changed. A refusal is the job's own outcome; an error from here

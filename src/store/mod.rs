@@ -62,6 +62,8 @@ pub use self::collection::Collection;
 pub use self::draft::Draft;
 pub(crate) use self::engine::Store;
 pub(crate) use self::feed::Feed;
+#[cfg(feature = "postgres")]
+pub(crate) use self::intent::Footprint;
 pub(crate) use self::intent::WriteJob;
 pub(crate) use self::memory::Memory;
 pub use self::read::List;

@@ -59,6 +59,13 @@ fn a_newer_database_is_refused_and_kept() {
     assert_refused_and_kept(&site, "unsupported_format");
 }
 
+#[track_caller]
+fn assert_nothing_is_lost(table: &str) {
+    for count in ["200 of 200", "400 of 400", "40 of 40", "1 of 1", "50 of 50"] {
+        assert!(table.lines().any(|line| line.ends_with(count)), "{table}");
+    }
+}
+
 #[test]
 fn the_demo_loses_nothing_and_leaves_a_board_as_it_found_it() {
     let site = Site::new();
@@ -66,11 +73,18 @@ fn the_demo_loses_nothing_and_leaves_a_board_as_it_found_it() {
     let task = server.call("create_task", json!({ "id": "mine", "value": {} })).ok();
 
     let table = stdout_of(&mut site.command("demo"));
-    for count in ["200 of 200", "400 of 400", "40 of 40", "1 of 1", "50 of 50"] {
-        assert!(table.lines().any(|line| line.ends_with(count)), "{table}");
-    }
+    assert_nothing_is_lost(&table);
     assert_eq!(server.call("list_tasks", json!({})).ok()["tasks"], json!([task]));
     assert!(server.holders().is_empty());
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs scripts/with-postgres"]
+fn the_demo_loses_nothing_on_postgres() {
+    let url = crate::support::postgres::Schema::new().url();
+    let table = stdout_of(example("workspace").args(["demo", "--db", &url]));
+    assert_nothing_is_lost(&table);
 }
 
 #[test]

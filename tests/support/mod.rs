@@ -6,6 +6,8 @@ mod executors;
 mod gate;
 mod place;
 mod polling;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};

@@ -15,6 +15,8 @@ pub struct Place {
 enum Kind {
     Memory(Database),
     Sqlite(TempDir, Journal),
+    #[cfg(feature = "postgres")]
+    Postgres(super::postgres::Schema),
 }
 
 impl Place {
@@ -30,6 +32,12 @@ impl Place {
     pub fn sqlite_rollback() -> Self {
         let kind = Kind::Sqlite(TempDir::new().unwrap(), Journal::Rollback);
         Self { clock: Clock::manual(), kind }
+    }
+
+    /// A schema of its own on the server that `scripts/with-postgres` has started.
+    #[cfg(feature = "postgres")]
+    pub fn postgres() -> Self {
+        Self { clock: Clock::manual(), kind: Kind::Postgres(super::postgres::Schema::new()) }
     }
 
     /// Opens it on the manual clock. Except in memory, each handle has connections of its own, and
@@ -55,6 +63,8 @@ impl Place {
         match &self.kind {
             Kind::Memory(_) => panic!("no other process can open a database in memory"),
             Kind::Sqlite(folder, _) => folder.path().join("state.db").to_str().unwrap().to_owned(),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres(schema) => schema.url(),
         }
     }
 
@@ -114,6 +124,13 @@ macro_rules! on_shared_backends {
         #[cfg(feature = "sqlite")]
         fn sqlite_rollback() {
             super::$test($crate::support::Place::sqlite_rollback());
+        }
+
+        #[test]
+        #[cfg(feature = "postgres")]
+        #[ignore = "needs scripts/with-postgres"]
+        fn postgres() {
+            super::$test($crate::support::Place::postgres());
         }
     };
 }

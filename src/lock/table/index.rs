@@ -33,6 +33,11 @@ impl Index {
         emptied && keys.remove(&target.key).is_some()
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.iter().all(BTreeMap::is_empty)
+    }
+
     pub(super) fn conflicts(&self, key: &Key, mode: Mode) -> bool {
         self.any(key, mode, |_| true)
     }

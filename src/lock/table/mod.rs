@@ -137,6 +137,11 @@ impl Table {
         self.rows.journal.changed.clear();
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn has_queue(&self) -> bool {
+        !self.rows.queued.is_empty()
+    }
+
     pub(super) fn act_as(&mut self, process: ProcessId) {
         self.process = process;
     }

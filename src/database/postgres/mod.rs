@@ -1,0 +1,170 @@
+//! Leases and records on a PostgreSQL server that many machines share.
+//!
+//! Three kinds of thread use its connections:
+//!
+//! - the [`keeper`] runs lease jobs and listens, on the connection that this process lives by;
+//! - the [`lanes`] commit writes, one set of collections each, on connections from the [`pool`];
+//! - a caller does its own [`reads`], also on one from the pool.
+//!
+//! They and other processes keep out of each other's way by the advisory locks in [`names`].
+
+mod connection;
+mod fault;
+mod flights;
+mod keeper;
+mod lanes;
+mod leases;
+mod names;
+mod pool;
+mod reads;
+mod schema;
+mod server;
+mod tls;
+mod url;
+mod workspace;
+mod writes;
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::task::Wake;
+use std::time::Duration;
+
+use self::connection::Limit;
+use self::flights::Flights;
+use self::keeper::Inbox;
+use self::lanes::Lanes;
+use self::leases::Mirror;
+use self::pool::Pool;
+use self::server::Server;
+use self::url::Url;
+use super::settings::{Opened, Settings};
+use crate::clock::Clock;
+use crate::error::Result;
+use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
+use crate::request::{Deadline, Effect, Signal, offload};
+use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
+use crate::sync::Wakes;
+
+/// The name of every thread that the backend starts.
+const THREAD: &str = "leasehold-postgres";
+
+pub(super) async fn open(
+    url: String,
+    settings: Settings,
+    deadline: &mut Deadline,
+) -> Result<Opened> {
+    let limit = Limit::after(deadline.remaining_for_io());
+    offload(deadline, Effect::None, "the database", move || open_here(&url, settings, limit)).await
+}
+
+fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
+    let url = Url::parse(url)?;
+    let pool_size = url.pool_size;
+    let (server, mut connection) = Server::reach(url, settings.durability, limit)?;
+    schema::prepare(&mut connection, &server.names)?;
+
+    let closed = Arc::new(Signal::default());
+    let shared = Arc::new_cyclic(|shared| Shared {
+        mirror: Mirror::new(settings.clock.clone(), Arc::new(OnDue(Weak::clone(shared))).into()),
+        clock: settings.clock,
+        server,
+        pool: Pool::new(pool_size),
+        // The rest of the pool is left for reads, however long writes wait for their locks.
+        lanes: Lanes::new(pool_size / 2),
+        flights: Flights::default(),
+        inbox: Inbox::default(),
+        feed: Feed::default(),
+        _closed: FireOnDrop(Arc::clone(&closed)),
+    });
+    keeper::start(Arc::clone(&shared), connection)?;
+
+    let postgres = Arc::new(Postgres(shared));
+    let locks = LockManager::shared_through(postgres.clone());
+    Ok(Opened { store: Store::new(postgres, locks), closed: Some(closed) })
+}
+
+/// What the handles to one open database and its threads have in common.
+struct Shared {
+    clock: Clock,
+    server: Server,
+    pool: Pool,
+    mirror: Mirror,
+    inbox: Inbox,
+    lanes: Lanes,
+    flights: Flights,
+    feed: Feed,
+    /// Last, so that it fires once the pool's connections are closed.
+    _closed: FireOnDrop,
+}
+
+struct FireOnDrop(Arc<Signal>);
+
+impl Drop for FireOnDrop {
+    fn drop(&mut self) {
+        self.0.fire(&mut Wakes::default());
+    }
+}
+
+struct OnDue(Weak<Shared>);
+
+impl Wake for OnDue {
+    fn wake(self: Arc<Self>) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.inbox.tend_soon();
+        }
+    }
+}
+
+/// What every handle holds. Dropping it has the threads finish their work and end.
+struct Postgres(Arc<Shared>);
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.0.lanes.close_soon();
+        self.0.inbox.close_soon();
+    }
+}
+
+// Neither `submit` runs a job inline: a deadline could not get its caller off the network.
+impl SharedLeases for Postgres {
+    fn replica(&self) -> &Replica {
+        &self.0.mirror.replica
+    }
+
+    fn submit(&self, job: Box<dyn LeaseJob>, _inline: bool) {
+        self.0.inbox.submit(job);
+    }
+
+    fn tend_soon(&self) {
+        self.0.inbox.tend_soon();
+    }
+}
+
+impl Backend for Postgres {
+    fn read(
+        &self,
+        isolation: Isolation,
+        patience: Duration,
+        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
+    ) -> Result<()> {
+        reads::read(&self.0, isolation, Limit::after(patience), work)
+    }
+
+    fn submit(&self, job: WriteJob, _inline: bool) {
+        lanes::submit(&self.0, job);
+    }
+
+    fn feed(&self) -> &Feed {
+        &self.0.feed
+    }
+
+    fn feed_is_watched(&self) {
+        self.0.inbox.prompt();
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Postgres").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,261 @@
+//! A write transaction's rows, held in memory between its two round trips.
+//!
+//! The first locks and fetches all that the writes can touch. The rules then run on this copy, and
+//! the second sends what they changed along with the commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Shared;
+use super::connection::{Connection, Query, query};
+use super::fault::{column, number, only};
+use super::leases::check_session;
+use super::reads::{bigint, columns_of, now, read_receipt, receipts, time};
+use crate::clock::Time;
+use crate::error::{Code, Error, Result};
+use crate::lock::{Claims, Handle, Replica};
+use crate::report::Version;
+use crate::secret::Secret;
+use crate::store::{
+    Address, Footprint, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View,
+};
+
+/// About how many bytes of values go in one statement. The server counts the time in which it
+/// receives one as idle.
+const STATEMENT_BYTES: usize = 4 << 20;
+
+pub(super) struct Workspace<'a> {
+    replica: &'a Replica,
+    now: Time,
+    /// The last entry in the lease table's log.
+    pub(super) lease_logged: u64,
+    heads: Cached<Arc<str>, Head>,
+    rows: Cached<Address, Row>,
+    receipts: Cached<Secret, StoredReceipt>,
+    sweeps: Vec<(Arc<str>, Version, Version)>,
+    forget_receipts: Option<Time>,
+}
+
+/// What exists of the things that were asked for.
+struct Cached<K, V> {
+    stored: BTreeMap<K, V>,
+    changed: BTreeMap<K, V>,
+}
+
+impl<K: Ord, V: Clone> Cached<K, V> {
+    fn new(stored: BTreeMap<K, V>) -> Self {
+        Self { stored, changed: BTreeMap::new() }
+    }
+
+    fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: std::borrow::Borrow<Q>,
+    {
+        self.changed.get(key).or_else(|| self.stored.get(key)).cloned()
+    }
+}
+
+impl<'a> Workspace<'a> {
+    /// The statements whose answers [`new`](Self::new) takes. Send them once the locks are held.
+    pub(super) fn queries(footprint: &Footprint) -> impl Iterator<Item = Query<'_>> {
+        let (collections, ids) = columns_of(&footprint.addresses);
+        let names: Vec<_> = footprint.collections.iter().map(|name| name.as_bytes()).collect();
+        // Each array is flat, with four numbers to a row, of which the first is its place in the input.
+        let records = query!(
+            concat!(
+                "SELECT format, pg_backend_pid(), lease_logged, ",
+                now!(),
+                ", ARRAY (
+                    SELECT unnest((SELECT ARRAY [place, version, floor, len]
+                        FROM @.leasehold_collections WHERE name = wanted.name))
+                    FROM unnest($1::bytea[]) WITH ORDINALITY AS wanted (name, place)
+                 ), ARRAY (
+                    SELECT unnest((SELECT ARRAY [place, version, created, (value IS NOT NULL)::int]
+                        FROM @.leasehold_records
+                        WHERE collection = wanted.collection AND id = wanted.id))
+                    FROM ROWS FROM (unnest($2::bytea[]), unnest($3::bytea[])) WITH ORDINALITY
+                        AS wanted (collection, id, place)
+                 ) FROM @.leasehold_meta"
+            ),
+            names,
+            collections,
+            ids,
+        );
+        let retried = (!footprint.receipts.is_empty()).then(|| receipts(&footprint.receipts));
+        [records].into_iter().chain(retried)
+    }
+
+    pub(super) fn new(
+        shared: &'a Shared,
+        connection: &mut Connection,
+        footprint: &Footprint,
+        mut answers: impl Iterator<Item = Vec<tokio_postgres::Row>>,
+    ) -> Result<Self> {
+        let records = answers.next().unwrap_or_default();
+        let found = only(&records)?;
+        check_session(connection, column(found, 0)?, column(found, 1)?)?;
+
+        let names: Vec<_> = footprint.collections.iter().collect();
+        let heads = quadruples(found, 4)?.into_iter().map(|[place, version, floor, len]| {
+            let head = Head { version: Version::new(version), floor: Version::new(floor), len };
+            (Arc::clone(names[place as usize - 1]), head)
+        });
+        let unread = Arc::<str>::from("");
+        let rows = quadruples(found, 5)?.into_iter().map(|[place, version, created, has_value]| {
+            let (version, created) = (Version::new(version), Version::new(created));
+            let row =
+                Row { version, created, value: (has_value == 1).then(|| Arc::clone(&unread)) };
+            (footprint.addresses[place as usize - 1].clone(), row)
+        });
+        let mut receipts = BTreeMap::new();
+        for row in answers.flatten() {
+            receipts.extend(Secret::parse(column(&row, 2)?).zip(Some(read_receipt(&row)?)));
+        }
+        Ok(Self {
+            replica: &shared.mirror.replica,
+            now: time(&shared.clock, found, 3)?,
+            lease_logged: number(found, 2)?,
+            heads: Cached::new(heads.collect()),
+            rows: Cached::new(rows.collect()),
+            receipts: Cached::new(receipts),
+            sweeps: Vec::new(),
+            forget_receipts: None,
+        })
+    }
+
+    /// Sends all but the last of a large change's rows, and returns the statements that remain.
+    pub(super) fn flush(&self, connection: &mut Connection) -> Result<Vec<Query<'_>>> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        for (address, row) in &self.rows.changed {
+            if bytes >= STATEMENT_BYTES {
+                connection.query(store(&rows, &BTreeMap::new()))?;
+                (rows, bytes) = (Vec::new(), 0);
+            }
+            bytes += address.id.len() + row.value.as_deref().map_or(0, str::len);
+            rows.push((address, row));
+        }
+
+        let mut queries = Vec::new();
+        if !rows.is_empty() || !self.heads.changed.is_empty() {
+            queries.push(store(&rows, &self.heads.changed));
+        }
+        // A sweep reaches no row that a later write has made, so it can as well come after them all.
+        for (collection, after, until) in &self.sweeps {
+            queries.push(query!(
+                "DELETE FROM @.leasehold_records WHERE collection = $1
+                    AND version > $2 AND version <= $3 AND version > 0 AND value IS NULL",
+                collection.as_bytes(),
+                bigint(after.get()),
+                bigint(until.get()),
+            ));
+        }
+        if !self.receipts.changed.is_empty() {
+            let (keys, (expiries, receipts)): (Vec<_>, (Vec<_>, Vec<_>)) =
+                (self.receipts.changed.iter())
+                    .map(|(key, stored)| {
+                        (key.expose(), (bigint(stored.expires_at.as_nanos()), &*stored.json))
+                    })
+                    .unzip();
+            queries.push(query!(
+                "INSERT INTO @.leasehold_receipts
+                 SELECT * FROM unnest($1::text[], $2::int8[], $3::text[]) ON CONFLICT (key)
+                 DO UPDATE SET expires_at = excluded.expires_at, receipt = excluded.receipt",
+                keys,
+                expiries,
+                receipts,
+            ));
+        }
+        // Other collections' receipts are not locked. Going last and skipping what is busy, this
+        // neither waits for their writers nor deadlocks with them.
+        if let Some(now) = self.forget_receipts {
+            queries.push(query!(
+                "DELETE FROM @.leasehold_receipts WHERE key = ANY (ARRAY (
+                    SELECT key FROM @.leasehold_receipts WHERE expires_at <= $1
+                    ORDER BY expires_at LIMIT 1024 FOR UPDATE SKIP LOCKED))",
+                bigint(now.as_nanos()),
+            ));
+        }
+        Ok(queries)
+    }
+}
+
+fn quadruples(row: &tokio_postgres::Row, index: usize) -> Result<Vec<[u64; 4]>> {
+    let numbers: Vec<i64> = column(row, index)?;
+    if numbers.iter().any(|&number| number < 0) {
+        return Err(super::fault::damaged("a number is negative"));
+    }
+    Ok(numbers.as_chunks().0.iter().map(|four| four.map(i64::cast_unsigned)).collect())
+}
+
+fn store<'a>(rows: &[(&'a Address, &'a Row)], heads: &'a BTreeMap<Arc<str>, Head>) -> Query<'a> {
+    let (collections, ids) = columns_of(rows.iter().map(|(address, _)| *address));
+    let of_rows = |get: fn(&Row) -> Version| -> Vec<_> {
+        rows.iter().map(|(_, row)| bigint(get(row).get())).collect()
+    };
+    let of_heads =
+        |get: fn(&Head) -> u64| -> Vec<_> { heads.values().map(get).map(bigint).collect() };
+    query!(
+        "WITH heads AS (
+            INSERT INTO @.leasehold_collections
+            SELECT unnest($6::bytea[]), unnest($7::int8[]), unnest($8::int8[]), unnest($9::int8[])
+            ON CONFLICT (name)
+            DO UPDATE SET version = excluded.version, floor = excluded.floor, len = excluded.len
+         )
+         INSERT INTO @.leasehold_records
+         SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::int8[]), unnest($4::int8[]),
+            unnest($5::text[])
+         ON CONFLICT (collection, id)
+         DO UPDATE SET version = excluded.version, created = excluded.created, value = excluded.value",
+        collections,
+        ids,
+        of_rows(|row| row.version),
+        of_rows(|row| row.created),
+        rows.iter().map(|(_, row)| row.value.as_deref()).collect::<Vec<_>>(),
+        heads.keys().map(|name| name.as_bytes()).collect::<Vec<_>>(),
+        of_heads(|head| head.version.get()),
+        of_heads(|head| head.floor.get()),
+        of_heads(|head| head.len),
+    )
+}
+
+impl View for Workspace<'_> {
+    fn now(&mut self) -> Result<Time> {
+        Ok(self.now)
+    }
+
+    fn head(&mut self, collection: &str) -> Result<Head> {
+        Ok(self.heads.get(collection).unwrap_or_default())
+    }
+
+    fn row(&mut self, address: &Address) -> Result<Option<Row>> {
+        Ok(self.rows.get(address))
+    }
+
+    fn scan(&mut self, _: &str, _: Order<'_>, _: &mut Rows) -> Result<()> {
+        Err(Error::new(Code::Storage, "a write cannot read beyond its footprint"))
+    }
+
+    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
+        Ok(self.receipts.get(&key))
+    }
+}
+
+impl Transaction for Workspace<'_> {
+    fn check_lease(&mut self, handle: Handle) -> Result<()> {
+        self.replica.peek(|access| access.check_write(handle, &[])).map(drop)
+    }
+
+    fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool {
+        self.replica.peek(|access| access.is_held_by_another(claims, own))
+    }
+
+    fn apply(&mut self, mutation: Mutation) -> Result<()> {
+        let Mutation { sweeps, rows, heads, forget_receipts, receipt } = mutation;
+        self.sweeps.extend(sweeps);
+        self.rows.changed.extend(rows);
+        self.heads.changed.extend(heads);
+        self.forget_receipts = forget_receipts.or(self.forget_receipts);
+        self.receipts.changed.extend(receipt);
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! The transaction that commits a group of writes.
+//!
+//! It locks their collections, so that versions rise in commit order. How it holds the lease table
+//! depends on what it needs of it:
+//!
+//! | It has | Holds it | Because |
+//! |---|---|---|
+//! | only plain writes | not at all | only fairness rests on what it sees there |
+//! | a fenced write | shared | no round can run, so the check stands until the commit |
+//! | something to change there | exclusively | an expiry or a release has to commit with it |
+//!
+//! No job starts until every lock is held, so up to then an attempt can be made again.
+
+use super::Shared;
+use super::connection::{Connection, Limit, query};
+use super::leases::Leases;
+use super::names::{Hold, Topic};
+use super::schema::BEGIN;
+use super::workspace::Workspace;
+use crate::error::{Code, Error, Result};
+use crate::lock::Sequel;
+use crate::store::{Footprint, WriteJob};
+
+/// Writes that share a commit.
+#[derive(Default)]
+pub(super) struct Group {
+    pub(super) jobs: Vec<WriteJob>,
+    pub(super) footprint: Footprint,
+}
+
+/// Returns whether a record changed.
+pub(super) fn commit(shared: &Shared, group: &mut Group, sequel: &mut Sequel<'_>) -> Result<bool> {
+    shared.flights.await_abandoned();
+    let mut loan = shared.pool.borrow(Limit::NONE)?;
+    // A lease that was dropped before these writes were made is released with them at the latest.
+    let mut leases = match shared.inbox.owed() {
+        Some(_) => Some(Hold::Exclusive),
+        None => group.footprint.is_fenced.then_some(Hold::Shared),
+    };
+    while !group.jobs.iter().all(WriteJob::is_withdrawn) {
+        let may_be_stale = loan.is_connected();
+        let connection = loan.connection(&shared.server, Limit::NONE)?;
+        let mut attempt = Attempt { shared, group, has_started: false };
+        match attempt.run(connection, leases, sequel) {
+            Ok(Some(changed)) => return Ok(changed),
+            Ok(None) => {
+                connection.recover();
+                leases = Some(Hold::Exclusive);
+            }
+            Err(error) => {
+                let can_retry = connection.recover() || (may_be_stale && connection.is_lost());
+                if attempt.has_started || !can_retry {
+                    return Err(error);
+                }
+            }
+        }
+    }
+    Err(Error::new(Code::Cancelled, "every caller has gone"))
+}
+
+struct Attempt<'a> {
+    shared: &'a Shared,
+    group: &'a mut Group,
+    has_started: bool,
+}
+
+impl Attempt<'_> {
+    /// Gives `None` if the lease table has to be held exclusively after all.
+    fn run(
+        &mut self,
+        connection: &mut Connection,
+        hold: Option<Hold>,
+        sequel: &mut Sequel<'_>,
+    ) -> Result<Option<bool>> {
+        let Self { shared, group: Group { jobs, footprint }, has_started } = self;
+        let Shared { mirror, server, flights, inbox, .. } = shared;
+
+        // The lock has a statement to itself, since a statement sees nothing later than its start.
+        let survey = hold.map(|_| mirror.survey(connection));
+        let mut queries = vec![query!(BEGIN), server.names.lock(&footprint.collections, hold)];
+        queries.extend(survey.as_ref().map(|survey| survey.query()));
+        queries.extend(Workspace::queries(footprint));
+        let mut answers = connection.pipeline(&queries)?.into_iter().skip(2);
+        let surveyed = survey.map(|survey| (survey, answers.next().unwrap_or_default()));
+        let mut workspace = Workspace::new(shared, connection, footprint, answers)?;
+
+        let mut run_jobs = |workspace: &mut Workspace<'_>| {
+            *has_started = true;
+            let flight = flights.start(jobs);
+            let changed =
+                jobs.iter_mut().try_fold(false, |any, job| Ok(job.run(workspace)? || any));
+            changed.map(|changed| (flight, changed.then_some(Topic::Records)))
+        };
+
+        let Some((survey, answer)) = surveyed else {
+            if !mirror.has_reached(workspace.lease_logged) {
+                let turn = mirror.take_turn(shared);
+                let mut leases = Leases::fetch(shared, connection, &turn)?;
+                mirror.replica.refresh(&mut leases, sequel)?;
+                leases.reached();
+            }
+            let (_flight, topic) = run_jobs(&mut workspace)?;
+            return finish(shared, connection, &workspace, topic);
+        };
+
+        let mut leases = Leases::new(shared, connection, survey, answer)?;
+        let turn = mirror.take_turn(shared);
+        if hold == Some(Hold::Shared) {
+            mirror.replica.refresh(&mut leases, sequel)?;
+            leases.reached();
+            if mirror.replica.needs_tending(&mut leases)? {
+                return Ok(None);
+            }
+            // Whoever refreshes the replica next finds the same table, for as long as it is held.
+            drop(turn);
+            let (_flight, topic) = run_jobs(&mut workspace)?;
+            return finish(shared, connection, &workspace, topic);
+        }
+
+        let owed = inbox.owed();
+        let mut round = mirror.replica.begin(&mut leases)?;
+        leases.reached();
+        round.tend(&mut leases)?;
+        let (_flight, topic) = run_jobs(&mut workspace)?;
+        round.save(&mut leases)?;
+        let writes = workspace.flush(leases.connection)?;
+        leases.commit(writes, topic)?;
+        round.committed(sequel);
+        inbox.paid(owed);
+        Ok(Some(topic.is_some()))
+    }
+}
+
+/// Commits a transaction that has not changed the lease table.
+fn finish(
+    shared: &Shared,
+    connection: &mut Connection,
+    workspace: &Workspace<'_>,
+    topic: Option<Topic>,
+) -> Result<Option<bool>> {
+    let writes = workspace.flush(connection)?;
+    let notice = topic.map(|topic| shared.server.names.notify(topic));
+    connection.commit(writes, notice.as_slice()).map(|()| Some(topic.is_some()))
+}

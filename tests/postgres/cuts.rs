@@ -1,0 +1,123 @@
+//! Connections that are cut, at the worst moments.
+
+use std::time::Duration;
+
+use leasehold::report::Loss;
+use leasehold::{Claim, Code};
+
+use crate::relay::{BAIT, Relay, Trap};
+use crate::support::postgres::Schema;
+use crate::support::{Task, code, eventually};
+use crate::{note, notes, open};
+
+fn a_cut_write_is_settled_by_its_retry_key(trap: Trap, was_applied: bool) {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let (db, other) = (open(&relay.url), open(&schema.url()));
+    let append = || {
+        let append = |text: &mut String| text.push_str(BAIT);
+        notes(&db).update("a", append).or_insert(&String::new()).retry_key("call-1").wait()
+    };
+
+    relay.set(trap);
+    assert_eq!(code(append()), Code::OutcomeUnknown);
+    assert_eq!(note(&other, "a").is_some(), was_applied);
+    assert_eq!(append().unwrap().value, BAIT);
+    assert_eq!(note(&other, "a").unwrap(), BAIT);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_write_that_is_cut_before_its_commit_is_made_by_its_retry() {
+    a_cut_write_is_settled_by_its_retry_key(Trap::CutBeforeCommit, false);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_write_that_is_cut_after_its_commit_is_not_repeated_by_its_retry() {
+    a_cut_write_is_settled_by_its_retry_key(Trap::CutAfterCommit, true);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_reservation_whose_reply_is_lost_is_found_by_its_retry_key() {
+    for trap in [Trap::CutBeforeCommit, Trap::CutAfterCommit] {
+        let schema = Schema::new();
+        let relay = Relay::to(&schema.url());
+        let locks = open(&relay.url).locks();
+        let reserve = || locks.reserve([Claim::exclusive(BAIT)]).retry_key("call-1").wait();
+
+        relay.set(trap);
+        assert_eq!(code(reserve()), Code::OutcomeUnknown);
+        let fences = || Vec::from_iter(locks.holders().wait().unwrap().iter().map(|held| held.fence));
+        assert_eq!(fences().len(), usize::from(trap == Trap::CutAfterCommit));
+        let held = reserve().unwrap();
+        assert_eq!(fences(), [held.fence()]);
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_lease_whose_reply_is_lost_is_not_left_held() {
+    for trap in [Trap::CutBeforeCommit, Trap::CutAfterCommit] {
+        let schema = Schema::new();
+        let relay = Relay::to(&schema.url());
+        let locks = open(&relay.url).locks();
+        relay.set(trap);
+        assert_eq!(code(locks.exclusive(BAIT).wait()), Code::OutcomeUnknown);
+        drop(locks.exclusive(BAIT).timeout(Duration::ZERO).wait().unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_lease_ends_with_its_connection_and_a_reservation_does_not() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let (db, other) = (open(&relay.url), open(&schema.url()));
+    let lease = db.locks().exclusive("a").ttl(Duration::MAX).wait().unwrap();
+    let held = db.locks().reserve([Claim::exclusive("b")]).ttl(Duration::MAX).wait().unwrap();
+    notes(&db).put("a", &"first".into()).under(&lease).wait().unwrap();
+
+    relay.cut();
+    let successor = other.locks().exclusive("a").wait().unwrap();
+    assert!(successor.fence() > lease.fence());
+    let late = notes(&db).put("a", &"late".into()).under(&lease).wait().unwrap_err();
+    assert_eq!(late.report().loss, Some(Loss::Disconnected));
+    assert_eq!(note(&db, "a").unwrap(), "first");
+
+    notes(&db).put("b", &"reserved".into()).under(&held).wait().unwrap();
+    let next = db.locks().exclusive("c").wait().unwrap();
+    assert_eq!(code(other.locks().exclusive("c").timeout(Duration::ZERO).wait()), Code::Busy);
+    next.renew().wait().unwrap();
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_process_gives_up_its_old_leases_even_if_the_server_has_not_noticed() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let (locks, other) = (open(&relay.url).locks(), open(&schema.url()).locks());
+    let lease = locks.exclusive("a").ttl(Duration::MAX).wait().unwrap();
+
+    relay.strand();
+    assert_eq!(lease.renew().wait().unwrap_err().report().loss, Some(Loss::Disconnected));
+    drop(other.exclusive("a").timeout(Duration::ZERO).wait().unwrap());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_waiter_whose_connection_is_cut_is_told_and_holds_nobody_back() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let (locks, other) = (open(&relay.url).locks(), open(&schema.url()).locks());
+    let _reader = other.shared("a").wait().unwrap();
+    let waiter = Task::pending(locks.exclusive("a"));
+    eventually("it is queued", || other.waiters().wait().unwrap().len() == 1);
+
+    relay.cut();
+    let error = waiter.finish().unwrap_err();
+    // The second, if the cut came before the answer that it was queued.
+    assert!(matches!(error.code(), Code::Storage | Code::OutcomeUnknown), "{error}");
+    drop(other.shared("a").wait().unwrap());
+}

@@ -1,0 +1,103 @@
+//! Notifications, and doing without them.
+
+use std::thread;
+use std::time::Duration;
+
+use futures::StreamExt;
+use leasehold::Version;
+use tokio_postgres::{AsyncMessage, NoTls};
+
+use crate::relay::Relay;
+use crate::support::postgres::{Schema, with_params};
+use crate::support::{PATIENCE, Task, eventually};
+use crate::{notes, open};
+
+/// Waits until a process has asked to be told of changes to records.
+fn await_watcher(schema: &Schema) {
+    let sql = schema.sql();
+    let watchers = format!(
+        "SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+         WHERE application_name = '{}' AND mode = 'ShareLock' AND state = 'idle'",
+        schema.name()
+    );
+    eventually("somebody watches", || !sql.run(&watchers).is_empty());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_release_and_a_write_are_notified_if_somebody_waits() {
+    let schema = Schema::new();
+    let (db, other) = (open(&schema.url()), open(&schema.url()));
+    let listening = format!(
+        "SELECT query FROM pg_stat_activity WHERE application_name = '{}' AND query ^@ 'LISTEN'",
+        schema.name()
+    );
+    let listen = schema.sql().run(&listening).remove(0);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (client, mut connection) = runtime.block_on(tokio_postgres::connect(&schema.url(), NoTls)).unwrap();
+    let (sender, mut payloads) = futures::channel::mpsc::unbounded();
+    runtime.spawn(async move {
+        while let Some(Ok(message)) = std::future::poll_fn(|cx| connection.poll_message(cx)).await {
+            if let AsyncMessage::Notification(note) = message {
+                sender.unbounded_send(note.payload().to_owned()).unwrap();
+            }
+        }
+    });
+    runtime.block_on(client.batch_execute(&listen)).unwrap();
+    let mut hear = || runtime.block_on(async { tokio::time::timeout(PATIENCE, payloads.next()).await });
+
+    // Neither of these is waited for, so the first that is heard comes after them.
+    let lease = db.locks().exclusive("a").wait().unwrap();
+    let version = notes(&db).put("a", &"unwatched".into()).wait().unwrap().version;
+    let waiter = Task::pending(other.locks().exclusive("a"));
+    assert_eq!(hear().unwrap().unwrap(), "leases");
+
+    let watcher = Task::pending(notes(&other).changed(version));
+    await_watcher(&schema);
+    notes(&db).put("a", &"watched".into()).wait().unwrap();
+    assert_eq!(hear().unwrap().unwrap(), "records");
+    drop(lease);
+    assert_eq!(hear().unwrap().unwrap(), "leases");
+    drop((waiter.finish().unwrap(), watcher.finish().unwrap()));
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn waiters_and_watchers_do_without_notifications() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    relay.drop_notifications();
+    let (deaf, db) = (open(&relay.url), open(&schema.url()));
+
+    let lease = db.locks().exclusive("a").ttl(Duration::MAX).wait().unwrap();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| deaf.locks().exclusive("a").wait());
+        let watcher = scope.spawn(|| notes(&deaf).changed(Version::ZERO).wait());
+        await_watcher(&schema);
+        eventually("it is queued", || db.locks().waiters().wait().unwrap().len() == 1);
+        drop(lease);
+        drop(waiter.join().unwrap().unwrap());
+        notes(&db).put("a", &"news".into()).wait().unwrap();
+        assert_eq!(watcher.join().unwrap().unwrap().changes.len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn many_callers_share_a_bounded_pool() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let db = open(&with_params(&relay.url, "pool_size=3"));
+    thread::scope(|scope| {
+        for caller in 0..24 {
+            let counts = db.collection::<u32>(format!("counts-{caller}"));
+            scope.spawn(move || {
+                for round in 1..=5 {
+                    let counted = counts.update("a", |n| *n += 1).or_insert(&0).wait().unwrap();
+                    assert_eq!(counted.value, round);
+                }
+            });
+        }
+    });
+    assert!(relay.connections_made() <= 1 + 3, "{}", relay.connections_made());
+}
