@@ -69,7 +69,8 @@ fn writes(schema: &Schema, slices: usize) {
     let ours: [Writer; WRITERS] = std::array::from_fn(|writer| {
         let notes = db.collection::<String>(format!("notes-{writer}"));
         (0..RECORDS).fold(db.batch(), |batch, n| batch.put(&notes, id(n), &value)).wait().unwrap();
-        Box::new(move |id: &str, value: &String| drop(notes.put(id, value).wait().unwrap())) as Writer
+        Box::new(move |id: &str, value: &String| drop(notes.put(id, value).wait().unwrap()))
+            as Writer
     });
     let theirs: [Writer; WRITERS] = std::array::from_fn(|writer| {
         schema.sql().run(&format!(
@@ -86,12 +87,19 @@ fn writes(schema: &Schema, slices: usize) {
 
     let [one, several] = [1, WRITERS].map(|count| {
         let (ours, theirs) = (0..slices)
-            .map(|slice| (time(&ours[..count], slice, &value), time(&theirs[..count], slice, &value)))
+            .map(|slice| {
+                (time(&ours[..count], slice, &value), time(&theirs[..count], slice, &value))
+            })
             .unzip();
         [median(ours), median(theirs)]
     });
     let ratio = |[ours, theirs]: [Duration; 2]| theirs.div_duration_f64(ours);
-    println!("write: {:.0?}, upsert {:.0?}, ratio {:.2} (target: at least 0.7)", one[0], one[1], ratio(one));
+    println!(
+        "write: {:.0?}, upsert {:.0?}, ratio {:.2} (target: at least 0.7)",
+        one[0],
+        one[1],
+        ratio(one)
+    );
     println!(
         "{WRITERS} writers on as many collections: {:.0?} a write, upserts {:.0?}, ratio {:.2}; \
          {:.2} times one writer's throughput (1 if they queued), upserts {:.2}",
@@ -119,19 +127,25 @@ fn hand_offs(url: &str, count: usize) {
     let locks = [(); 2].map(|()| Database::open(url).wait().unwrap().locks());
     let plain = [(); 2].map(|()| {
         let plain = Plain::connect(url);
-        let statements = ["lock", "unlock"].map(|verb| plain.prepare(&format!("SELECT pg_advisory_{verb}(1)")));
+        let statements =
+            ["lock", "unlock"].map(|verb| plain.prepare(&format!("SELECT pg_advisory_{verb}(1)")));
         (plain, statements)
     });
     let (ours, theirs) = (0..count)
         .map(|_| {
-            let ours = hand_off(|side| locks[side].exclusive("key").wait().unwrap(), |_, lease| drop(lease));
+            let ours = hand_off(
+                |side| locks[side].exclusive("key").wait().unwrap(),
+                |_, lease| drop(lease),
+            );
             let run = |side: usize, verb: usize| plain[side].0.run(&plain[side].1[verb], &[]);
             (ours, hand_off(|side| run(side, 0), |side, ()| run(side, 1)))
         })
         .unzip();
     let (ours, theirs) = (median(ours), median(theirs));
     let ratio = ours.div_duration_f64(theirs);
-    println!("hand-off: {ours:.0?}, advisory lock {theirs:.0?}, {ratio:.1} times as long (target: at most 3)");
+    println!(
+        "hand-off: {ours:.0?}, advisory lock {theirs:.0?}, {ratio:.1} times as long (target: at most 3)"
+    );
 }
 
 /// The time from one side's release to the grant to the other, which was waiting.

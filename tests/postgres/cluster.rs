@@ -14,15 +14,18 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let report = "printenv LEASEHOLD_TEST_POSTGRES LEASEHOLD_TEST_PGDATA LEASEHOLD_TEST_PG_CTL; cat";
-        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"))
-            .args(["sh", "-c", report])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let report =
+            "printenv LEASEHOLD_TEST_POSTGRES LEASEHOLD_TEST_PGDATA LEASEHOLD_TEST_PG_CTL; cat";
+        let mut script =
+            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"))
+                .args(["sh", "-c", report])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
         let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
-        let [url, data, pg_ctl] = [(); 3].map(|()| lines.next().expect("no server started").unwrap());
+        let [url, data, pg_ctl] =
+            [(); 3].map(|()| lines.next().expect("no server started").unwrap());
         Self { url, data: data.into(), pg_ctl, script }
     }
 

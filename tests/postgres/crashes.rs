@@ -48,7 +48,8 @@ fn restarts_and_crashes_lose_nothing_acknowledged_and_never_make_two_writers() {
                 progress[worker].fetch_add(1, SeqCst);
             }
             let counts = db.collection::<u64>("counts");
-            let vote = || counts.update("votes", |n| *n += 1).or_insert(&0).retry_key(entry.to_string());
+            let vote =
+                || counts.update("votes", |n| *n += 1).or_insert(&0).retry_key(entry.to_string());
             eventually("a vote is settled", || vote().wait().map_err(passing).is_ok());
             votes += 1;
         }

@@ -49,7 +49,8 @@ fn a_reservation_whose_reply_is_lost_is_found_by_its_retry_key() {
 
         relay.set(trap);
         assert_eq!(code(reserve()), Code::OutcomeUnknown);
-        let fences = || Vec::from_iter(locks.holders().wait().unwrap().iter().map(|held| held.fence));
+        let fences =
+            || Vec::from_iter(locks.holders().wait().unwrap().iter().map(|held| held.fence));
         assert_eq!(fences().len(), usize::from(trap == Trap::CutAfterCommit));
         let held = reserve().unwrap();
         assert_eq!(fences(), [held.fence()]);

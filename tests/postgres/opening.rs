@@ -69,7 +69,8 @@ fn schemas_and_databases_of_one_cluster_do_not_meet() {
     let odd = with_params(&first, "options=-csearch_path%3D%22Odd%22%22%40.one%22,public");
 
     let dbs = [&first, &second, &odd].map(|url| open(url));
-    let _leases = dbs.each_ref().map(|db| db.locks().exclusive("a").timeout(Duration::ZERO).wait().unwrap());
+    let _leases =
+        dbs.each_ref().map(|db| db.locks().exclusive("a").timeout(Duration::ZERO).wait().unwrap());
     for db in &dbs {
         notes(db).insert("a", &"own".into()).wait().unwrap();
         assert_eq!(db.locks().holders().wait().unwrap().len(), 1);
@@ -80,7 +81,8 @@ fn schemas_and_databases_of_one_cluster_do_not_meet() {
 #[ignore = "needs scripts/with-postgres"]
 fn a_database_that_cannot_be_used_is_refused_with_the_cause() {
     let no_schema = with_params(&server_url(), "options=-csearch_path%3Dmissing");
-    for (url, cause) in [(new_database("ENCODING 'LATIN1'"), "LATIN1"), (no_schema, "search_path")] {
+    for (url, cause) in [(new_database("ENCODING 'LATIN1'"), "LATIN1"), (no_schema, "search_path")]
+    {
         let error = Database::open(url).wait().unwrap_err();
         assert_eq!(error.code(), Code::InvalidInput);
         assert!(error.to_string().contains(cause), "{error}");
@@ -121,7 +123,8 @@ fn closing_releases_the_last_leases_and_ends_every_connection() {
     drop(lease);
     db.close().wait().unwrap();
 
-    let ours = format!("SELECT pid FROM pg_stat_activity WHERE application_name = '{}'", schema.name());
+    let ours =
+        format!("SELECT pid FROM pg_stat_activity WHERE application_name = '{}'", schema.name());
     eventually("the connections end", || sql.run(&ours).is_empty());
     assert!(sql.run("SELECT id FROM leasehold_leases").is_empty());
 }

@@ -24,7 +24,8 @@ fn writers_on_other_collections_pass_a_commit_that_is_under_way() {
     let schema = Schema::new();
     let relay = patient_relay(&schema);
     let (db, other) = (open(&relay.url), open(&schema.url()));
-    let (lease, others) = (db.locks().exclusive("a").wait().unwrap(), other.locks().exclusive("b").wait().unwrap());
+    let (lease, others) =
+        (db.locks().exclusive("a").wait().unwrap(), other.locks().exclusive("b").wait().unwrap());
 
     relay.set(Trap::DelayCommit);
     let delayed = Task::pending(notes(&db).put("a", &BAIT.into()).under(&lease));

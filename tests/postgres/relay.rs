@@ -72,7 +72,8 @@ impl Relay {
     /// Waits until a commit is being delayed.
     pub fn await_delay(&self) {
         let Shared { state, changed } = &*self.shared;
-        let waited = changed.wait_timeout_while(state.lock().unwrap(), PATIENCE, |s| !s.is_delaying);
+        let waited =
+            changed.wait_timeout_while(state.lock().unwrap(), PATIENCE, |s| !s.is_delaying);
         assert!(!waited.unwrap().1.timed_out(), "no commit came");
     }
 
@@ -144,7 +145,12 @@ impl Shared {
         });
     }
 
-    fn requests(&self, mut client: &TcpStream, mut server: &TcpStream, is_doomed: &Mutex<bool>) -> std::io::Result<()> {
+    fn requests(
+        &self,
+        mut client: &TcpStream,
+        mut server: &TcpStream,
+        is_doomed: &Mutex<bool>,
+    ) -> std::io::Result<()> {
         let mut buffer = vec![0; 1 << 16];
         loop {
             let length = client.read(&mut buffer)?;
@@ -166,7 +172,12 @@ impl Shared {
     }
 
     /// Without TLS, each of the server's messages is a tag, a length that counts itself, and a body.
-    fn answers(&self, mut server: &TcpStream, mut client: &TcpStream, is_doomed: &Mutex<bool>) -> std::io::Result<()> {
+    fn answers(
+        &self,
+        mut server: &TcpStream,
+        mut client: &TcpStream,
+        is_doomed: &Mutex<bool>,
+    ) -> std::io::Result<()> {
         loop {
             let mut message = vec![0; 5];
             server.read_exact(&mut message)?;

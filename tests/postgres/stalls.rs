@@ -38,7 +38,8 @@ fn every_call_ends_at_its_deadline_while_the_server_is_frozen() {
 fn a_client_that_is_stopped_inside_a_transaction_stalls_nobody_for_long_and_cannot_write() {
     if let Some(role) = child_role() {
         let db = open(&role.args[0]);
-        let lease = db.locks().exclusive("a").ttl(ms(3_000)).keep_alive(ms(600_000)).wait().unwrap();
+        let lease =
+            db.locks().exclusive("a").ttl(ms(3_000)).keep_alive(ms(600_000)).wait().unwrap();
         notes(&db).put("a", &"first".into()).under(&lease).wait().unwrap();
         role.say("ready");
         role.hear();

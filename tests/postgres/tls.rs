@@ -22,7 +22,8 @@ fn certify(cluster: &Cluster, name: &str, issuer: Option<&str>) {
              -addext subjectAltName=DNS:localhost"
         );
     }
-    let made = Command::new("openssl").args(args.split(' ')).current_dir(&cluster.data).output().unwrap();
+    let made =
+        Command::new("openssl").args(args.split(' ')).current_dir(&cluster.data).output().unwrap();
     assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
     let owner = fs::metadata(&cluster.data).unwrap().uid();
     for extension in ["crt", "key"] {
@@ -39,7 +40,8 @@ fn each_sslmode_encrypts_and_verifies_what_it_says() {
     let connect = |host: &str, params: &str| {
         let name = format!("test_{:016x}", getrandom::u64().unwrap());
         let url = cluster.url.replace("127.0.0.1", host);
-        let url = with_params(&url, &format!("hostaddr=127.0.0.1&application_name={name}&{params}"));
+        let url =
+            with_params(&url, &format!("hostaddr=127.0.0.1&application_name={name}&{params}"));
         let db = Database::open(url).wait().map_err(|error| {
             assert_eq!(error.code(), Code::Storage, "{error}");
             error.to_string()
@@ -56,10 +58,13 @@ fn each_sslmode_encrypts_and_verifies_what_it_says() {
         assert!(error.contains(cause), "{params}: {error}");
     };
 
-    for (name, issuer) in [("root", None), ("stranger", None), ("server", Some("root")), ("ada", Some("root"))] {
+    for (name, issuer) in
+        [("root", None), ("stranger", None), ("server", Some("root")), ("ada", Some("root"))]
+    {
         certify(&cluster, name, issuer);
     }
-    let [root, stranger] = ["root.crt", "stranger.crt"].map(|name| format!("sslrootcert={}", file(name)));
+    let [root, stranger] =
+        ["root.crt", "stranger.crt"].map(|name| format!("sslrootcert={}", file(name)));
     assert_eq!(connect("localhost", ""), Ok(false));
     for mode in ["require", "verify-ca", "verify-full"] {
         refused("localhost", &format!("sslmode={mode}&{root}"), "does not support TLS");

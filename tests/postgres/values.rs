@@ -71,7 +71,8 @@ fn on_the_system_clock_a_lease_expires_by_the_servers_time() {
     assert_eq!(code(notes(&db).put("a", &"late".into()).under(&lease).wait()), Code::LeaseLost);
     assert_eq!(note(&other, "a"), None);
 
-    let left = "SELECT (row::json -> 'held' ->> 'expires_at')::numeric / 1e9 - extract(epoch FROM now())
+    let left =
+        "SELECT (row::json -> 'held' ->> 'expires_at')::numeric / 1e9 - extract(epoch FROM now())
         FROM leasehold_leases WHERE row ^@ '{\"held'";
     let left: f64 = schema.sql().run(left)[0].parse().unwrap();
     assert!(0.0 < left && left <= 30.0, "{left}");

@@ -34,7 +34,8 @@ fn a_release_and_a_write_are_notified_if_somebody_waits() {
     );
     let listen = schema.sql().run(&listening).remove(0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (client, mut connection) = runtime.block_on(tokio_postgres::connect(&schema.url(), NoTls)).unwrap();
+    let (client, mut connection) =
+        runtime.block_on(tokio_postgres::connect(&schema.url(), NoTls)).unwrap();
     let (sender, mut payloads) = futures::channel::mpsc::unbounded();
     runtime.spawn(async move {
         while let Some(Ok(message)) = std::future::poll_fn(|cx| connection.poll_message(cx)).await {
@@ -44,7 +45,8 @@ fn a_release_and_a_write_are_notified_if_somebody_waits() {
         }
     });
     runtime.block_on(client.batch_execute(&listen)).unwrap();
-    let mut hear = || runtime.block_on(async { tokio::time::timeout(PATIENCE, payloads.next()).await });
+    let mut hear =
+        || runtime.block_on(async { tokio::time::timeout(PATIENCE, payloads.next()).await });
 
     // Neither of these is waited for, so the first that is heard comes after them.
     let lease = db.locks().exclusive("a").wait().unwrap();
