@@ -33,7 +33,7 @@ async fn main() -> anyhow::Result<()> {
     }
 
     let pool = Pool::builder(connect)
-        .size(POOL_SIZE)
+        .capacity(POOL_SIZE)
         .check(|client| !client.is_transport_closed())
         .build();
 
@@ -43,7 +43,7 @@ async fn main() -> anyhow::Result<()> {
     println!("speed-up: {:.1} times", serial.div_duration_f64(pooled));
 
     let stats = pool.stats();
-    ensure!(stats.made <= POOL_SIZE as u64, "started {} servers", stats.made);
+    ensure!(stats.created <= POOL_SIZE as u64, "started {} servers", stats.created);
     ensure!(stats.checkouts.in_use == 0, "a client was not returned");
     for client in pool.take_idle() {
         client.cancel().await?;

@@ -261,7 +261,7 @@ fn the_pool_reports_grants_waits_discards_and_expiries() {
     const LIMIT: &str = "DEBUG leasehold::limit";
     observe(|| {
         let clock = Clock::manual();
-        let pool = Pool::builder(async || Ok(())).size(1).clock(clock.clone()).build();
+        let pool = Pool::builder(async || Ok(())).capacity(1).clock(clock.clone()).build();
         on_each_event(&pool, |pool| _ = pool.stats());
         let held = pool.get(TEXT).wait().unwrap();
         expect("TRACE leasehold::limit", "granted a place in the pool owner=TEXT");
@@ -278,7 +278,7 @@ fn the_pool_reports_grants_waits_discards_and_expiries() {
 #[test]
 fn a_subscriber_that_panics_costs_the_pool_no_place() {
     observe(|| {
-        let pool = Pool::builder(async || Ok(())).size(1).build();
+        let pool = Pool::builder(async || Ok(())).capacity(1).build();
         let held = pool.get("ada").wait().unwrap();
         let discarder = thread::Builder::new().name("discarder".into());
         on_each_event(&(), |()| assert_ne!(thread::current().name(), Some("discarder")));

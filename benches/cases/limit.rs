@@ -25,7 +25,8 @@ pub fn run(criterion: &mut Criterion) {
     group.finish();
 
     let mut group = criterion.benchmark_group("pool_checkout");
-    let pool = Pool::builder(async || Ok(0_u64)).size(SIZE).per_owner(3).check(|_| true).build();
+    let pool =
+        Pool::builder(async || Ok(0_u64)).capacity(SIZE).per_owner(3).check(|_| true).build();
     awaiting(&mut group, "leasehold", async |call| pool.get(owner(call)).await.unwrap());
     let pool = managed::Pool::<Numbers>::builder(Numbers).max_size(SIZE).build().unwrap();
     awaiting(&mut group, "deadpool", async |_| pool.get().await.unwrap());

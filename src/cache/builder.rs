@@ -4,12 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Cache;
-use super::shared::Shared;
+use super::shared::{Shared, Weigher};
 use crate::clock::Clock;
 
 const DEFAULT_CAPACITY: u64 = 10_000;
-
-pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
 /// Sets up a [`Cache`].
 ///
@@ -28,10 +26,10 @@ pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 /// ```
 #[must_use]
 pub struct CacheBuilder<K, V> {
-    pub(super) max_weight: u64,
-    pub(super) weigher: Option<Weigher<K, V>>,
-    pub(super) ttl: Option<Duration>,
-    pub(super) clock: Clock,
+    max_weight: u64,
+    weigher: Option<Weigher<K, V>>,
+    ttl: Option<Duration>,
+    clock: Clock,
 }
 
 impl<K, V> CacheBuilder<K, V> {
@@ -65,8 +63,8 @@ impl<K, V> CacheBuilder<K, V> {
     }
 
     /// Sets the clock for TTLs and deadlines.
-    pub fn clock(self, clock: Clock) -> Self {
-        Self { clock, ..self }
+    pub fn clock(self, clock: impl Into<Option<Clock>>) -> Self {
+        Self { clock: clock.into().unwrap_or(self.clock), ..self }
     }
 
     /// Makes the cache.
@@ -75,7 +73,7 @@ impl<K, V> CacheBuilder<K, V> {
         K: Send + Sync + 'static,
         V: Send + Sync + 'static,
     {
-        Cache(Shared::new(self))
+        Cache(Shared::new(self.max_weight, self.weigher, self.ttl, self.clock))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The writers of a key, who take turns in the order in which they came.
+//! The order in which the writers of a key take turns. Nothing here locks or reads a clock.
 //!
 //! One hold on the key lasts for as long as it has writers, and keeps loads out. The end of a turn
 //! wakes the next writer alone. If that one ignores the call, the line is broken up and all are
@@ -8,23 +8,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::Shared;
+use hashbrown::HashTable;
+
 use crate::clock::Time;
 use crate::flight::Ticket;
-use crate::request::{Deadline, Interrupt, Signal};
-use crate::sync::Wakes;
+use crate::request::Signal;
+use crate::sync::{Wakes, sparse};
 
 /// How long a writer has to take its turn.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The lines of one shard, by the hold on their key.
+/// The lines of one shard, by the hash of their key.
 #[derive(Default)]
 pub(super) struct Lines {
     arrivals: u64,
-    by_hold: BTreeMap<Ticket, Line>,
+    lines: HashTable<Line>,
 }
 
 struct Line {
+    hash: u64,
+    hold: Ticket,
     /// Every writer by its number, the one that has the turn included.
     writers: BTreeMap<u64, Arc<Signal>>,
     turn: Turn,
@@ -36,12 +39,20 @@ enum Turn {
     Offered { until: Time },
 }
 
-/// One writer's part in a line, until it is passed to [`Shared::leave_line`].
+/// One writer's part in a line, until it is passed to [`Lines::leave`].
 #[derive(Default)]
 pub(super) struct Place {
     /// The line that it last joined, and the number that it first drew.
     joined: Option<(Ticket, u64)>,
-    called: Arc<Signal>,
+    pub(super) called: Arc<Signal>,
+}
+
+/// What became of the turn that a writer gave up.
+pub(super) enum Handover {
+    /// The next writer has been called, and must take it by this time.
+    Offered(Time),
+    /// Nobody wants it, so this hold must end.
+    Vacant(Ticket),
 }
 
 impl Line {
@@ -51,13 +62,20 @@ impl Line {
 }
 
 impl Lines {
+    /// The holds on keys with this hash.
+    #[inline]
+    pub(super) fn holds(&self, hash: u64) -> impl Iterator<Item = Ticket> {
+        self.lines.iter_hash(hash).filter(move |line| line.hash == hash).map(|line| line.hold)
+    }
+
     /// Joins a line, unless `place` is in it, and takes the turn if that is on offer to it.
-    fn try_take(&mut self, hold: Ticket, place: &mut Place) -> bool {
+    pub(super) fn try_take(&mut self, hash: u64, hold: Ticket, place: &mut Place) -> bool {
         self.arrivals += 1;
         let number = place.joined.map_or(self.arrivals, |(_, number)| number);
         place.joined = Some((hold, number));
-        let new = || Line { writers: BTreeMap::new(), turn: Turn::Offered { until: Time::NEVER } };
-        let line = self.by_hold.entry(hold).or_insert_with(new);
+        let turn = Turn::Offered { until: Time::NEVER };
+        let line = self.lines.entry(hash, |line| line.hold == hold, |line| line.hash);
+        let line = line.or_insert(Line { hash, hold, writers: BTreeMap::new(), turn }).into_mut();
         line.writers.entry(number).or_insert_with(|| Arc::clone(&place.called));
         let takes = line.is_offered_to(number);
         if takes {
@@ -66,87 +84,50 @@ impl Lines {
         takes
     }
 
+    /// Takes a writer out of its line, and passes the turn on if it had that or the offer of it.
+    pub(super) fn leave(
+        &mut self,
+        hash: u64,
+        place: &Place,
+        now: impl FnOnce() -> Time,
+        wakes: &mut Wakes,
+    ) -> Option<Handover> {
+        let (hold, number) = place.joined?;
+        let mut entry = self.lines.find_entry(hash, |line| line.hold == hold).ok()?;
+        let line = entry.get_mut();
+        let had_turn = line.turn == Turn::Taken { by: number } || line.is_offered_to(number);
+        line.writers.remove(&number).filter(|_| had_turn)?;
+        let Some(next) = line.writers.values().next() else {
+            entry.remove();
+            self.shrink();
+            return Some(Handover::Vacant(hold));
+        };
+        next.fire(wakes);
+        let until = now() + PATIENCE;
+        line.turn = Turn::Offered { until };
+        Some(Handover::Offered(until))
+    }
+
     /// Breaks up the lines whose offer has lapsed. Gives their holds, and the next lapse.
-    fn break_up(&mut self, now: Time, wakes: &mut Wakes) -> (Vec<Ticket>, Time) {
+    pub(super) fn break_up(&mut self, now: Time, wakes: &mut Wakes) -> (Vec<Ticket>, Time) {
         let (mut holds, mut next) = (Vec::new(), Time::NEVER);
-        self.by_hold.retain(|&hold, line| {
+        self.lines.retain(|line| {
             let Turn::Offered { until } = line.turn else { return true };
             if now < until {
                 next = next.min(until);
             } else {
-                holds.push(hold);
+                holds.push(line.hold);
                 line.writers.values().for_each(|writer| writer.fire(wakes));
             }
             now < until
         });
+        self.shrink();
         (holds, next)
     }
-}
 
-impl<K, V> Shared<K, V> {
-    /// Waits for the turn at `key`. A load that is in the way is voided.
-    pub(super) async fn take_turn(
-        &self,
-        hash: u64,
-        key: &K,
-        place: &mut Place,
-        deadline: &mut Deadline,
-    ) -> Result<(), Interrupt>
-    where
-        K: Eq + Clone,
-    {
-        loop {
-            let (epoch, is_new) = (place.called.epoch(), place.joined.is_none());
-            let (voided, taken) = self.flights.write(hash, |shard| {
-                let voided = shard.void(hash, key);
-                let hold = shard.hold_or_share(hash, key);
-                (voided, shard.state.lines.try_take(hold, place))
-            });
-            drop(voided);
-            if taken {
-                return Ok(());
-            }
-            if is_new {
-                self.flights.count_wait();
-            }
-            deadline.race(place.called.after(epoch)).await?;
-        }
-    }
-
-    /// Ends a writer's wait or its turn, and offers the turn to the next.
-    pub(super) fn leave_line(&self, hash: u64, place: &Place) {
-        let Some((hold, number)) = place.joined else { return };
-        let mut wakes = Wakes::default();
-        let mut until = Time::NEVER;
-        let _to_wake = self.flights.write(hash, |shard| {
-            let line = shard.state.lines.by_hold.get_mut(&hold)?;
-            let had_turn = line.turn == Turn::Taken { by: number } || line.is_offered_to(number);
-            line.writers.remove(&number).filter(|_| had_turn)?;
-            if let Some(next) = line.writers.values().next() {
-                next.fire(&mut wakes);
-                until = self.clock.now() + PATIENCE;
-                line.turn = Turn::Offered { until };
-            } else {
-                shard.state.lines.by_hold.remove(&hold);
-            }
-            // The key may have a value now, so loads look again without waiting for the whole line.
-            Some((shard.rouse(hold), (until == Time::NEVER).then(|| shard.end(hold))))
-        });
-        self.sweeper.schedule(until);
-    }
-
-    /// Passes over the writers that have ignored their turn.
-    pub(super) fn pass_over(&self, now: Time) {
-        for shard in self.flights.shards() {
-            let mut wakes = Wakes::default();
-            let (ended, next) = self.flights.write(shard, |shard| {
-                let (holds, next) = shard.state.lines.break_up(now, &mut wakes);
-                (holds.into_iter().map(|hold| shard.end(hold)).collect::<Vec<_>>(), next)
-            });
-            self.sweeper.schedule(next);
-            if !ended.is_empty() {
-                event!(WARN, keys = ended.len(), "passed over unpolled writers of the cache");
-            }
+    fn shrink(&mut self) {
+        if let Some(capacity) = sparse(self.lines.len(), self.lines.capacity()) {
+            self.lines.shrink_to(capacity, |line| line.hash);
         }
     }
 }

@@ -106,8 +106,8 @@ impl<K: Hash + Eq, V> Cache<K, V> {
 
     /// The value of `key`, which `load` makes unless it is there or another caller is making it.
     ///
-    /// If the key has no value and a [`WriteGuard`] is out, this waits for the writers to give
-    /// it one or to finish.
+    /// If the key has no value and a [`WriteGuard`] is out, this waits until it has one or
+    /// the writers have finished.
     ///
     /// The timeout covers both the waiting and `load`. A timeout of zero forbids the waiting, and
     /// leaves `load` the default time.

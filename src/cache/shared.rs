@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::builder::{CacheBuilder, Weigher};
 use super::table::{Entry, Table};
 use super::{CacheStats, Cached};
 use crate::clock::{Clock, Time};
 use crate::flight::{Flights, Lead};
 use crate::sweep::{Sweep, Sweeper};
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{CachePadded, SHARDS, Tally};
+use crate::sync::{CachePadded, SHARDS, Tally, Wakes};
 
 /// A shard needs about this many entries to tell the popular ones from the rest.
 const SHARD_WEIGHT: u64 = 128;
@@ -29,6 +28,8 @@ const REST_PER_ENTRY: Duration = Duration::from_micros(10);
 
 /// Entries on their way out, which are dropped once the lock is released.
 type Removed<K, V> = SmallVec<[Entry<K, V>; 1]>;
+
+pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
 pub(super) struct Shared<K, V> {
     pub(super) flights: Flights<K, Cached<V>, Table<K, V>>,
@@ -47,8 +48,12 @@ pub(super) struct Shared<K, V> {
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Shared<K, V> {
-    pub(super) fn new(builder: CacheBuilder<K, V>) -> Arc<Self> {
-        let CacheBuilder { max_weight, weigher, ttl, clock } = builder;
+    pub(super) fn new(
+        max_weight: u64,
+        weigher: Option<Weigher<K, V>>,
+        ttl: Option<Duration>,
+        clock: Clock,
+    ) -> Arc<Self> {
         let most = if weigher.is_some() { WEIGHED_SHARDS.min(SHARDS) } else { SHARDS };
         let shards = 1 << (max_weight / SHARD_WEIGHT).clamp(1, most as u64).ilog2();
         Arc::new_cyclic(|this| Self {
@@ -92,10 +97,13 @@ impl<K: Hash + Eq, V> Shared<K, V> {
         let (weight, expires) = (self.weigh(&key, &value), self.expiry(ttl));
         let value = Cached::new(value);
         let entry = Entry { key, value: value.clone(), expires, weight };
-        let (voided, removed) = self.flights.write(hash, |shard| {
-            (shard.void(hash, &entry.key), self.store(&mut shard.state, hash, entry))
+        let (to_wake, removed) = self.flights.write(hash, |shard| {
+            // The loads that wait behind this key's writers need wait no longer.
+            let holds: SmallVec<[_; 1]> = shard.state.lines.holds(hash).collect();
+            let roused: SmallVec<[_; 1]> = holds.iter().map(|&hold| shard.rouse(hold)).collect();
+            ((roused, shard.void(hash, &entry.key)), self.store(&mut shard.state, hash, entry))
         });
-        drop(voided);
+        drop(to_wake);
         self.settle(hash, expires, removed);
         value
     }
@@ -198,16 +206,16 @@ impl<K, V> Shared<K, V> {
 
     pub(super) fn stats(&self) -> CacheStats {
         self.tidy();
-        let (waits, stale_loads) = (self.flights.waits(), self.stale_loads.load(Relaxed));
+        let (waited, stale_loads) = (self.flights.waits(), self.stale_loads.load(Relaxed));
         let [hits, misses] = self.look_ups.hits_and_misses();
-        let mut stats = CacheStats { hits, misses, waits, stale_loads, ..CacheStats::default() };
+        let mut stats = CacheStats { hits, misses, waited, stale_loads, ..CacheStats::default() };
         for shard in self.flights.shards() {
             self.flights.read(shard, |table| {
                 stats.entries += table.len() as u64;
                 stats.weight += table.weight();
                 stats.loads += table.loads;
                 stats.evictions += table.evictions;
-                stats.expirations += table.expirations;
+                stats.expired += table.expired;
             });
         }
         stats
@@ -288,6 +296,21 @@ impl<K, V> Shared<K, V> {
         // What is left is in use, and letting go of a value tells the cache nothing.
         if self.is_over() {
             self.sweep_at(self.clock.now() + REST);
+        }
+    }
+
+    /// Passes over the writers that have ignored their turn.
+    fn pass_over(&self, now: Time) {
+        for shard in self.flights.shards() {
+            let mut wakes = Wakes::default();
+            let (ended, next) = self.flights.write(shard, |shard| {
+                let (holds, next) = shard.state.lines.break_up(now, &mut wakes);
+                (holds.into_iter().map(|hold| shard.end(hold)).collect::<Vec<_>>(), next)
+            });
+            self.sweeper.schedule(next);
+            if !ended.is_empty() {
+                event!(WARN, keys = ended.len(), "passed over unpolled writers of the cache");
+            }
         }
     }
 

@@ -64,7 +64,7 @@ pub(super) struct Table<K, V> {
     ghosts: Ghosts,
     /// No entry expires before this.
     next_expiry: Time,
-    pub(super) expirations: u64,
+    pub(super) expired: u64,
     pub(super) lines: Lines,
 }
 
@@ -84,7 +84,7 @@ impl<K, V> Table<K, V> {
             next_expiry: Time::NEVER,
             loads: 0,
             evictions: 0,
-            expirations: 0,
+            expired: 0,
             lines: Lines::default(),
         }
     }
@@ -177,7 +177,7 @@ impl<K, V> Table<K, V> {
                 self.next_expiry = self.next_expiry.min(slot.entry.expires);
             }
         }
-        self.expirations += due.len() as u64;
+        self.expired += due.len() as u64;
         let expired = due.into_iter().map(|at| self.take(at).entry).collect();
         self.shrink();
         expired

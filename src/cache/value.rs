@@ -89,9 +89,9 @@ pub struct CacheStats {
     /// Loads whose value was left out, because the key was written or invalidated meanwhile.
     pub stale_loads: u64,
     /// Calls that waited for another's load or write guard.
-    pub waits: u64,
+    pub waited: u64,
     /// Values that were removed, or not kept, for the sake of the bound.
     pub evictions: u64,
     /// Entries that were cleared away after their TTL.
-    pub expirations: u64,
+    pub expired: u64,
 }

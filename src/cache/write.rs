@@ -1,15 +1,16 @@
 //! The guard that makes writers of one key take turns.
 
-use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use super::Cached;
-use super::line::Place;
+use super::line::{Handover, Place};
 use super::shared::Shared;
 use crate::error::Result;
 use crate::request::Deadline;
+use crate::sync::Wakes;
 
 /// The turn to write one key, from [`Cache::write`](super::Cache::write). Dropping it ends the turn.
 ///
@@ -47,10 +48,30 @@ impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
         // Made before the wait, so that its drop gives up the place in line as well.
         let hash = cache.flights.hash(&key);
         let mut guard = Self { cache, key, hash, place: Place::default(), in_use: None };
-        let turn = guard.cache.take_turn(hash, &guard.key, &mut guard.place, deadline).await;
-        turn.map_err(|why| why.waiting_for("another call's write of this key"))?;
-        guard.in_use = guard.get();
-        Ok(guard)
+        let mut waited = false;
+        loop {
+            let epoch = guard.place.called.epoch();
+            if guard.try_take_turn() {
+                guard.in_use = guard.get();
+                return Ok(guard);
+            }
+            if !mem::replace(&mut waited, true) {
+                guard.cache.flights.count_wait();
+            }
+            let called = deadline.race(guard.place.called.after(epoch)).await;
+            called.map_err(|why| why.waiting_for("another call's write of this key"))?;
+        }
+    }
+
+    /// A load that is in the way is voided.
+    fn try_take_turn(&mut self) -> bool {
+        let Self { cache, key, hash, place, .. } = self;
+        let (_voided, taken) = cache.flights.write(*hash, |shard| {
+            let voided = shard.void(*hash, &*key);
+            let hold = shard.hold_or_share(*hash, key);
+            (voided, shard.state.lines.try_take(*hash, hold, place))
+        });
+        taken
     }
 
     /// The key's present value.
@@ -77,7 +98,18 @@ impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
 
 impl<K, V> Drop for WriteGuard<K, V> {
     fn drop(&mut self) {
-        self.cache.leave_line(self.hash, &self.place);
+        let Self { cache, hash, place, .. } = &*self;
+        let mut wakes = Wakes::default();
+        let (lapse, _ended) = cache.flights.write(*hash, |shard| {
+            match shard.state.lines.leave(*hash, place, || cache.clock.now(), &mut wakes) {
+                Some(Handover::Offered(until)) => (Some(until), None),
+                Some(Handover::Vacant(hold)) => (None, shard.end(hold)),
+                None => (None, None),
+            }
+        });
+        if let Some(lapse) = lapse {
+            cache.sweeper.schedule(lapse);
+        }
     }
 }
 

@@ -192,7 +192,7 @@ impl<'a, T> Books<'a, T> {
     }
 
     fn refuse(&mut self, message: String, next_step: &str) -> Error {
-        self.ledger.stats.refusals += 1;
+        self.ledger.stats.refused += 1;
         Error::new(Code::LimitExceeded, message).with_next_step(next_step)
     }
 

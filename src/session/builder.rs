@@ -106,8 +106,8 @@ impl<T: Send + Sync + 'static> SessionRegistryBuilder<T> {
     }
 
     /// Sets the clock for idle times, ages and deadlines.
-    pub fn clock(mut self, clock: Clock) -> Self {
-        self.rules.clock = clock;
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.rules.clock = clock.into().unwrap_or(self.rules.clock);
         self
     }
 

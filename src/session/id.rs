@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Quoted;
+use crate::bounds::LABEL_BYTES;
+use crate::error::{Quoted, Result};
 use crate::request::OptionalText;
 use crate::request::sealed::Token;
 use crate::secret::Secret;
@@ -93,7 +94,12 @@ impl Key {
     }
 }
 
-impl Key<&str> {
+impl<'a> Key<&'a str> {
+    #[inline]
+    pub(super) fn named(name: &'a str) -> Result<Self> {
+        LABEL_BYTES.check("a session's name", name.len()).map(|()| Self::Name(name))
+    }
+
     pub(super) fn owned(self) -> Key {
         match self {
             Self::Name(name) => Key::Name(name.into()),

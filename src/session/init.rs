@@ -7,7 +7,6 @@ use super::books::Books;
 use super::entry::Session;
 use super::id::Key;
 use super::shared::Shared;
-use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::flight::{Lead, Patience, Turn, after_miss};
 use crate::request::{Options, RequestFuture, request};
@@ -50,10 +49,10 @@ where
 {
     #[inline]
     fn start(self) -> RequestFuture<'a, Session<T>> {
-        if let Err(error) = LABEL_BYTES.check("a session's name", self.name.len()) {
-            return RequestFuture::ready(Err(error));
-        }
-        let key = Key::Name(self.name);
+        let key = match Key::named(self.name) {
+            Ok(key) => key,
+            Err(error) => return RequestFuture::ready(Err(error)),
+        };
         let hash = self.registry.table.hash(key);
         match self.registry.get(hash, key) {
             Some(session) => RequestFuture::ready(Ok(session)),

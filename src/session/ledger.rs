@@ -72,7 +72,7 @@ impl Ledger {
         self.stats.closing += 1;
         match reason {
             CloseReason::Closed | CloseReason::Shutdown => return,
-            CloseReason::Idle | CloseReason::MaxAge => self.stats.expirations += 1,
+            CloseReason::Idle | CloseReason::MaxAge => self.stats.expired += 1,
             CloseReason::Evicted => self.stats.evictions += 1,
         }
         if owner.is_some() {

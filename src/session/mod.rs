@@ -161,18 +161,24 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
 
     /// The session called `name`, if it is live. This waits for no initialiser.
     #[inline]
-    pub fn get(&self, name: &str) -> Option<Session<T>> {
-        let key = Key::Name(name);
+    pub fn get(&self, name: impl AsRef<str>) -> Option<Session<T>> {
+        let key = Key::Name(name.as_ref());
         self.shared().get(self.shared().table.hash(key), key)
     }
 
     /// Ends the session called `name`, and completes once its hook has returned. If the session is
     /// being initialised, this waits for that first.
     ///
-    /// Errors and cancel safety are those of [`close`](Self::close).
-    pub fn remove(&self, name: &str) -> Request<()> {
-        let checked = LABEL_BYTES.check("a session's name", name.len());
-        self.end(checked.map(|()| Key::Name(name)))
+    /// # Errors
+    ///
+    /// Those of [`close`](Self::close).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`close`](Self::close). If it is dropped while it waits for an initialiser, that
+    /// session stays.
+    pub fn remove(&self, name: impl AsRef<str>) -> Request<()> {
+        self.end(Key::named(name.as_ref()))
     }
 
     /// Makes a session of `value` for `owner`. [`Session::id`] gives its new handle, which has 128
@@ -183,7 +189,8 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// `limit_exceeded` if there is no room or the owner is too long, and `closed` after
     /// [`shutdown`](Self::shutdown). `value` never became a session then, so it is dropped and the
     /// hook does not run.
-    pub fn open(&self, owner: &str, value: T) -> Result<Session<T>> {
+    pub fn open(&self, owner: impl AsRef<str>, value: T) -> Result<Session<T>> {
+        let owner = owner.as_ref();
         LABEL_BYTES.check("the owner", owner.len())?;
         let shared = self.shared();
         let key = Key::Handle(owner, Secret::random()?);
@@ -208,8 +215,8 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// - `limit_exceeded` if the owner is too long.
     /// - `closed` after [`shutdown`](Self::shutdown).
     #[inline]
-    pub fn resume(&self, owner: &str, handle: impl AsRef<str>) -> Result<Session<T>> {
-        let (shared, key) = (self.shared(), parse(owner, handle.as_ref())?);
+    pub fn resume(&self, owner: impl AsRef<str>, handle: impl AsRef<str>) -> Result<Session<T>> {
+        let (shared, key) = (self.shared(), parse(owner.as_ref(), handle.as_ref())?);
         let found = shared.get(shared.table.hash(key), key);
         found.ok_or_else(|| Books::open(shared).missing(&key.owned()))
     }
@@ -227,13 +234,13 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     ///
     /// A live session ends when the request is first polled. It goes on to close even if the
     /// request is then dropped or fails.
-    pub fn close(&self, owner: &str, handle: impl AsRef<str>) -> Request<()> {
-        self.end(parse(owner, handle.as_ref()))
+    pub fn close(&self, owner: impl AsRef<str>, handle: impl AsRef<str>) -> Request<()> {
+        self.end(parse(owner.as_ref(), handle.as_ref()))
     }
 
     /// The live sessions of `owner`, oldest first. Listing one does not count as using it.
-    pub fn list(&self, owner: &str) -> Vec<SessionInfo> {
-        Books::open(self.shared()).list(Some(owner.into()))
+    pub fn list(&self, owner: impl AsRef<str>) -> Vec<SessionInfo> {
+        Books::open(self.shared()).list(Some(owner.as_ref().into()))
     }
 
     /// The live sessions that have a name, oldest first.

@@ -104,7 +104,7 @@ pub struct SessionStats {
     /// Look-ups that did not.
     pub misses: u64,
     /// Times that a caller waited for another's initialiser, or for a name to come free.
-    pub waits: u64,
+    pub waited: u64,
     /// Callers that missed, and got the session that another made instead of making a second.
     pub double_inits_prevented: u64,
     /// Sessions made, by name or by handle.
@@ -112,9 +112,9 @@ pub struct SessionStats {
     /// Sessions that have ended for any reason, and whose hook has returned.
     pub closed: u64,
     /// Sessions that ended by idle time or by age.
-    pub expirations: u64,
+    pub expired: u64,
     /// Sessions that ended to make room.
     pub evictions: u64,
     /// Sessions that were refused by the capacity or by an owner's quota.
-    pub refusals: u64,
+    pub refused: u64,
 }

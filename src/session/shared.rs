@@ -147,8 +147,8 @@ impl<T> Shared<T> {
     }
 
     pub(super) fn stats(&self) -> SessionStats {
-        let ([hits, misses], waits) = (self.look_ups.hits_and_misses(), self.flights.waits());
-        SessionStats { hits, misses, waits, ..Books::open(self).stats() }
+        let ([hits, misses], waited) = (self.look_ups.hits_and_misses(), self.flights.waits());
+        SessionStats { hits, misses, waited, ..Books::open(self).stats() }
     }
 }
 

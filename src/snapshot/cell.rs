@@ -56,8 +56,8 @@ pub struct SnapshotCellBuilder<T> {
 
 impl<T> SnapshotCellBuilder<T> {
     /// Sets the clock for the deadline of [`changed`](SnapshotCell::changed).
-    pub fn clock(self, clock: Clock) -> Self {
-        Self { clock, ..self }
+    pub fn clock(self, clock: impl Into<Option<Clock>>) -> Self {
+        Self { clock: clock.into().unwrap_or(self.clock), ..self }
     }
 
     /// Makes the cell.

@@ -24,7 +24,7 @@ fn a_hundred_callers_share_one_load_even_one_that_arrives_as_it_finishes() {
     assert_eq!(*futures::executor::block_on(late).unwrap(), 7);
     assert!(others.into_iter().all(|other| *other.finish().unwrap() == 7));
     let stats = cache.stats();
-    assert_eq!((stats.misses, stats.waits, stats.loads), (100, 98, 1));
+    assert_eq!((stats.misses, stats.waited, stats.loads), (100, 98, 1));
 }
 
 #[test]

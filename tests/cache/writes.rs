@@ -36,12 +36,14 @@ fn a_guard_stays_exclusive_through_invalidation() {
 }
 
 #[test]
-fn a_load_of_a_missing_key_waits_for_its_writer() {
+fn a_load_of_a_missing_key_runs_once_the_last_writer_has_left_it_empty() {
     let (cache, _) = cache();
-    let mut entry = cache.write("k").wait().unwrap();
-    let load = Task::pending(cache.get_or_load("k", never));
-    entry.set(1);
+    let entry = cache.write("k").wait().unwrap();
+    let next = Task::pending(cache.write("k"));
+    let mut load = Task::pending(cache.get_or_load("k", async || Ok(1)));
     drop(entry);
+    assert!(load.poll().is_pending());
+    drop(next.finish().unwrap());
     assert_eq!(*load.finish().unwrap(), 1);
 }
 
@@ -57,7 +59,7 @@ fn the_end_of_a_turn_wakes_the_next_writer_alone_and_no_newcomer_gets_ahead() {
         assert!(!line.iter().any(Task::is_woken));
         entry = next.finish().unwrap();
     }
-    assert_eq!(cache.stats().waits, 40);
+    assert_eq!(cache.stats().waited, 40);
 }
 
 #[test]
@@ -92,14 +94,17 @@ fn writers_that_ignore_their_wake_up_are_passed_over_after_a_second_and_keep_the
 }
 
 #[test]
-fn a_load_waits_for_a_value_and_not_for_the_whole_line_of_writers() {
+fn a_load_waits_for_a_value_and_not_for_the_end_of_the_turn() {
     let (cache, _) = cache();
     let mut entry = cache.write("k").wait().unwrap();
-    let _next = Task::pending(cache.write("k"));
     let load = Task::pending(cache.get_or_load("k", never));
     entry.set(1);
-    drop(entry);
     assert_eq!(*load.finish().unwrap(), 1);
+
+    entry.remove();
+    let load = Task::pending(cache.get_or_load("k", never));
+    cache.insert("k".into(), 2);
+    assert_eq!(*load.finish().unwrap(), 2);
 }
 
 #[test]

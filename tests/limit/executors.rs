@@ -34,7 +34,7 @@ async fn tasks_keep_to_both_caps(spawner: Spawner) {
 }
 
 async fn a_wait_times_out(spawner: Spawner) {
-    let pool = Pool::builder_blocking(|| Ok(())).size(1).build();
+    let pool = Pool::builder_blocking(|| Ok(())).capacity(1).build();
     let _held = pool.get("ada").await.unwrap();
     let waiter = spawner.spawn(pool.get("bob").timeout(ms(5)).into_future());
     assert_eq!(code(waiter.await), Code::TimedOut);
@@ -42,7 +42,7 @@ async fn a_wait_times_out(spawner: Spawner) {
 
 async fn maps_of_several_owners_share_a_pool(spawner: Spawner) {
     let (limiter, _) = with_total(6);
-    let (pool, census, _) = counted(|pool| pool.size(3));
+    let (pool, census, _) = counted(|pool| pool.capacity(3));
     let maps = ["ada", "bob", "cy"].map(|owner| {
         let (limiter, pool) = (limiter.clone(), pool.clone());
         spawner.spawn(async move {

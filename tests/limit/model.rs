@@ -227,7 +227,7 @@ proptest! {
         ops in prop::collection::vec((0..4, any::<Index>()), 0..60),
     ) {
         let sound = |id: usize| !id.is_multiple_of(3);
-        let (pool, census, _) = counted(|pool| pool.size(size).check(move |value| sound(value.id)));
+        let (pool, census, _) = counted(|pool| pool.capacity(size).check(move |value| sound(value.id)));
         let (mut lent, mut shelf, mut made) = (Vec::new(), Vec::new(), 0);
         for (op, which) in ops {
             match op {
@@ -247,7 +247,7 @@ proptest! {
             let stats = pool.stats();
             prop_assert_eq!((stats.idle as usize, stats.checkouts.in_use as usize), (shelf.len(), lent.len()));
             prop_assert_eq!(census.alive(), shelf.len() + lent.len());
-            prop_assert_eq!((stats.made - stats.discarded) as usize, census.alive());
+            prop_assert_eq!((stats.created - stats.discarded) as usize, census.alive());
         }
         prop_assert!(census.peak() <= size);
     }

@@ -38,13 +38,13 @@ fn values_are_made_on_demand_and_the_last_returned_is_lent_first() {
     drop(lend(&pool, 3));
     assert_eq!(lend(&pool, 1)[0].id, 2);
     let stats = pool.stats();
-    assert_eq!((stats.idle, stats.made, stats.discarded), (3, 3, 0));
+    assert_eq!((stats.idle, stats.created, stats.discarded), (3, 3, 0));
     assert_idle(stats.checkouts);
 }
 
 #[test]
 fn a_returned_value_goes_to_the_owner_whose_turn_it_is() {
-    let (pool, _, _) = counted(|pool| pool.size(1));
+    let (pool, _, _) = counted(|pool| pool.capacity(1));
     let held = lend(&pool, 1);
     let [first, second, other] = ["ada", "ada", "bob"].map(|owner| Task::pending(pool.get(owner)));
     drop(held);
@@ -74,13 +74,13 @@ fn a_value_that_fails_a_test_is_dropped_and_the_next_is_tried() {
         drop(lend(&pool, 3));
         let ids: Vec<_> = lend(&pool, 2).iter().map(|value| value.id).collect();
         assert_eq!(ids, [0, 3], "a new value is not tested");
-        assert_eq!((census.alive(), pool.stats().made, pool.stats().discarded), (2, 4, 2));
+        assert_eq!((census.alive(), pool.stats().created, pool.stats().discarded), (2, 4, 2));
     }
 }
 
 #[test]
 fn a_discarded_value_is_gone_before_its_replacement_is_made() {
-    let (pool, census, _) = counted(|pool| pool.size(1));
+    let (pool, census, _) = counted(|pool| pool.capacity(1));
     let broken = lend(&pool, 1).remove(0);
     let waiter = Task::pending(pool.get("bob"));
     Pooled::discard(broken);
@@ -127,7 +127,7 @@ fn a_slow_destructor_keeps_its_place_and_no_expired_value_is_lent_meanwhile() {
         let _ = slow.lock().unwrap().recv_timeout(PATIENCE);
     }));
     let clock = Clock::manual();
-    let pool = Pool::builder(async || Ok((false, None))).size(2).clock(clock.clone()).build();
+    let pool = Pool::builder(async || Ok((false, None))).capacity(2).clock(clock.clone()).build();
     let mut held = lend(&pool, 2);
     *held[0] = (true, Some(slow));
     held[1].0 = true;
@@ -144,7 +144,7 @@ fn a_slow_destructor_keeps_its_place_and_no_expired_value_is_lent_meanwhile() {
 
 #[test]
 fn a_value_that_expires_while_every_place_is_taken_is_dropped_later() {
-    let (pool, census, clock) = counted(|pool| pool.size(1).idle(ms(10)));
+    let (pool, census, clock) = counted(|pool| pool.capacity(1).idle(ms(10)));
     let held = lend(&pool, 1);
     let woken = Task::pending(pool.get("bob"));
     drop(held);
@@ -184,7 +184,7 @@ fn closures_and_destructors_may_call_the_pool() {
 
 #[test]
 fn idle_values_can_be_taken_out() {
-    let (pool, census, _) = counted(|pool| pool.size(2));
+    let (pool, census, _) = counted(|pool| pool.capacity(2));
     let held = lend(&pool, 2).remove(0);
     let idle = pool.take_idle();
     assert_eq!((idle.len(), idle[0].id, held.id), (1, 1, 0));

@@ -24,7 +24,7 @@ fn a_checkout_dropped_after_any_poll_leaves_the_full_capacity() {
     };
     // The whole way: queue, probe two values in vain, make a third.
     for polls in 0.. {
-        let (pool, census, _) = counted(|pool| pool.size(2).probe(failing_probe));
+        let (pool, census, _) = counted(|pool| pool.capacity(2).probe(failing_probe));
         let held = lend(&pool, 2);
         let mut checkout = Task::pending(pool.get("bob"));
         drop(held);
@@ -49,17 +49,17 @@ fn a_failed_connect_is_reported_and_the_next_waiter_tries_its_own() {
             if attempt == 0 { Err(Error::new(Code::Storage, "refused")) } else { Ok(attempt) }
         }
     });
-    let pool = pool.size(1).clock(Clock::manual()).build();
+    let pool = pool.capacity(1).clock(Clock::manual()).build();
     let [first, second] = ["ada", "bob"].map(|owner| Task::pending(pool.get(owner)));
     assert_eq!(code(first.finish()), Code::Storage);
     assert_eq!(*second.finish().unwrap(), 1);
-    assert_eq!((pool.stats().made, pool.stats().discarded), (1, 0));
+    assert_eq!((pool.stats().created, pool.stats().discarded), (1, 0));
 }
 
 #[test]
 fn one_deadline_covers_the_queue_and_a_connect_that_hangs() {
     let clock = Clock::manual();
-    let pool = Pool::builder(pending::<Result<()>>).size(1).clock(clock.clone()).build();
+    let pool = Pool::builder(pending::<Result<()>>).capacity(1).clock(clock.clone()).build();
     let first = Task::pending(pool.get("ada").timeout(secs(20)));
     let mut second = Task::pending(pool.get("bob"));
     clock.advance(secs(20));
@@ -76,7 +76,7 @@ fn one_deadline_covers_the_queue_and_a_connect_that_hangs() {
 #[test]
 fn a_value_whose_probe_hangs_is_dropped_at_the_deadline() {
     let hang = async |_value: Live| pending().await;
-    let (pool, census, clock) = counted(|pool| pool.size(1).probe(hang));
+    let (pool, census, clock) = counted(|pool| pool.capacity(1).probe(hang));
     drop(lend(&pool, 1));
     let checkout = Task::pending(pool.get("ada"));
     clock.advance(secs(30));
@@ -94,7 +94,7 @@ fn an_abandoned_blocking_connect_keeps_its_place_and_its_value_is_used() {
         entered.send(()).unwrap();
         finished.lock().unwrap().recv_timeout(PATIENCE).map_err(Error::other)
     });
-    let pool = pool.size(1).clock(Clock::manual()).build();
+    let pool = pool.capacity(1).clock(Clock::manual()).build();
     let abandoned = Task::pending(pool.get("ada"));
     connecting.recv_timeout(PATIENCE).unwrap();
     drop(abandoned);
@@ -102,7 +102,7 @@ fn an_abandoned_blocking_connect_keeps_its_place_and_its_value_is_used() {
     let next = Task::pending(pool.get("bob"));
     assert_eq!(pool.stats().checkouts.waiting, 1);
     finish.send(7).unwrap();
-    assert_eq!((*next.finish().unwrap(), pool.stats().made), (7, 1));
+    assert_eq!((*next.finish().unwrap(), pool.stats().created), (7, 1));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_panicking_test_discards_its_value_and_leaves_the_full_capacity() {
 
 #[test]
 fn a_value_whose_borrower_panics_is_not_lent_again() {
-    let (pool, _, _) = counted(|pool| pool.size(1));
+    let (pool, _, _) = counted(|pool| pool.capacity(1));
     assert!(panics(|| {
         let _held = lend(&pool, 1);
         panic!("expected");
@@ -158,7 +158,7 @@ fn a_checkout_that_is_out_of_time_or_cancelled_costs_no_sound_value() {
         yield_now().await;
         Ok(value)
     };
-    let (pool, census, clock) = counted(|pool| pool.size(1).probe(slow_probe));
+    let (pool, census, clock) = counted(|pool| pool.capacity(1).probe(slow_probe));
     let held = lend(&pool, 1);
     let late = Task::pending(pool.get("bob"));
     clock.advance(secs(30));

@@ -147,7 +147,7 @@ fn pool_of_one(clock: &Clock) -> PoolBuilder<Only> {
         assert_eq!(alive.fetch_add(1, SeqCst), 0, "two values are alive in a pool of one");
         std::future::ready(Ok(Only(Arc::clone(&alive))))
     };
-    Pool::builder(make).size(1).clock(clock.clone())
+    Pool::builder(make).capacity(1).clock(clock.clone())
 }
 
 /// How many values were made once a checkout has raced with the end of a loan.
@@ -158,7 +158,7 @@ fn made_after(end_loan: fn(Pooled<Only>)) -> u64 {
     drop(pool.get("b").timeout(Duration::MAX).wait().unwrap());
     borrower.join().unwrap();
     assert_idle(pool.stats().checkouts);
-    pool.stats().made
+    pool.stats().created
 }
 
 #[test]
@@ -181,6 +181,6 @@ fn a_checkout_that_meets_the_sweep_waits_until_the_expired_value_is_gone() {
         drop(pool.get("a").wait().unwrap());
         clock.advance(SECOND);
         let _fresh = pool.get("b").timeout(Duration::MAX).wait().unwrap();
-        assert_eq!((pool.stats().made, pool.stats().expired), (2, 1));
+        assert_eq!((pool.stats().created, pool.stats().expired), (2, 1));
     });
 }

@@ -25,7 +25,7 @@ fn a_hundred_callers_share_one_value_which_is_closed_once() {
     rig.sessions.shutdown().wait().unwrap();
     assert_eq!(rig.closed.try_iter().map(|closed| closed.value).collect::<Vec<_>>(), [7]);
     let stats = rig.sessions.stats();
-    assert_eq!((stats.misses, stats.waits, stats.double_inits_prevented), (100, 98, 99));
+    assert_eq!((stats.misses, stats.waited, stats.double_inits_prevented), (100, 98, 99));
     assert_eq!((stats.created, stats.closed), (1, 1));
 }
 

@@ -26,7 +26,7 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(300);
 /// # }
 ///
 /// let pool = leasehold::Pool::builder(Client::connect)
-///     .size(8)
+///     .capacity(8)
 ///     .per_owner(3)
 ///     .idle(Duration::from_secs(60))
 ///     .probe(async |client: Client| client.ping().await.map(|()| client))
@@ -47,7 +47,7 @@ impl<T: Send + 'static> PoolBuilder<T> {
     }
 
     /// Sets how many values there may be: 8 by default. With zero, every call is refused.
-    pub fn size(self, values: impl Into<Option<usize>>) -> Self {
+    pub fn capacity(self, values: impl Into<Option<usize>>) -> Self {
         Self { limits: self.limits.total(values), ..self }
     }
 

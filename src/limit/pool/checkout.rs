@@ -129,7 +129,7 @@ impl<T: Send + 'static> Seat<T> {
         match result {
             Ok(value) => {
                 if !mem::replace(&mut self.taken, true) {
-                    self.pool.shelf.lock().made += 1;
+                    self.pool.shelf.lock().created += 1;
                 }
                 Ok(self.lend(value))
             }

@@ -31,7 +31,7 @@ use crate::sync::Mutex;
 /// [`Pooled`] is dropped. The one returned last is lent first, so that a surplus goes idle and is
 /// dropped. Callers queue by the rules of the [module](super). Clones share one pool.
 ///
-/// There are never more values than the pool's size, counting those being made or dropped. A
+/// There are never more values than the pool's capacity, counting those being made or dropped. A
 /// value's destructor may run on any thread, outside any runtime. Idle values are dropped once the
 /// last clone and the last `Pooled` are gone.
 ///
@@ -46,7 +46,7 @@ use crate::sync::Mutex;
 /// struct Client { open: bool }
 ///
 /// let pool = Pool::builder(async || Ok(Client { open: true }))
-///     .size(4)
+///     .capacity(4)
 ///     .check(|client| client.open)
 ///     .build();
 ///
@@ -55,7 +55,7 @@ use crate::sync::Mutex;
 /// drop(client);
 ///
 /// assert!(pool.get("bob").wait()?.open);
-/// assert_eq!((pool.stats().made, pool.stats().discarded), (2, 1));
+/// assert_eq!((pool.stats().created, pool.stats().discarded), (2, 1));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 pub struct Pool<T>(Arc<Shared<T>>);
@@ -123,7 +123,7 @@ impl<T: Send + 'static> Pool<T> {
     }
 
     /// Takes every idle value out, so that you can close them properly. The pool stays open, and no
-    /// longer counts them against its size.
+    /// longer counts them against its capacity.
     pub fn take_idle(&self) -> Vec<T> {
         self.0.shelf.lock().take_all()
     }
@@ -158,7 +158,7 @@ impl<T: Send + 'static> fmt::Debug for Pool<T> {
 /// let pool = leasehold::Pool::builder(async || Ok(String::new())).build();
 /// drop(pool.get("ada").wait()?);
 /// let stats = pool.stats();
-/// assert_eq!((stats.idle, stats.made, stats.checkouts.in_use), (1, 1, 0));
+/// assert_eq!((stats.idle, stats.created, stats.checkouts.in_use), (1, 1, 0));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,7 +168,7 @@ pub struct PoolStats {
     /// Values that are ready to be lent.
     pub idle: u64,
     /// Values made.
-    pub made: u64,
+    pub created: u64,
     /// Values dropped as broken: by a check, a probe, a panic or [`Pooled::discard`].
     pub discarded: u64,
     /// Values dropped for being idle too long.

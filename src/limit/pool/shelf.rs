@@ -15,14 +15,14 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(super) struct Shelf<T> {
     /// Each with the time at which it expires, soonest first.
     values: VecDeque<(Time, T)>,
-    pub(super) made: u64,
+    pub(super) created: u64,
     pub(super) discarded: u64,
     expired: u64,
 }
 
 impl<T> Shelf<T> {
     pub(super) fn new() -> Self {
-        Self { values: VecDeque::new(), made: 0, discarded: 0, expired: 0 }
+        Self { values: VecDeque::new(), created: 0, discarded: 0, expired: 0 }
     }
 
     pub(super) fn take_all(&mut self) -> Vec<T> {
@@ -30,8 +30,8 @@ impl<T> Shelf<T> {
     }
 
     pub(super) fn stats(&self, checkouts: LimiterStats) -> PoolStats {
-        let Self { made, discarded, expired, .. } = *self;
-        PoolStats { idle: self.values.len() as u64, made, discarded, expired, checkouts }
+        let Self { created, discarded, expired, .. } = *self;
+        PoolStats { idle: self.values.len() as u64, created, discarded, expired, checkouts }
     }
 }
 
