@@ -17,11 +17,14 @@ use std::time::Duration;
 use cap_std::fs::{Dir, OpenOptions};
 use futures_lite::future::or;
 
+use super::fault::{failed, if_present};
 use super::line::{LineId, Place};
-use super::{failed, if_present, names, platform};
+use super::names;
+use super::platform::identity;
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::request::{Deadline, Effect, Interrupt, Options, run_io};
+use crate::request::{Deadline, Effect, Interrupt, Options, offload};
+use crate::sync;
 
 /// The first pause between two tries. Pauses then grow to an eighth of the time waited.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
@@ -79,18 +82,29 @@ impl LockFile {
     /// an empty subject. This inspects the folder, and creates nothing yet.
     pub(crate) fn new(dir: &Arc<Dir>, subject: &OsStr) -> Result<Self> {
         let [lock, queue] = names::lock_and_queue(subject);
-        let folder = platform::folder_id(dir).map_err(failed("inspect the folder of", &lock))?;
-        Ok(Self { dir: Arc::clone(dir), id: (folder, lock.into()), queue: queue.into() })
+        let folder = dir.dir_metadata().map_err(failed("inspect the folder of", &lock))?;
+        Ok(Self { dir: Arc::clone(dir), id: (identity(&folder), lock.into()), queue: queue.into() })
     }
 
     /// Waits for the lock, or fails with `timed_out`, saying that it waited for `what`.
     ///
     /// The deadline follows its own clock. The polling always follows the system's.
     pub(crate) async fn acquire(&self, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
+        self.take(deadline.is_blocking(), deadline, what).await
+    }
+
+    /// [`acquire`](Self::acquire) with no help from another thread, for an errand.
+    pub(crate) fn acquire_here(&self, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
+        sync::block_on(self.take(true, deadline, what))
+    }
+
+    /// `here` has each try made on the polling thread.
+    async fn take(&self, here: bool, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
         let (place, alone) = Place::join(&self.id);
         let mut held = None;
         if alone {
-            held = self.attempt(deadline, what, Self::try_unless_queued).await?;
+            let io = (!here).then_some(&mut *deadline);
+            held = self.attempt(io, what, Self::try_unless_queued).await?;
         }
         let held = match held {
             Some(held) => held,
@@ -99,30 +113,28 @@ impl LockFile {
             }
             None => {
                 event!(TRACE, what, "waiting for a lock file");
-                let blocking = deadline.is_blocking();
-                let wait =
-                    or(self.in_turn(&place, blocking, what), self.passing(&place, blocking, what));
+                let wait = or(self.in_turn(&place, here, what), self.passing(&place, here, what));
                 deadline.race(wait).await.map_err(|interrupt| interrupt.waiting_for(what))??
             }
         };
         Ok(FileLock { _held: held, _place: place })
     }
 
-    async fn in_turn(&self, place: &Place, blocking: bool, what: &str) -> Result<Held> {
+    async fn in_turn(&self, place: &Place, here: bool, what: &str) -> Result<Held> {
         place.first().await;
-        let io = &mut unbounded(blocking);
-        if let Some(held) = self.attempt(io, what, Self::try_unless_queued).await? {
+        let mut io = (!here).then(|| unbounded(false));
+        if let Some(held) = self.attempt(io.as_mut(), what, Self::try_unless_queued).await? {
             return Ok(held);
         }
         let _queue = loop {
-            match self.attempt(io, what, |this| this.try_lock(&this.queue, true)).await? {
+            match self.attempt(io.as_mut(), what, |this| this.try_lock(&this.queue, true)).await? {
                 Some(queue) => break queue,
                 None => pause(QUEUE_PAUSE).await?,
             }
         };
         let mut waited = Duration::ZERO;
         loop {
-            if let Some(held) = self.attempt(io, what, Self::try_now).await? {
+            if let Some(held) = self.attempt(io.as_mut(), what, Self::try_now).await? {
                 return Ok(held);
             }
             let span = (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -132,27 +144,31 @@ impl LockFile {
     }
 
     /// Tries out of turn whenever nothing has moved for a while.
-    async fn passing(&self, place: &Place, blocking: bool, what: &str) -> Result<Held> {
-        let io = &mut unbounded(blocking);
+    async fn passing(&self, place: &Place, here: bool, what: &str) -> Result<Held> {
+        let mut io = (!here).then(|| unbounded(false));
         loop {
             pause(STALL).await?;
             if place.is_stalled(STALL)
-                && let Some(held) = self.attempt(io, what, Self::try_now).await?
+                && let Some(held) = self.attempt(io.as_mut(), what, Self::try_now).await?
             {
                 return Ok(held);
             }
         }
     }
 
+    /// Runs `step` on a blocking thread if that is given a deadline, and else in place.
     async fn attempt(
         &self,
-        deadline: &mut Deadline,
+        elsewhere: Option<&mut Deadline>,
         what: &str,
         step: fn(&Self) -> io::Result<Option<Held>>,
     ) -> Result<Option<Held>> {
         let this = self.clone();
         let work = move || step(&this).map_err(failed("lock", &*this.id.1));
-        run_io(deadline, Effect::None, what, work).await
+        match elsewhere {
+            Some(deadline) => offload(deadline, Effect::None, what, work).await,
+            None => work(),
+        }
     }
 
     fn try_now(&self) -> io::Result<Option<Held>> {

@@ -1,6 +1,17 @@
 //! All that differs between operating systems. Only Linux has been tested.
 
-pub(super) use self::imp::*;
+use cap_fs_ext::MetadataExt;
+use cap_std::fs::Metadata;
+
+pub(crate) use self::imp::*;
+
+/// How many symlinks one path may lead through, as on Linux.
+pub(crate) const MOST_LINKS: usize = 40;
+
+/// The same for every name and every handle of one file or folder.
+pub(crate) fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
 
 #[cfg(unix)]
 mod imp {
@@ -25,6 +36,7 @@ mod imp {
         file.set_permissions(Permissions::from_mode(mode))
     }
 
+    /// Makes the names in `dir` survive a crash.
     pub fn sync_folder(dir: &Dir) -> io::Result<()> {
         // `dir` itself may be a handle that can only name a path.
         match dir.open(".")?.sync_all() {
@@ -37,17 +49,11 @@ mod imp {
             outcome => outcome,
         }
     }
-
-    /// The same for every handle of one folder.
-    pub fn folder_id(dir: &Dir) -> io::Result<(u64, u64)> {
-        dir.dir_metadata().map(|metadata| (metadata.dev(), metadata.ino()))
-    }
 }
 
 #[cfg(not(unix))]
 mod imp {
     use std::fs::File;
-    use std::hash::{DefaultHasher, Hash, Hasher};
     use std::io;
 
     use cap_std::fs::{Dir, Metadata, OpenOptions};
@@ -62,12 +68,5 @@ mod imp {
     /// A folder cannot be synced here.
     pub fn sync_folder(_: &Dir) -> io::Result<()> {
         Ok(())
-    }
-
-    /// Stable Rust has no file id here. Folders made at one instant share their waiting lines.
-    pub fn folder_id(dir: &Dir) -> io::Result<(u64, u64)> {
-        let mut hasher = DefaultHasher::new();
-        dir.dir_metadata()?.created().ok().map(|time| time.into_std()).hash(&mut hasher);
-        Ok((0, hasher.finish()))
     }
 }

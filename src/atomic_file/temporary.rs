@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use cap_std::fs::{Dir, OpenOptions};
 
-use super::{failed, names, platform};
+use super::fault::failed;
+use super::{names, platform};
 use crate::error::Result;
 use crate::sync;
 

@@ -6,11 +6,12 @@ mod child;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cap_std::fs::Dir;
 use futures_lite::future::{block_on, poll_once};
 use tempfile::TempDir;
 
@@ -18,6 +19,7 @@ use self::child::{Child, child_role};
 use super::*;
 use crate::bounds::FILE_BYTES;
 use crate::clock::Clock;
+use crate::error::{Code, Result};
 use crate::request::Options;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -38,7 +40,7 @@ fn name() -> &'static OsStr {
 }
 
 fn replace(dir: &Arc<Dir>, bytes: &[u8]) -> Result<()> {
-    stage(dir, name(), |file| file.write_all(bytes))?.commit()
+    stage(dir, name(), |file| file.write_all(bytes))?.commit(dir)
 }
 
 fn count(dir: &Dir) -> usize {
@@ -65,14 +67,15 @@ fn a_writer_killed_at_each_step_leaves_the_old_file_or_the_new() {
             role.say("at a step");
             role.hear();
         };
-        let staged = stage(&open(&role.args[0]), name(), |file| {
+        let dir = open(&role.args[0]);
+        let staged = stage(&dir, name(), |file| {
             step();
             file.write_all(b"ne")?;
             step();
             file.write_all(b"w")
         });
         step();
-        staged.unwrap().commit().unwrap();
+        staged.unwrap().commit(&dir).unwrap();
         return step();
     }
     for (steps, expected) in ["old", "old", "old", "new"].into_iter().enumerate() {

@@ -54,8 +54,8 @@ impl DiskCacheBuilder {
     }
 
     /// Sets the clock that deadlines and times of use follow.
-    pub fn clock(mut self, clock: Clock) -> Self {
-        self.clock = clock;
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.clock = clock.into().unwrap_or(self.clock);
         self
     }
 
@@ -65,6 +65,10 @@ impl DiskCacheBuilder {
     ///
     /// `unsupported_format` if a later release has used the folder, `limit_exceeded` if the
     /// version is too long, and `storage` if the folder cannot be written.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, it may still make the folder. No entry is touched.
     pub fn open(self) -> Request<DiskCache> {
         let Self { folder, max_bytes, version, clock } = self;
         let path = std::path::absolute(folder.join(folder::NAME)).map_err(failed("find", &folder));

@@ -4,16 +4,19 @@
 //! unlike a lock file it must be removed. That is safe because it is only ever opened, locked or
 //! unlinked under the ledger's lock, so nobody can lock a file that has lost its name.
 
-use cap_std::fs::OpenOptions;
+use cap_std::fs::{Metadata, OpenOptions};
 
 use super::entry::Address;
 use super::folder::{Folder, LOADS};
 use super::ledger::Ledger;
-use crate::atomic_file::{Held, failed, if_present};
+use crate::atomic_file::{Held, failed, identity, if_present};
 use crate::error::Result;
 
 /// The right to load one key. Dropping it passes the right on, and leaves its file to [`sweep`].
-pub(super) struct Claim(Held);
+pub(super) struct Claim {
+    address: Address,
+    held: Held,
+}
 
 impl Claim {
     /// Claims `address`, unless somebody is loading it.
@@ -21,32 +24,29 @@ impl Claim {
         let (name, mut options) = (address.name(), OpenOptions::new());
         let file = ledger.folder().part(LOADS)?.open_with(&name, options.write(true).create(true));
         let held = file.and_then(|file| Held::try_take(file.into_std()));
-        let held = held.map_err(failed("lock", &name))?;
-        // A process may have died between marking a claim void and unlinking it.
-        held.iter().try_for_each(|held| held.file().set_len(0)).map_err(failed("reset", &name))?;
-        Ok(held.map(Self))
+        Ok(held.map_err(failed("lock", &name))?.map(|held| Self { address, held }))
     }
 
-    /// Whether the key has been written, removed or cleared since it was claimed.
-    pub(super) fn is_void(&self, _: &Ledger) -> bool {
-        !self.0.file().metadata().is_ok_and(|metadata| metadata.len() == 0)
+    /// Whether its file has lost its name: to a write, a removal or a clear, or with the folder.
+    ///
+    /// The file is open, so no other can have been given its identity.
+    pub(super) fn is_void(&self, ledger: &Ledger) -> bool {
+        let named = ledger.folder().root.metadata(self.address.under(LOADS));
+        let files = named.ok().zip(Metadata::from_file(self.held.file()).ok());
+        files.is_none_or(|(named, held)| identity(&named) != identity(&held))
     }
 
     /// Gives the claim up, and removes its file.
-    pub(super) fn end(self, ledger: &Ledger, address: Address) -> Result<()> {
+    pub(super) fn end(self, ledger: &Ledger) -> Result<()> {
         // The name of a void claim may be a later claim's by now.
-        if self.is_void(ledger) { Ok(()) } else { void(ledger, address) }
+        if self.is_void(ledger) { Ok(()) } else { void(ledger, self.address) }
     }
 }
 
 /// Keeps the load of `address` that is under way, if any, from landing, and frees the key.
 pub(super) fn void(ledger: &Ledger, address: Address) -> Result<()> {
-    let (root, path) = (&ledger.folder().root, address.under(LOADS));
-    let void = || {
-        root.open_with(&path, OpenOptions::new().write(true))?.set_len(1)?;
-        root.remove_file(&path)
-    };
-    if_present(void()).map(drop).map_err(failed("remove", &path))
+    let path = address.under(LOADS);
+    if_present(ledger.folder().root.remove_file(&path)).map(drop).map_err(failed("remove", &path))
 }
 
 pub(super) fn void_all(ledger: &Ledger) -> Result<()> {
@@ -61,7 +61,7 @@ pub(super) fn any(folder: &Folder) -> bool {
 /// Removes the files of loads that were dropped or killed.
 pub(super) fn sweep(ledger: &mut Ledger) -> Result<()> {
     for address in claimed(ledger.folder())? {
-        Claim::take(ledger, address)?.map_or(Ok(()), |claim| claim.end(ledger, address))?;
+        Claim::take(ledger, address)?.map_or(Ok(()), |claim| claim.end(ledger))?;
     }
     Ok(())
 }

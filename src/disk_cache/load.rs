@@ -26,6 +26,11 @@ type Loader<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 /// The request of [`DiskCache::get_or_load`](super::DiskCache::get_or_load) and its blocking twin.
 ///
+/// # Errors
+///
+/// The loader's own, which is not cached and which no other caller sees. `timed_out` if the
+/// deadline passes during the load, or while it waits for another's.
+///
 /// # Cancel safety
 ///
 /// Dropping it drops the loader if that has started, and a waiting caller runs its own instead.
@@ -168,8 +173,8 @@ impl Call {
 
     /// Failing here costs only an empty file, which a later sweep removes.
     async fn give_up(&mut self, claim: Option<Claim>) {
-        let (address, Some(claim)) = (self.address, claim) else { return };
-        let end = move |ledger: &mut _| claim.end(ledger, address);
+        let Some(claim) = claim else { return };
+        let end = move |ledger: &mut _| claim.end(ledger);
         let _ = self.patience.run(CACHE, self.shared.locked(&mut self.io, Effect::None, end)).await;
     }
 }

@@ -39,7 +39,8 @@
 //! An entry that is cut short, altered, of another version or not of the type asked for is a miss.
 //! A reader never removes it; it stays until it is replaced or evicted. Changes are not synced, so a
 //! power cut can lose entries, and can leave the count wrong until the folder is next listed. After
-//! a process is killed the count is exact. The folder, or any entry, may be deleted at any time.
+//! a process is killed the count is exact. The folder, or any entry, may be deleted at any time,
+//! though a change that is then under way can fail with `storage`.
 //!
 //! # Limits
 //!
@@ -55,8 +56,9 @@
 //! | Path | Content |
 //! |---|---|
 //! | `entries/ADDRESS` | `LHDE`, the format (`u32`, now 1), the address, the JSON's length (`u64`), then the JSON in gzip, whose CRC-32 is the checksum. Its modification time is its last use. |
-//! | `ledger` | `LHDL`, the format, the totals with a CRC-32, then the entries that are next to be evicted. It is rebuilt from `entries` if damaged. |
-//! | `loads/ADDRESS` | Locked by the process that is loading that key. |
+//! | `ledger` | `LHDL`, the format, five `u64`s (entries, bytes, a count of changes, and the start and end of what is left of the list), a CRC-32 of all that, then the list of entries to evict: each one's address and time of use in nanoseconds (`u64`). It is rebuilt from `entries` if damaged. |
+//! | `.leasehold-lock`, `.leasehold-queue` | Empty. The ledger's lock, and the place of its next holder. |
+//! | `loads/ADDRESS` | Empty. Locked by the process that is loading that key, whose load lands only if the file still has this name. |
 //! | `tmp/` | Entries that are being written, and cleared ones that are being deleted. |
 //!
 //! `ADDRESS` is the SHA-256 of the version's length (`u64`), the version and the key, in hex.
@@ -72,6 +74,7 @@ mod shared;
 
 use std::fmt;
 use std::future::ready;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -89,8 +92,13 @@ const CACHE: &str = "the disk cache";
 
 /// A handle to a cache on disk. Clones share their loads and counters.
 ///
-/// The [module](self) describes what it promises. Every request can fail with `timed_out`,
-/// `cancelled` or `storage`.
+/// The [module](self) describes what it promises.
+///
+/// # Errors
+///
+/// Every request can fail with `timed_out`, `cancelled` or `storage`, and all but a read with
+/// `unsupported_format` once a later release has used the folder. After `outcome_unknown` a change
+/// has been made whole or not at all.
 ///
 /// # Examples
 ///
@@ -116,7 +124,7 @@ pub struct DiskCache(Arc<Shared>);
 /// assert_eq!(disk.stats().wait()?.entries, 1);
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
 #[cfg_attr(feature = "schemars-1", schemars(description = "The size and use of a disk cache."))]
 #[non_exhaustive]
@@ -141,8 +149,8 @@ pub struct DiskCacheStats {
 
 impl DiskCache {
     /// Starts to open the cache in `folder`, which need not exist.
-    pub fn builder(folder: impl Into<std::path::PathBuf>) -> DiskCacheBuilder {
-        DiskCacheBuilder::new(folder.into())
+    pub fn builder(folder: impl AsRef<Path>) -> DiskCacheBuilder {
+        DiskCacheBuilder::new(folder.as_ref().to_owned())
     }
 
     /// Reads the value of `key`, and marks it as used. This waits for no load and no lock.

@@ -16,13 +16,15 @@ use super::entry::{self, Address};
 use super::folder::{ENTRIES, Folder, TMP};
 use super::ledger::{LARGE, Ledger};
 use super::room::{Room, Search};
-use crate::atomic_file::{Temporary, failed, if_present};
+use crate::atomic_file::{Temporary, errand, failed, if_present};
 use crate::bounds::FILE_BYTES;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 use crate::flight::Flights;
 use crate::json;
 use crate::request::{Deadline, Effect, run_io};
+
+const LEDGER: &str = "the disk cache's ledger";
 
 pub(super) struct Shared {
     pub(super) path: PathBuf,
@@ -169,11 +171,20 @@ impl Shared {
         effect: Effect,
         work: impl FnOnce(&mut Ledger) -> Result<R> + Send + 'static,
     ) -> Result<R> {
+        // In place, but not as an errand: a load's own deadline bounds this wait from outside.
+        if deadline.is_blocking() && !deadline.remaining().is_zero() {
+            let folder = Folder::open(&self.path)?;
+            let lock = folder.lock.acquire(deadline, LEDGER).await?;
+            return Ledger::with(folder, lock, work);
+        }
         let this = Arc::clone(self);
-        let folder =
-            run_io(deadline, Effect::None, CACHE, move || Folder::open(&this.path)).await?;
-        let lock = folder.lock.acquire(deadline, "the disk cache's ledger").await?;
-        run_io(deadline, effect, CACHE, move || Ledger::with(folder, lock, work)).await
+        errand(deadline, &self.clock, effect, LEDGER, move |errand| {
+            let folder = Folder::open(&this.path)?;
+            let lock = folder.lock.acquire_here(errand.deadline, LEDGER)?;
+            errand.begin()?;
+            Ledger::with(folder, lock, work)
+        })
+        .await
     }
 }
 

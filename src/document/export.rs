@@ -16,6 +16,10 @@ use crate::store::{Dump, Store, Texts};
 ///
 /// It is all read at one instant. A collection that was not imported is left out unless it is
 /// [named](Export::collection).
+///
+/// # Errors
+///
+/// Those of an [`Export`].
 pub fn export(db: &Database) -> Export {
     Export { store: db.store(), named: Vec::new(), options: Options::default() }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{IN_COLLECTION, MEMBERS};
+use crate::atomic_file::decode;
 use crate::database::Database;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::json::{Json, Kind, Member};
@@ -75,11 +76,7 @@ pub fn import(db: &Database, json: impl AsRef<[u8]>) -> Request<Imported> {
 }
 
 fn split(bytes: &[u8], load: &mut Load) -> Result<Imported> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed {
-        let message = format!("{DOCUMENT} cannot be read: it is not {}", encoding.name());
-        return Err(Error::new(Code::Corrupt, message).with_next_step("Save it as UTF-8."));
-    }
+    let text = decode(bytes, DOCUMENT)?;
     let document = Json::parse(&text, DOCUMENT)?;
     if document.kind() != Kind::Object {
         let advice = r#"Put it in an object, as in {"tasks": […]}."#;

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::contents::Contents;
+use super::job::Job;
 use super::path::Spelling;
 use super::sha256::Sha256;
 use super::shared::Shared;
-use super::target::{Target, check_size};
-use super::turn::{Author, Turn};
-use crate::error::{Code, Result};
+use super::turn::Author;
+use crate::error::Result;
 use crate::lock::Under;
-use crate::request::{Deadline, OptionalText, Options, RequestFuture, label, request};
+use crate::request::{OptionalText, Options, RequestFuture, label, request};
 
 /// What every change is told before it starts.
 struct Terms {
@@ -204,88 +203,5 @@ impl Rename {
     fn start(self) -> RequestFuture<'static, ()> {
         let Self { terms, paths: [from, to], replacing, options } = self;
         terms.start(options, async move |job| job.rename([from?, to?], replacing).await)
-    }
-}
-
-/// A change that has started.
-pub(super) struct Job {
-    shared: Arc<Shared>,
-    author: Author,
-    expected: Option<Sha256>,
-    deadline: Deadline,
-}
-
-impl Job {
-    pub(super) async fn write(mut self, path: Spelling, bytes: Vec<u8>) -> Result<Sha256> {
-        let expected = self.expected;
-        let inspect = move |[mut file]: [Target; 1]| file.expect(expected).map(|()| file);
-        let (turn, file) = self.turn([path], inspect).await?;
-        turn.replace(file, bytes, &mut self.deadline).await
-    }
-
-    pub(super) async fn append(mut self, path: Spelling, tail: Vec<u8>) -> Result<Sha256> {
-        let (expected, extra) = (self.expected, tail.len());
-        let inspect = move |[mut file]: [Target; 1]| {
-            let mut bytes = file.read_expecting(expected)?.map_or(Vec::new(), Contents::into_bytes);
-            check_size(&file.place.path, (bytes.len() + extra) as u64)?;
-            bytes.reserve_exact(extra);
-            Ok((file, bytes))
-        };
-        let (turn, (file, mut bytes)) = self.turn([path], inspect).await?;
-        bytes.extend(tail);
-        turn.replace(file, bytes, &mut self.deadline).await
-    }
-
-    pub(super) async fn edit(
-        mut self,
-        path: Spelling,
-        edit: impl FnOnce(&Contents) -> Result<Vec<u8>>,
-    ) -> Result<Sha256> {
-        let expected = self.expected;
-        let inspect = move |[mut file]: [Target; 1]| {
-            let old = file.read_expecting(expected)?.ok_or_else(|| file.not_found())?;
-            Ok((file, old))
-        };
-        let (turn, (file, old)) = self.turn([path], inspect).await?;
-        let bytes = edit(&old)?;
-        drop(old);
-        check_size(&file.place.path, bytes.len() as u64)?;
-        turn.replace(file, bytes, &mut self.deadline).await
-    }
-
-    pub(super) async fn remove(mut self, path: Spelling) -> Result<()> {
-        let expected = self.expected;
-        let inspect = move |[mut file]: [Target; 1]| file.expect_to_vacate(expected).map(|()| file);
-        let (turn, file) = self.turn([path], inspect).await?;
-        turn.remove(file, &mut self.deadline).await
-    }
-
-    async fn rename(mut self, paths: [Spelling; 2], replacing: Option<Sha256>) -> Result<()> {
-        let expected = self.expected;
-        let inspect = move |[mut from, mut to]: [Target; 2]| {
-            from.expect_to_vacate(expected)?;
-            to.expect(replacing)?;
-            // By key and not by name, since the file system may ignore case.
-            let is_onto_itself = from.is_same_file(&to) && from.place.key == to.place.key;
-            if replacing.is_none() && !is_onto_itself {
-                if to.exists() {
-                    let advice = "Choose another path, or remove that file, or give its SHA-256.";
-                    let taken = to.place.path.error(Code::AlreadyExists, "exists already");
-                    return Err(taken.with_next_step(advice));
-                }
-                to.assume_absent();
-            }
-            Ok([from, to])
-        };
-        let (turn, files) = self.turn(paths, inspect).await?;
-        turn.rename(files, &mut self.deadline).await
-    }
-
-    async fn turn<const N: usize, T: Send + 'static>(
-        &mut self,
-        paths: [Spelling; N],
-        inspect: impl Fn([Target; N]) -> Result<T> + Copy + Send + 'static,
-    ) -> Result<(Turn, T)> {
-        Turn::take(&self.shared, &self.author, paths, &mut self.deadline, inspect).await
     }
 }

@@ -3,9 +3,6 @@
 //! The pin keeps the next holder out until the rename is done. A pin can be lost with a database's
 //! connection, and another lock manager knows nothing of it, so the kernel's lock makes confirming
 //! and renaming one step whatever becomes of the pin.
-//!
-//! It all runs as one job on a thread that may block. A future that is no longer polled therefore
-//! never sits on a pin or a kernel lock, which no TTL would take from it.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -20,11 +17,13 @@ use super::sha256::Sha256;
 use super::shared::Shared;
 use super::target::Target;
 use super::turn::Turn;
-use crate::atomic_file::{FileLock, LockFile, Temporary, failed, if_present, stage, sync_folder};
-use crate::error::{Code, Error, Result};
+use crate::atomic_file::{
+    Errand, FileLock, LockFile, errand, failed, if_present, settle, stage, stage_new, sync_folder,
+};
+use crate::error::Result;
 use crate::lock::Handle;
-use crate::request::{Deadline, Effect, Epoch, Options, Signal, reply};
-use crate::sync::{self, Wakes};
+use crate::request::{Deadline, Effect};
+use crate::sync;
 
 /// The folder in the root that holds the kernel's lock files. Its name, their number and the way
 /// that keys map to them are a format that processes share, which is what the digit versions.
@@ -43,33 +42,19 @@ impl Turn {
             let (place, sha256) = (&target.place, Sha256::of(&bytes));
             let (dir, name) = (&place.dir, place.name().as_ref());
             commit.shared.sweep_once(dir);
-            if place.missing_folders().is_empty() {
-                let staged = stage(dir, name, |file| file.write_all(&bytes))?;
-                match commit.enter(&[&target]) {
-                    Ok(_fence) => staged.commit()?,
-                    Err(error) => {
-                        staged.discard();
-                        return Err(error);
-                    }
-                }
-            } else {
-                // Even a folder is made only under the fence, so the file waits further up.
-                let write = |file: &mut File| {
-                    let written = file.write_all(&bytes).and_then(|()| file.sync_all());
-                    written.map_err(failed("write", name))
-                };
-                let (staged, ()) = Temporary::create(dir, false, write)?;
-                match commit.enter(&[&target]).and_then(|it| Ok((it, make_folders(place)?))) {
-                    Ok((_fence, dir)) => {
-                        staged.rename(&dir, name).and_then(|()| sync_folder(&dir))?
-                    }
-                    Err(error) => {
-                        staged.discard();
-                        return Err(error);
-                    }
+            let write = |file: &mut File| file.write_all(&bytes);
+            // Even a folder is made only under the fence, so the file may have to wait further up.
+            let staged = match place.missing_folders() {
+                [] => stage(dir, name, write)?,
+                _ => stage_new(dir, name, write)?,
+            };
+            match commit.enter(&[&target]).and_then(|fence| Ok((fence, make_folders(place)?))) {
+                Ok((_fence, dir)) => staged.commit(&dir).map(|()| sha256),
+                Err(error) => {
+                    staged.discard();
+                    Err(error)
                 }
             }
-            Ok(sha256)
         })
         .await
     }
@@ -98,8 +83,8 @@ impl Turn {
             if_present(from.dir.rename(from.name(), &dir, to.name()))
                 .map_err(failed("move", from.path.as_str()))?
                 .ok_or_else(|| source.not_found())?;
-            sync_folder(&dir)?;
-            sync_folder(&from.dir)
+            settle(&dir)?;
+            settle(&from.dir)
         })
         .await
     }
@@ -111,49 +96,27 @@ impl Turn {
         work: impl FnOnce(Commit<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (shared, grants) = (Arc::clone(&self.shared), self.grants());
-        if deadline.is_blocking() && !deadline.remaining().is_zero() {
-            return work(Commit { shared: &shared, grants, deadline, is_wanted: &|| true });
-        }
-        // Keys share lock files, so even a request that does not queue may wait briefly for one.
-        let timeout = Some(deadline.remaining_for_io());
-        let mut options = Options { timeout, cancel: None, blocking: true };
-        let caller = FiresOnDrop(Arc::default());
-        let gone = Arc::clone(&caller.0);
-        options.cancel_on(async move { gone.after(Epoch::default()).await });
-        let mut patience = options.start(shared.locks.clock());
-
-        let (slot, reply) = reply();
-        sync::spawn_blocking(move || {
-            if !slot.is_withdrawn() {
-                let (deadline, is_wanted) = (&mut patience, &|| slot.start());
-                let outcome = work(Commit { shared: &shared, grants, deadline, is_wanted });
-                drop(shared);
-                slot.finish(outcome, &mut Wakes::default());
-            }
-        });
-        reply.outcome(deadline, Effect::Write, "the file to be written").await
+        let work = move |errand: Errand<'_>| work(Commit { shared, grants, errand });
+        let clock = self.shared.locks.clock();
+        errand(deadline, clock, Effect::Write, "the file to be written", work).await
     }
 }
 
 struct Commit<'a> {
-    shared: &'a Shared,
+    shared: Arc<Shared>,
     grants: Vec<Handle>,
-    deadline: &'a mut Deadline,
-    /// Passes the point of no return, unless the caller has gone.
-    is_wanted: &'a dyn Fn() -> bool,
+    errand: Errand<'a>,
 }
 
 impl Commit<'_> {
     /// Gets leave to change `targets`, for as long as the result is kept.
     fn enter(&mut self, targets: &[&Target]) -> Result<impl Sized + use<>> {
-        let Shared { root, locks, .. } = self.shared;
-        let kernel_locks = lock(root, targets, self.deadline)?;
-        let pin = |&grant| sync::block_on(locks.pin(grant, Vec::new(), self.deadline));
+        let Shared { root, locks, .. } = &*self.shared;
+        let kernel_locks = lock(root, targets, self.errand.deadline)?;
+        let pin = |&grant| sync::block_on(locks.pin(grant, Vec::new(), self.errand.deadline));
         let pins = self.grants.iter().map(pin).collect::<Result<Vec<_>>>()?;
         targets.iter().try_for_each(|target| target.confirm(root))?;
-        if !(self.is_wanted)() {
-            return Err(Error::new(Code::Cancelled, "the change was withdrawn"));
-        }
+        self.errand.begin()?;
         Ok((kernel_locks, pins))
     }
 }
@@ -166,7 +129,7 @@ fn lock(root: &Root, targets: &[&Target], deadline: &mut Deadline) -> Result<Vec
     let numbers: BTreeSet<_> = targets.iter().map(number).collect();
     let acquire = |number: u8| {
         let file = LockFile::new(&folder, number.to_string().as_ref())?;
-        sync::block_on(file.acquire(deadline, "another process to finish with a file"))
+        file.acquire_here(deadline, "another process to finish with a file")
     };
     numbers.into_iter().map(acquire).collect()
 }
@@ -185,13 +148,8 @@ fn locks_folder(root: &Root) -> io::Result<Dir> {
 /// The folder that `place` is in, which is made if it is missing.
 fn make_folders(place: &Place) -> Result<Arc<Dir>> {
     place.missing_folders().iter().try_fold(Arc::clone(&place.dir), |parent, name| {
-        let fault = failed("make the folder", name);
-        let folder = make_folder(&parent, name).map_err(&fault)?;
-        // The file is not in place yet, so the outcome is known.
-        let cause =
-            |error: Error| io::Error::other(error.into_source().unwrap_or("no sync".into()));
-        sync_folder(&parent).map_err(cause).map_err(&fault)?;
-        Ok(Arc::new(folder))
+        let folder = make_folder(&parent, name).and_then(|it| sync_folder(&parent).map(|()| it));
+        folder.map(Arc::new).map_err(failed("make the folder", name))
     })
 }
 
@@ -207,13 +165,5 @@ fn unlink(target: &Target) -> Result<()> {
     if_present(place.dir.remove_file(place.name()))
         .map_err(failed("remove", place.path.as_str()))?
         .ok_or_else(|| target.not_found())?;
-    sync_folder(&place.dir)
-}
-
-struct FiresOnDrop(Arc<Signal>);
-
-impl Drop for FiresOnDrop {
-    fn drop(&mut self) {
-        self.0.fire(&mut Wakes::default());
-    }
+    settle(&place.dir)
 }

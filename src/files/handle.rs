@@ -71,7 +71,8 @@ impl Files {
     ///
     /// # Errors
     ///
-    /// `outside_root`, or `invalid_input` for a malformed path or the root itself, which has no key.
+    /// `outside_root`, or `invalid_input` for a malformed path or the root itself. No key lies above
+    /// all others, so to keep the whole root, claim each name in it.
     ///
     /// # Examples
     ///
@@ -87,6 +88,10 @@ impl Files {
     }
 
     /// Replaces a file, or creates it and any folders above it. Gives the new hash.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Change`].
     pub fn write(
         &self,
         path: impl AsRef<Path>,
@@ -103,6 +108,10 @@ impl Files {
     ///
     /// The whole file is replaced, so a crash leaves all of `bytes` or none, and the cost grows with
     /// the file.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Change`].
     pub fn append(
         &self,
         path: impl AsRef<Path>,
@@ -129,14 +138,16 @@ impl Files {
         edit: impl FnOnce(&Contents) -> Result<B> + Send + 'a,
     ) -> Change<'a, Sha256> {
         let path = Spelling::new(path.as_ref());
-        let edit: Box<dyn FnOnce(&Contents) -> Result<Vec<u8>> + Send + 'a> =
-            Box::new(move |old| edit(old).map(Into::into));
         Change::new(&self.shared, "edit the file", async move |job| job.edit(path?, edit).await)
     }
 
     /// Moves a file, and creates any folders above its new path. Both paths are claimed together.
     ///
     /// Moving a file onto itself succeeds and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Rename`].
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Rename {
         Rename::new(&self.shared, [from.as_ref(), to.as_ref()].map(Spelling::new))
     }

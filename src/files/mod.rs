@@ -98,6 +98,7 @@ mod change;
 mod commit;
 mod contents;
 mod handle;
+mod job;
 mod off_limits;
 mod path;
 mod sha256;

@@ -9,8 +9,8 @@ use std::path::Path;
 use cap_fs_ext::{DirExt, MetadataExt};
 use cap_std::fs::{Dir, Metadata};
 
-use super::path::{Place, Root, fold, identity};
-use crate::atomic_file::{failed, is_reserved};
+use super::path::{Place, Root, fold};
+use crate::atomic_file::{failed, identity, is_reserved};
 use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
 use crate::error::Result;
 

@@ -8,17 +8,15 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use cap_fs_ext::{DirExt, MetadataExt};
+use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::atomic_file::{failed, if_present};
+use crate::atomic_file::{MOST_LINKS, failed, if_present};
 use crate::bounds::{KEY_BYTES, KEY_SEGMENTS};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::key::Key;
 
-/// How many symlinks one path may lead through, as on Linux.
-const MOST_DETOURS: usize = 40;
 const NAME_BYTES: usize = 255;
 
 /// A path as the caller gave it, which is how errors name it.
@@ -146,7 +144,7 @@ impl Root {
                 }
             }
             KEY_SEGMENTS.check("a path", walk.names.len())?;
-            if detours > MOST_DETOURS {
+            if detours > MOST_LINKS {
                 return Err(path.invalid("leads through too many symlinks, or a loop of them"));
             }
         }
@@ -249,9 +247,4 @@ pub(super) fn fold(text: &str) -> String {
     // Upper case joins "ß" with "ss" and "ς" with "σ". Only lower case leads there from "ẞ".
     let upper = text.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
     upper.flat_map(char::to_lowercase).nfc().collect()
-}
-
-/// The same for every name and every handle of one file.
-pub(super) fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
-use super::path::{Root, identity};
-use crate::atomic_file::sweep;
+use super::path::Root;
+use crate::atomic_file::{identity, sweep};
 use crate::error::{Code, Result};
 use crate::lock::LockManager;
 use crate::sync::os::Mutex;

@@ -2,14 +2,13 @@
 
 use std::io::Read;
 
-use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
-use cap_std::fs::{File, Metadata, OpenOptions};
+use cap_std::fs::{File, Metadata};
 
 use super::contents::Contents;
 use super::off_limits;
-use super::path::{Place, Root, Spelling, identity};
+use super::path::{Place, Root, Spelling};
 use super::sha256::Sha256;
-use crate::atomic_file::{failed, if_present};
+use crate::atomic_file::{check_writable, failed, identity, if_present, open_unfollowed};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
 
@@ -45,14 +44,11 @@ impl Target {
     pub(super) fn find_writable(root: &Root, path: &Spelling) -> Result<Self> {
         let target = Self::find(root, path)?;
         match &target.place.metadata {
-            // By the mode, since a rename asks only the folder, and the superuser is never refused.
-            Some(file) if file.permissions().readonly() => Err(path
-                .invalid("is read-only")
-                .with_next_step("Leave it as it is, or ask its owner to make it writable.")),
+            Some(file) => check_writable(file, path).map(|()| target),
             None if path.as_str().ends_with(std::path::is_separator) => {
                 Err(path.invalid("ends in a slash, so it names a folder and not a file"))
             }
-            _ => Ok(target),
+            None => Ok(target),
         }
     }
 
@@ -67,14 +63,9 @@ impl Target {
         let Some(metadata) = metadata else { return Ok(None) };
         check_size(path, metadata.len())?;
 
-        // Something else may have taken the name since: a symlink, or a pipe that would block.
-        let mut options = OpenOptions::new();
-        options.read(true).follow(FollowSymlinks::No).nonblock(true);
-        let fault = failed("read", path.as_str());
-        let Some(file) = if_present(dir.open_with(self.place.name(), &options)).map_err(&fault)?
-        else {
-            return Ok(None);
-        };
+        let (file, fault) =
+            (open_unfollowed(dir, self.place.name().as_ref()), failed("read", path.as_str()));
+        let Some(file) = if_present(file).map_err(&fault)? else { return Ok(None) };
         let metadata = file.metadata().map_err(&fault)?;
         check_regular(path, &metadata)?;
 

@@ -1,20 +1,26 @@
-//! A working copy, and what committing one gives.
+//! A working copy, and what its next commit is a change from.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::document::{State, Text};
-use super::location::Location;
+use super::change::Change;
+use super::location::{Location, Target};
+use super::text::{State, Text};
+use crate::atomic_file::FileLock;
 use crate::bounds::FILE_BYTES;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::json;
+use crate::merge::OnConflict;
 use crate::report::Conflict;
+use crate::sync::os::Mutex;
 
-/// A working copy of a document. It derefs to `T`, and remembers what it was at its checkout.
+/// A working copy of a document. It derefs to `T`, and remembers what it was at its checkout
+/// or its last [commit](super::JsonFile::commit).
 ///
 /// It holds no lock, and dropping it changes nothing.
 ///
@@ -31,42 +37,31 @@ use crate::report::Conflict;
 /// assert!(doc.read().wait()?.is_empty());
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Draft<T> {
     value: T,
-    pub(super) base: Arc<Base>,
+    history: Arc<History>,
 }
 
-/// Where a draft came from.
-pub(super) struct Base {
-    pub(super) location: Arc<Location>,
-    pub(super) state: State,
-    /// The document as `T` saw it.
-    pub(super) seen: String,
+/// What a draft shares with its commits, which may outlive it.
+struct History {
+    location: Arc<Location>,
+    proposals: AtomicU64,
+    /// Read and replaced only under the file's lock.
+    base: Mutex<Arc<Stage>>,
 }
 
-/// The result of a [`commit`](super::JsonFile::commit).
-///
-/// # Examples
-///
-/// ```
-/// # let folder = tempfile::tempdir().unwrap();
-/// let doc = leasehold::JsonFile::<Vec<u32>>::open(folder.path().join("list.json"));
-/// let mut draft = doc.checkout().wait()?;
-/// for number in [1, 2] {
-///     draft.push(number);
-///     draft = doc.commit(&draft).wait()?.draft;
-/// }
-/// assert_eq!(*draft, [1, 2]);
-/// # Ok::<(), leasehold::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Committed<T> {
-    /// A new working copy of the merged document.
-    pub draft: Draft<T>,
-    /// The conflicts that a preferred side settled.
-    pub overridden: Vec<Conflict>,
+/// The draft at one time, as `T` writes it.
+struct Stage {
+    /// Zero at the checkout, and one more for each proposal.
+    number: u64,
+    read_at: Option<State>,
+    json: String,
+}
+
+/// A draft as it was when it was given to a commit.
+pub(super) struct Proposal {
+    history: Arc<History>,
+    mine: Stage,
 }
 
 impl<T> Draft<T> {
@@ -74,23 +69,53 @@ impl<T> Draft<T> {
     pub fn into_inner(draft: Self) -> T {
         draft.value
     }
+}
 
-    pub(super) fn of(text: Option<Text>, location: &Arc<Location>) -> Result<Self>
-    where
-        T: Serialize + DeserializeOwned + Default,
-    {
-        let (value, state) = (Text::value(text.as_ref(), location)?, Text::state(text.as_ref()));
-        drop(text);
-        let seen = json::serialize(&value, json::for_views(FILE_BYTES))?;
-        Ok(Self { value, base: Arc::new(Base { location: Arc::clone(location), state, seen }) })
+impl<T: Serialize + DeserializeOwned + Default> Draft<T> {
+    pub(super) fn of(bytes: Option<Vec<u8>>, location: &Arc<Location>) -> Result<Self> {
+        let read_at = Some(State::of(bytes.as_deref()));
+        let value = Text::value(Text::decode(bytes, location)?.as_ref(), location)?;
+        let base = Mutex::new(Arc::new(Stage { number: 0, read_at, json: view(&value)? }));
+        let history = History { location: Arc::clone(location), proposals: 0.into(), base };
+        Ok(Self { value, history: Arc::new(history) })
+    }
+}
+
+fn view<T: Serialize>(value: &T) -> Result<String> {
+    json::serialize(value, json::for_views(FILE_BYTES))
+}
+
+impl Proposal {
+    pub(super) fn new<T: Serialize>(draft: &Draft<T>, location: &Location) -> Result<Self> {
+        let history = Arc::clone(&draft.history);
+        if history.location.path() != location.path() {
+            return Err(location.invalid("is not the path that this draft was checked out from"));
+        }
+        let number = history.proposals.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok(Self { history, mine: Stage { number, read_at: None, json: view(&draft.value)? } })
     }
 
-    /// The value as it is now, for merging.
-    pub(super) fn edited(draft: &Self) -> Result<String>
-    where
-        T: Serialize,
-    {
-        json::serialize(&draft.value, json::for_views(FILE_BYTES))
+    /// Merges what the draft's earlier commits have not, and gives what was overridden.
+    pub(super) fn save<T: Serialize + DeserializeOwned + Default>(
+        self,
+        target: &Target,
+        lock: &FileLock,
+        on_conflict: OnConflict,
+    ) -> Result<Vec<Conflict>> {
+        let Self { history, mine } = self;
+        let base = Arc::clone(&history.base.lock());
+        // A later proposal has overtaken this one, and held all that it holds.
+        if base.number > mine.number {
+            return Ok(Vec::new());
+        }
+        let change =
+            Change { read_at: base.read_at, base: &base.json, mine: &mine.json, on_conflict };
+        let outcome = change.save::<T>(&history.location, target, lock);
+        // Here, `outcome_unknown` means that the rename was made.
+        if outcome.as_ref().err().is_none_or(|error| error.code() == Code::OutcomeUnknown) {
+            *history.base.lock() = Arc::new(mine);
+        }
+        outcome
     }
 }
 

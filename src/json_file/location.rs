@@ -9,13 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
-use super::document::Text;
-use crate::atomic_file::{self, LockFile, failed, if_present};
+use crate::atomic_file::{self, LockFile, MOST_LINKS, failed, if_present};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
-
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
 
 /// The user's path. It is followed anew by each call, since links and folders can change.
 pub(super) struct Location {
@@ -30,20 +26,21 @@ pub(super) struct Target {
 }
 
 impl Location {
-    pub(super) fn new(path: PathBuf) -> Self {
+    pub(super) fn new(path: &Path) -> Self {
         // A path that cannot be made absolute is reported by the first call that uses it.
-        Self { path: std::path::absolute(&path).unwrap_or(path), swept: AtomicBool::new(false) }
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Self { path, swept: AtomicBool::new(false) }
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(super) fn read(&self) -> Result<Option<Text>> {
+    pub(super) fn bytes(&self) -> Result<Option<Vec<u8>>> {
         let (folder, name) = self.follow()?;
         let dir = if_present(Dir::open_ambient_dir(&folder, ambient_authority()));
         let Some(dir) = dir.map_err(failed("open", &folder))? else { return Ok(None) };
-        Text::decode(Target { dir: Arc::new(dir), name }.bytes()?, self)
+        Target { dir: Arc::new(dir), name }.bytes()
     }
 
     /// Gets ready to write: makes the folder, and clears it once of what dead writers left.
@@ -60,7 +57,7 @@ impl Location {
     /// Follows symlinks by hand, because the last may point at a file that is yet to be made.
     fn follow(&self) -> Result<(PathBuf, OsString)> {
         let mut path = self.path.clone();
-        for _ in 0..MAX_LINKS {
+        for _ in 0..MOST_LINKS {
             let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { break };
             if atomic_file::is_reserved(name) {
                 return Err(self.invalid("has a name that is kept for lock and temporary files"));
@@ -86,7 +83,7 @@ fn open_or_create(folder: &Path) -> Result<Dir> {
     if missing > 0 {
         std::fs::create_dir_all(folder).map_err(failed("create", folder))?;
         for parent in folder.ancestors().skip(1).take(missing) {
-            atomic_file::sync_folder(&open(parent)?)?;
+            atomic_file::sync_folder(&open(parent)?).map_err(failed("create", folder))?;
         }
     }
     open(folder)

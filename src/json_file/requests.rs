@@ -1,25 +1,41 @@
 //! The two requests that write.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::document::{Change, Text};
-use super::draft::{Base, Committed, Draft};
+use super::FILE;
+use super::draft::{Draft, Proposal};
 use super::location::{Location, Target};
-use super::{FILE, JsonFile};
 use crate::atomic_file::FileLock;
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::merge::OnConflict;
 use crate::request::{Deadline, Effect, Options, RequestFuture, request, run_io};
+use crate::store::Committed;
 
-/// A request to merge a draft into the file, from [`JsonFile::commit`].
+/// A request to merge a draft into the file, from [`commit`](super::JsonFile::commit).
+///
+/// # Errors
+///
+/// - `conflict` if somebody else changed the same thing, unless a side is
+///   [preferred](Self::on_conflict).
+/// - `invalid_input` if the result would not read back as a `T`, the file is read-only, or the
+///   draft is of another path.
+/// - `timed_out` if other writers keep the file until the deadline.
+/// - Those of [`read`](super::JsonFile::read).
+///
+/// After each of these the file is as it was. After `outcome_unknown` it is whole, old or new, and
+/// the same draft can be committed again.
 ///
 /// # Cancel safety
 ///
 /// Dropped while it waits for the lock, it changes nothing. Once it has begun to write it runs to
 /// the end, and keeps the lock until then, so it lands before any later change.
+///
+/// A future that has its turn keeps other writers waiting until it is polled again or dropped.
 ///
 /// # Examples
 ///
@@ -33,29 +49,25 @@ use crate::request::{Deadline, Effect, Options, RequestFuture, request, run_io};
 /// title.update(|title| title.push_str("theirs")).wait()?;
 ///
 /// let committed = title.commit(&draft).on_conflict(OnConflict::PreferMine).wait()?;
-/// assert_eq!(*committed.draft, "mine");
+/// assert_eq!(title.read().wait()?, "mine");
 /// assert_eq!(committed.overridden[0].current, Some("theirs".into()));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Commit<T> {
-    file: JsonFile<T>,
-    base: Arc<Base>,
-    mine: Result<String>,
+    location: Arc<Location>,
+    clock: Clock,
+    proposal: Result<Proposal>,
     on_conflict: OnConflict,
     options: Options,
+    holds: PhantomData<fn() -> T>,
 }
 
 impl<T: Serialize + DeserializeOwned + Default + Send + 'static> Commit<T> {
-    pub(super) fn new(file: &JsonFile<T>, draft: &Draft<T>) -> Self {
-        let base = Arc::clone(&draft.base);
-        let mine = if base.location.path() == file.path() {
-            Draft::edited(draft)
-        } else {
-            Err(file.location.invalid("is not the path that this draft was checked out from"))
-        };
-        let (on_conflict, options) = Default::default();
-        Self { file: file.clone(), base, mine, on_conflict, options }
+    pub(super) fn new(location: Arc<Location>, clock: Clock, draft: &Draft<T>) -> Self {
+        let proposal = Proposal::new(draft, &location);
+        let (on_conflict, options, holds) = Default::default();
+        Self { location, clock, proposal, on_conflict, options, holds }
     }
 
     /// Sets what to do where somebody else changed the same thing. The default is to fail.
@@ -64,39 +76,36 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> Commit<T> {
         self
     }
 
-    fn start(self) -> RequestFuture<'static, Committed<T>> {
-        let Self { file: JsonFile { location, clock, .. }, base, mine, on_conflict, options } =
-            self;
+    fn start(self) -> RequestFuture<'static, Committed> {
+        let Self { location, clock, proposal, on_conflict, options, .. } = self;
         let mut deadline = options.start(&clock);
         RequestFuture::new(async move {
-            let mine = mine?;
+            let proposal = proposal?;
             let (target, lock) = take_turn(&location, &mut deadline).await?;
-            run_io(&mut deadline, Effect::Write, FILE, move || {
-                let change =
-                    Change { state: base.state, base: &base.seen, mine: &mine, on_conflict };
-                change.save::<T, _>(&location, &target, &lock, |text, overridden| {
-                    Ok(Committed { draft: Draft::of(text, &location)?, overridden })
-                })
-            })
-            .await
+            let save = move || proposal.save::<T>(&target, &lock, on_conflict);
+            Ok(Committed { overridden: run_io(&mut deadline, Effect::Write, FILE, save).await? })
         })
     }
 }
 
 request!(
     impl[T] Commit<T> where [T: Serialize + DeserializeOwned + Default + Send + 'static]
-    => 'static, Committed<T>
+    => 'static, Committed
 );
 
 type Closure<'a, T, R> = Box<dyn FnOnce(&mut T) -> Result<R> + Send + 'a>;
 
-/// A request to change the document in one step, from [`JsonFile::update`] or
-/// [`JsonFile::try_update`].
+/// A request to change the document in one step, from [`update`](super::JsonFile::update) or
+/// [`try_update`](super::JsonFile::try_update).
+///
+/// # Errors
+///
+/// Those of a [`Commit`]. A `conflict` can come only from a program that saved the file without
+/// the lock while the closure ran.
 ///
 /// # Cancel safety
 ///
-/// As for [`Commit`]; the closure may have run even though nothing is written. A future that has
-/// its turn keeps other writers waiting until it is polled to its end or dropped.
+/// As for [`Commit`]; the closure may have run even though nothing is written.
 ///
 /// # Panics
 ///
@@ -118,7 +127,8 @@ type Closure<'a, T, R> = Box<dyn FnOnce(&mut T) -> Result<R> + Send + 'a>;
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Update<'a, T, R> {
-    file: JsonFile<T>,
+    location: Arc<Location>,
+    clock: Clock,
     change: Closure<'a, T, R>,
     options: Options,
 }
@@ -128,30 +138,25 @@ where
     T: Serialize + DeserializeOwned + Default + Send + 'static,
     R: Send + 'a,
 {
-    pub(super) fn new(file: &JsonFile<T>, change: Closure<'a, T, R>) -> Self {
-        Self { file: file.clone(), change, options: Options::default() }
+    pub(super) fn new(location: Arc<Location>, clock: Clock, change: Closure<'a, T, R>) -> Self {
+        Self { location, clock, change, options: Options::default() }
     }
 
     fn start(self) -> RequestFuture<'a, R> {
-        let Self { file: JsonFile { location, clock, .. }, change, options } = self;
+        let Self { location, clock, change, options } = self;
         let mut deadline = options.start(&clock);
         RequestFuture::new(async move {
             let (target, lock) = take_turn(&location, &mut deadline).await?;
-            let checkout = move || {
-                let text = Text::decode(target.bytes()?, &location)?;
-                Ok((Draft::<T>::of(text, &location)?, target))
-            };
+            let origin = Arc::clone(&location);
+            let checkout = move || Ok((Draft::<T>::of(target.bytes()?, &origin)?, target));
             let (mut draft, target) = run_io(&mut deadline, Effect::None, FILE, checkout).await?;
             let output = change(&mut draft)?;
-            run_io(&mut deadline, Effect::Write, FILE, move || {
-                let (base, mine) = (Arc::clone(&draft.base), Draft::edited(&draft)?);
+            let save = move || {
+                let proposal = Proposal::new(&draft, &location)?;
                 drop(draft);
-                let on_conflict = OnConflict::Fail;
-                let change =
-                    Change { state: base.state, base: &base.seen, mine: &mine, on_conflict };
-                change.save::<T, _>(&base.location, &target, &lock, |_, _| Ok(()))
-            })
-            .await?;
+                proposal.save::<T>(&target, &lock, OnConflict::Fail)
+            };
+            run_io(&mut deadline, Effect::Write, FILE, save).await?;
             Ok(output)
         })
     }

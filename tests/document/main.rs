@@ -82,8 +82,10 @@ fn what_cannot_be_kept_is_refused_with_nothing_written(place: Place) {
         assert!(error.code() == code && error.to_string().contains(why), "{why}: {error}");
     }
     assert_eq!(code(import(&db, r#"[{"id": 1}]"#).wait()), Code::InvalidInput);
-    assert_eq!(code(import(&db, "").wait()), Code::Corrupt);
-    assert_eq!(code(import(&db, b"{\"caf\xe9\": 1}").wait()), Code::Corrupt);
+    let error = import(&db, "").wait().unwrap_err();
+    assert!(error.code() == Code::Corrupt && error.to_string().contains("it is empty"));
+    let error = import(&db, b"{\n\"caf\xe9\": 1}").wait().unwrap_err();
+    assert!(error.code() == Code::Corrupt && error.to_string().contains("line 2 column 5"));
     assert_eq!(tokens(&export(&db).collection("good").wait().unwrap()), r#"{"good":[]}"#);
 }
 

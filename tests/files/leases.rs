@@ -167,6 +167,31 @@ fn a_change_under_a_lease_passes_those_who_wait_for_that_lease() {
 }
 
 #[test]
+fn nobody_is_granted_a_path_between_a_commits_last_check_and_its_rename() {
+    let tree = Tree::new();
+    // The last look at a path that takes long to walk gives time to get in between.
+    fs::create_dir(tree.path("d")).unwrap();
+    tree.link("slow", "d/../".repeat(700));
+    for _ in 0..5 {
+        tree.put("a", "old");
+        let kernel_locks = tree.hold_kernel_locks();
+        let write = tree.files.write("slow/slow/a", "new");
+        let write = thread::spawn(|| write.wait());
+        eventually("the file is staged", || tree.has_temporary());
+        let fence = tree.locks.holders().wait().unwrap()[0].fence;
+        kernel_locks.release();
+        eventually("the change commits", || write.is_finished() || kernel_locks.is_one_taken());
+
+        // This fails if the change has finished already.
+        let _ = tree.locks.revoke(fence, "enough").wait();
+        let _lease = tree.locks.exclusive("a").wait().unwrap();
+        let when_granted = tree.text("a");
+        let expected = if write.join().unwrap().is_ok() { "new" } else { "old" };
+        assert_eq!([when_granted, tree.text("a")], [expected; 2]);
+    }
+}
+
+#[test]
 fn a_path_is_resolved_again_after_the_grant() {
     let tree = Tree::new();
     tree.link("link", "a");

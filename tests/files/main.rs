@@ -113,10 +113,20 @@ impl Tree {
 
 struct KernelLocks(Vec<File>);
 
-impl Drop for KernelLocks {
-    fn drop(&mut self) {
+impl KernelLocks {
+    fn release(&self) {
         // A child that another test is spawning shares the handles, so closing them would not do.
         self.0.iter().for_each(|file| file.unlock().unwrap());
+    }
+
+    fn is_one_taken(&self) -> bool {
+        self.0.iter().any(|file| file.try_lock().map(|()| file.unlock().unwrap()).is_err())
+    }
+}
+
+impl Drop for KernelLocks {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

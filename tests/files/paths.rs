@@ -183,6 +183,14 @@ fn a_malformed_path_is_refused_with_its_cause() {
 }
 
 #[test]
+fn the_root_itself_has_no_key() {
+    let tree = Tree::new();
+    for path in [".".into(), "folder/..".into(), tree.root.clone()] {
+        assert_eq!(code(tree.files.key(path).wait()), Code::InvalidInput);
+    }
+}
+
+#[test]
 fn unusual_names_are_ordinary_files() {
     let tree = Tree::new();
     let longest = "a".repeat(255);

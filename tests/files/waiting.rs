@@ -11,7 +11,8 @@ use leasehold::request::RequestFuture;
 use leasehold::{Claim, Clock, Code, LockManager};
 
 use crate::support::{
-    PATIENCE, Place, Spawner, Task, code, eventually, on_every_backend, on_every_executor, secs,
+    Child, PATIENCE, Place, Spawner, Task, child_role, code, eventually, live_databases,
+    on_every_backend, on_every_executor, secs,
 };
 use crate::{LINES, LOCKS_FOLDER, Tree, finish_line, lines};
 
@@ -178,5 +179,19 @@ fn a_change_that_is_no_longer_polled_holds_nobody_past_its_ttl() {
         if is_finished {
             break;
         }
+    }
+}
+
+#[test]
+fn more_changes_than_blocking_threads_all_finish() {
+    if child_role().is_none() {
+        return Child::spawn([""]).join();
+    }
+    blocking::set_max_blocking_threads(2.try_into().unwrap());
+    for (db, _place) in live_databases() {
+        let tree = Tree::with(db.locks());
+        let writes = (0..20).map(|name| tree.files.write(name.to_string(), "x").into_future());
+        futures::executor::block_on(try_join_all(writes)).unwrap();
+        assert_eq!(tree.names().len(), 20);
     }
 }

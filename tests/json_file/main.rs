@@ -91,10 +91,10 @@ impl Fixture {
 
 #[test]
 fn handles_requests_and_futures_can_cross_threads() {
-    use leasehold::json_file::{Commit, Committed, Draft, JsonFileBuilder, Update};
+    use leasehold::json_file::{Commit, Draft, JsonFileBuilder, Update};
     fn shared<T: Send + Sync>() {}
     fn request<T: Send + IntoFuture<IntoFuture: Send>>() {}
-    shared::<(JsonFile<std::cell::Cell<u8>>, JsonFileBuilder<u8>, Draft<u8>, Committed<u8>)>();
+    shared::<(JsonFile<std::cell::Cell<u8>>, JsonFileBuilder<u8>, Draft<u8>)>();
     request::<Commit<Board>>();
     request::<Update<'_, Board, ()>>();
 }

@@ -1,5 +1,8 @@
 //! Working copies, updates, and edits made by hand.
 
+use std::path::PathBuf;
+use std::sync::Mutex;
+
 use leasehold::{Code, Error, OnConflict};
 
 use super::support::code;
@@ -37,7 +40,8 @@ fn copies_of_a_missing_file_merge_and_a_deleted_file_stays_empty_of_old_tasks() 
     one.tasks.push(task("a"));
     other.tasks.push(task("b"));
     it.doc.commit(&one).wait().unwrap();
-    let mut merged = it.doc.commit(&other).wait().unwrap().draft;
+    it.doc.commit(&other).wait().unwrap();
+    let mut merged = it.doc.checkout().wait().unwrap();
     assert_eq!(merged.tasks, ["a", "b"].map(task));
 
     fs::remove_file(it.doc.path()).unwrap();
@@ -84,25 +88,60 @@ fn an_edit_by_hand_is_kept_between_calls_and_during_one() {
 
 #[test]
 fn an_edit_by_hand_just_before_the_rename_is_kept() {
-    static FILE: std::sync::OnceLock<Fixture<Vec<Intruding>>> = std::sync::OnceLock::new();
-    /// Saves the file when it is read while a temporary file is waiting to replace it.
+    static TO_SAVE: Mutex<Option<PathBuf>> = Mutex::new(None);
+    /// Saves the file when the merged document is read back, which is after the file was read.
     #[derive(Serialize, Deserialize)]
     #[serde(from = "u8")]
     struct Intruding(u8);
     impl From<u8> for Intruding {
         fn from(number: u8) -> Self {
-            if let Some(it) = FILE.get().filter(|it| it.temporary_files() == 1) {
-                it.save("[1, 2]");
+            if let Some(path) = TO_SAVE.lock().unwrap().take() {
+                fs::write(path, "[1, 2]").unwrap();
             }
             Self(number)
         }
     }
-    let it = FILE.get_or_init(|| Fixture::holding("[1]"));
+    let it = Fixture::<Vec<Intruding>>::holding("[1]");
     let mut draft = it.doc.checkout().wait().unwrap();
     draft.push(Intruding(3));
-    it.doc.commit(&draft).wait().unwrap();
+    let commit = it.doc.commit(&draft);
+    *TO_SAVE.lock().unwrap() = Some(it.doc.path().to_owned());
+    commit.wait().unwrap();
     assert_eq!((&*it.text(), it.temporary_files()), ("[1, 2, 3]", 0));
-    fs::remove_dir_all(&it.folder).unwrap();
+}
+
+#[test]
+fn a_draft_that_is_committed_again_sends_only_what_is_new() {
+    let it = Fixture::<Vec<u8>>::holding("[1]");
+    let mut draft = it.doc.checkout().wait().unwrap();
+    draft.push(2);
+    for commit in [it.doc.commit(&draft), it.doc.commit(&draft)] {
+        commit.wait().unwrap();
+    }
+    assert_eq!(it.text(), "[1, 2]");
+    draft.pop();
+    it.doc.commit(&draft).wait().unwrap();
+    assert_eq!(it.text(), "[1]");
+
+    draft.push(3);
+    let overtaken = it.doc.commit(&draft);
+    draft.push(4);
+    it.doc.commit(&draft).wait().unwrap();
+    overtaken.wait().unwrap();
+    assert_eq!(it.text(), "[1, 3, 4]");
+}
+
+#[test]
+fn a_second_commit_keeps_what_others_changed_before_and_after_the_first() {
+    let it: Fixture = Fixture::holding(TWO_TASKS);
+    let mut draft = it.doc.checkout().wait().unwrap();
+    draft.tasks.push(task("c"));
+    it.doc.update(|board| board.tasks[0].votes = 1).wait().unwrap();
+    it.doc.commit(&draft).wait().unwrap();
+    it.doc.update(|board| board.tasks.retain(|task| task.id != "c")).wait().unwrap();
+    draft.tasks[1].votes = 2;
+    it.doc.commit(&draft).wait().unwrap();
+    assert_eq!(it.summary(), "a1 b2");
 }
 
 #[test]

@@ -51,39 +51,49 @@ fn a_process_that_never_rests_starves_nobody_and_loses_nothing_when_killed() {
 }
 
 #[test]
-fn a_writer_in_mid_replace_keeps_its_lock_and_its_file_until_it_is_killed() {
-    /// Stops the process when it is read while a temporary file is waiting to be renamed.
-    #[derive(Default, Serialize, Deserialize)]
-    #[serde(from = "u8")]
-    struct Stopping(u8);
-    impl From<u8> for Stopping {
-        fn from(number: u8) -> Self {
-            let role = child_role().unwrap();
-            let mut files = fs::read_dir(&role.args[1]).unwrap();
-            if files.any(|file| file.unwrap().file_name().to_string_lossy().contains("-tmp-")) {
-                role.say("staged");
-                role.hear();
-            }
-            Self(number)
-        }
-    }
+fn a_writer_keeps_its_lock_until_it_is_killed() {
     if let Some(role) = child_role() {
-        let doc = JsonFile::<Stopping>::open(&role.args[0]);
-        let mut draft = doc.checkout().wait().unwrap();
-        draft.0 = 9;
-        doc.commit(&draft).wait().unwrap();
-        return;
+        let hold = |number: &mut u8| {
+            *number = 9;
+            role.say("holding");
+            role.hear();
+        };
+        return JsonFile::open(&role.args[0]).update(hold).wait().unwrap();
     }
     let it = Fixture::<u8>::holding("1");
-    let mut child = Child::spawn([it.doc.path().display(), it.folder.path().display()]);
+    let mut child = Child::spawn([it.doc.path().display()]);
     child.hear();
     assert_eq!(code(it.doc.update(|n| *n += 1).timeout(ms(30)).wait()), Code::TimedOut);
-    assert_eq!((it.doc.read().wait().unwrap(), it.temporary_files()), (1, 1));
+    assert_eq!(it.doc.read().wait().unwrap(), 1);
 
     child.kill();
-    JsonFile::<u8>::open(it.doc.path()).update(|n| *n += 1).wait().unwrap();
-    assert_eq!((&*it.text(), it.temporary_files()), ("2", 0));
+    it.doc.update(|n| *n += 1).wait().unwrap();
+    assert_eq!(it.text(), "2");
     assert!(it.folder.path().join(".data.json.leasehold-lock").exists());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_writer_killed_halfway_through_its_bytes_leaves_the_old_file() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    if let Some(role) = child_role() {
+        // The kernel kills a process that writes past this size.
+        for (resource, most) in [(Resource::Core, 0), (Resource::Fsize, 1000)] {
+            setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) }).unwrap();
+        }
+        let doc = JsonFile::<Board>::open(&role.args[0]);
+        return doc.update(|board| board.tasks.extend((0..100).map(task))).wait().unwrap();
+    }
+    let it: Fixture = Fixture::holding(TWO_TASKS);
+    let child = Child::spawn([it.doc.path().display()]);
+    support::eventually("part is written", || {
+        let mut files = fs::read_dir(&it.folder).unwrap();
+        files.any(|file| file.unwrap().metadata().is_ok_and(|file| file.len() == 1000))
+    });
+    child.kill();
+    assert_eq!((&*it.text(), it.temporary_files()), (TWO_TASKS, 1));
+    it.doc.update(|board| board.tasks[0].votes += 1).wait().unwrap();
+    assert_eq!((&*it.summary(), it.temporary_files()), ("a1 b0", 0));
 }
 
 #[cfg(unix)]

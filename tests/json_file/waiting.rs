@@ -84,3 +84,22 @@ fn a_change_dropped_after_any_poll_holds_nothing_and_never_lands_late() {
         assert_eq!(it.doc.update(|pair| *pair).wait().unwrap(), (0, polls));
     }
 }
+
+#[test]
+fn a_commit_dropped_after_any_poll_can_be_sent_again() {
+    let it = Fixture::<Vec<u8>>::missing();
+    let mut draft = it.doc.checkout().wait().unwrap();
+    for polls in 1..6 {
+        draft.push(polls);
+        let mut dropped = support::Task::new(it.doc.commit(&draft));
+        for _ in 0..polls {
+            if dropped.poll().is_ready() {
+                break;
+            }
+            dropped.wait_until_woken();
+        }
+        drop(dropped);
+        it.doc.commit(&draft).wait().unwrap();
+    }
+    assert_eq!(it.doc.read().wait().unwrap(), [1, 2, 3, 4, 5]);
+}
