@@ -114,7 +114,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    pub(super) fn stamp(&self) -> Option<Stamp> {
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
         self.value.is_some().then_some(Stamp { version: self.version, created: self.created })
     }
 }

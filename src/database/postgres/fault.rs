@@ -4,11 +4,9 @@
 
 use std::error::Error as _;
 
-use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, Severity, SqlState};
-use tokio_postgres::types::FromSql;
 
-use crate::error::{Code, Error, Quoted, Result};
+use crate::error::{Code, Error, Quoted};
 
 /// Why an exchange with the server failed.
 pub(super) enum Fault {
@@ -70,16 +68,6 @@ pub(super) fn damaged(what: &str) -> Error {
     Error::new(Code::Corrupt, format!("the database is damaged: {what}"))
 }
 
-pub(super) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
-    row.try_get(index).map_err(|_| damaged("a column is not of the type that it was made with"))
-}
-
-/// A `bigint` that holds a count, a version, an id or a time.
-pub(super) fn number(row: &Row, index: usize) -> Result<u64> {
-    column::<i64>(row, index)?.try_into().map_err(|_| damaged("a number is negative"))
-}
-
-/// The row of a statement that always gives one.
-pub(super) fn only(rows: &[Row]) -> Result<&Row> {
-    if let [row] = rows { Ok(row) } else { Err(damaged("a table has lost or gained a row")) }
+pub(super) fn no_resources(cause: std::io::Error) -> Error {
+    Error::caused(Code::Storage, "the system has no room for the database's client", cause)
 }

@@ -3,24 +3,22 @@
 //! A grant commits in the session that holds its process's lock, so none is made to the dead.
 //! A notification is only a hint: whoever waits also looks by itself, now and then.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, mem, thread};
 
-use super::connection::{Connection, Limit, no_resources, query};
-use super::leases::Leases;
+use super::connection::Connection;
+use super::leases::{Leases, Survey};
 use super::names::{Hold, Topic};
-use super::schema::BEGIN;
+use super::query::{BEGIN, query};
+use super::round::Round;
+use super::wire::Limit;
 use super::{Shared, THREAD};
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseJob, Sequel};
-use crate::request::{Epoch, Signal};
-use crate::sync::Wakes;
-use crate::sync::os::{Condvar, Mutex};
+use crate::request::Epoch;
 
-/// Bounds how long one process keeps the lease table locked.
-const LARGEST_GROUP: usize = 256;
 /// How soon the keeper tries again, after a failure, what no caller will ask for again.
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// How long a closing database waits for the server, to run its last errands.
@@ -32,82 +30,34 @@ const REREAD_EVERY: Duration = Duration::from_secs(1);
 /// Stands for a sleep with no end.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// What other threads ask of the keeper.
-#[derive(Default)]
-pub(super) struct Inbox {
-    asked: Mutex<Asked>,
-    /// Wakes the keeper while it listens to its connection.
-    signal: Signal,
-    /// Wakes the keeper while it has none.
-    prompted: Condvar,
+/// Starts a thread, which takes over from the present one if there is any.
+pub(super) fn start(shared: &Arc<Shared>) -> io::Result<()> {
+    let own = Arc::clone(shared);
+    let spawn = || thread::Builder::new().name(THREAD.into()).spawn(move || run(&own));
+    shared.inbox.appoint(|| Ok(spawn()?.thread().id()))
 }
 
-#[derive(Default)]
-struct Asked {
-    jobs: VecDeque<Box<dyn LeaseJob>>,
-    /// How many rounds have been called for, and how many of those calls a commit has answered.
-    owed: u64,
-    paid: u64,
-    is_closing: bool,
-}
-
-/// The calls for a round up to some moment.
-#[derive(Clone, Copy)]
-pub(super) struct Debt(u64);
-
-impl Inbox {
-    pub(super) fn submit(&self, job: Box<dyn LeaseJob>) {
-        self.ask(|asked| asked.jobs.push_back(job));
-    }
-
-    pub(super) fn tend_soon(&self) {
-        self.ask(|asked| asked.owed += 1);
-    }
-
-    pub(super) fn close_soon(&self) {
-        self.ask(|asked| asked.is_closing = true);
-    }
-
-    /// Has the keeper look again at whether anybody is watching.
-    pub(super) fn prompt(&self) {
-        self.ask(|_| ());
-    }
-
-    /// Whether a round has been called for that has not committed. Read it before the round tends.
-    pub(super) fn owed(&self) -> Option<Debt> {
-        let asked = self.asked.lock();
-        (asked.owed > asked.paid).then_some(Debt(asked.owed))
-    }
-
-    pub(super) fn paid(&self, debt: Option<Debt>) {
-        let mut asked = self.asked.lock();
-        asked.paid = asked.paid.max(debt.map_or(0, |Debt(owed)| owed));
-    }
-
-    fn ask(&self, change: impl FnOnce(&mut Asked)) {
-        let mut wakes = Wakes::default();
-        let mut asked = self.asked.lock();
-        change(&mut asked);
-        self.signal.fire(&mut wakes);
-        self.prompted.notify_one();
-    }
-
-    fn take_jobs(&self) -> Vec<Box<dyn LeaseJob>> {
-        let jobs = &mut self.asked.lock().jobs;
-        jobs.drain(..jobs.len().min(LARGEST_GROUP)).collect()
+/// If this is the keeper's thread, has another take its place.
+pub(super) fn relieve(shared: &Arc<Shared>) {
+    if shared.inbox.is_read_by_this_thread() {
+        // If none can be started, the worst that follows is a request that runs out of time.
+        let _ = start(shared);
     }
 }
 
-pub(super) fn start(shared: Arc<Shared>, connection: Connection) -> Result<()> {
-    let session = Session::start(&shared, connection)?;
-    let now = Instant::now();
-    let keeper =
-        Keeper { session: Some(session), shared, retry_at: now, probe_at: now, reread_at: now };
-    thread::Builder::new()
-        .name(THREAD.into())
-        .spawn(|| keeper.run())
-        .map(drop)
-        .map_err(no_resources)
+fn run(shared: &Shared) {
+    while shared.inbox.is_read_by_this_thread() {
+        let mut sequel = shared.mirror.replica.sequel();
+        let mut keeper = shared.keeper.lock();
+        if !keeper.step(shared, &mut sequel) {
+            return;
+        }
+        let has_lost_a_session = mem::take(&mut keeper.has_lost_a_session);
+        drop(keeper);
+        if has_lost_a_session {
+            event!(WARN, "lost the connection to the database, and with it this process's leases");
+        }
+    }
 }
 
 /// One life of this process, as the database sees it.
@@ -117,95 +67,96 @@ struct Session {
     watches: bool,
 }
 
-impl Session {
-    fn start(shared: &Shared, mut connection: Connection) -> Result<Self> {
-        shared.mirror.come_alive(&mut connection)?;
-        connection.script(&format!("LISTEN {}", shared.server.names.channel))?;
-        connection.limit = Limit::NONE;
-        Ok(Self { connection, watches: false })
-    }
-}
-
-struct Keeper {
-    // Before `shared`, whose drop says that every connection is closed.
+pub(super) struct Keeper {
     session: Option<Session>,
-    shared: Arc<Shared>,
+    has_lost_a_session: bool,
     retry_at: Instant,
     probe_at: Instant,
     reread_at: Instant,
 }
 
 impl Keeper {
-    fn run(mut self) {
-        let shared = Arc::clone(&self.shared);
-        let inbox = &shared.inbox;
-        loop {
-            let seen = inbox.signal.epoch();
-            let jobs = inbox.take_jobs();
-            if jobs.is_empty() && inbox.asked.lock().is_closing {
-                return self.close();
-            }
-            let has_worked = !jobs.is_empty() || (inbox.owed().is_some() && self.may_retry());
-            if has_worked {
-                self.serve(jobs);
-            }
-            if self.may_retry() && self.look().is_err() {
-                self.failed();
-            }
-            let has_more = !inbox.asked.lock().jobs.is_empty();
-            self.sleep(seen, if has_more { Instant::now() } else { self.next_duty() });
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            session: None,
+            has_lost_a_session: false,
+            retry_at: now,
+            probe_at: now,
+            reread_at: now,
         }
+    }
+
+    /// Makes this process alive, for as long as `connection` lasts.
+    pub(super) fn live_by(&mut self, shared: &Shared, mut connection: Connection) -> Result<()> {
+        shared.presence.come_alive(&mut connection)?;
+        connection.script(&format!("LISTEN {}", shared.server.names.channel))?;
+        connection.limit = Limit::NONE;
+        self.session = Some(Session { connection, watches: false });
+        Ok(())
+    }
+
+    /// Waits for something to do, and does it. Returns whether the database is still open.
+    fn step(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> bool {
+        let inbox = &shared.inbox;
+        let (seen, until) = (inbox.epoch(), self.next_duty(shared));
+        if inbox.is_empty() && until > Instant::now() {
+            self.sleep(shared, seen, until);
+        }
+        self.hear(shared, sequel);
+
+        let Some(mut jobs) = inbox.take_jobs() else {
+            self.close(shared, sequel);
+            return false;
+        };
+        if !jobs.is_empty() || (inbox.owed().is_some() && self.may_retry()) {
+            shared.flights.await_abandoned();
+            let commit = self.commit(shared, &mut jobs, sequel);
+            match commit {
+                // A round does all that a probe would.
+                Ok(()) => self.probe_at = Instant::now() + PROBE_EVERY,
+                Err(_) => self.retry_at = Instant::now() + RETRY_AFTER,
+            }
+            for job in jobs {
+                job.finish(commit.as_ref().map(drop), &mut sequel.wakes);
+            }
+        }
+        self.look(shared, sequel);
+        self.forget_lost_session();
+        true
     }
 
     fn may_retry(&self) -> bool {
         self.retry_at <= Instant::now()
     }
 
-    fn failed(&mut self) {
-        if let Some(session) = &mut self.session {
-            session.connection.recover();
-        }
-        self.retry_at = Instant::now() + RETRY_AFTER;
-    }
-
     /// The present session, or else a new one.
-    fn session(&mut self) -> Result<&mut Session> {
+    fn session(&mut self, shared: &Shared) -> Result<&mut Session> {
         self.forget_lost_session();
-        let session = match self.session.take() {
-            Some(session) => session,
-            None => Session::start(&self.shared, self.shared.server.connect(Limit::NONE)?)?,
-        };
-        Ok(self.session.insert(session))
+        if self.session.is_none() {
+            self.live_by(shared, shared.server.connect(Limit::NONE)?)?;
+        }
+        Ok(self.session.as_mut().expect("it has just been made"))
     }
 
     fn forget_lost_session(&mut self) {
-        if self.session.take_if(|session| session.connection.is_lost()).is_some() {
-            event!(WARN, "lost the connection to the database, and with it this process's leases");
-        }
-    }
-
-    fn serve(&mut self, mut jobs: Vec<Box<dyn LeaseJob>>) {
-        let shared = Arc::clone(&self.shared);
-        let mut sequel = shared.mirror.replica.sequel();
-        shared.flights.await_abandoned();
-        let commit = self.commit(&mut jobs, &mut sequel);
-        if commit.is_err() {
-            self.retry_at = Instant::now() + RETRY_AFTER;
-        }
-        for job in jobs {
-            job.finish(commit.as_ref().map(drop), &mut sequel.wakes);
-        }
+        let lost = self.session.take_if(|session| session.connection.is_lost());
+        self.has_lost_a_session |= lost.is_some();
     }
 
     /// Runs a round, and tries again for as long as no job has started and one is still wanted.
-    fn commit(&mut self, jobs: &mut [Box<dyn LeaseJob>], sequel: &mut Sequel<'_>) -> Result<()> {
-        let shared = Arc::clone(&self.shared);
+    fn commit(
+        &mut self,
+        shared: &Shared,
+        jobs: &mut [Box<dyn LeaseJob>],
+        sequel: &mut Sequel<'_>,
+    ) -> Result<()> {
         loop {
             self.forget_lost_session();
             let may_be_stale = self.session.is_some();
-            let connection = &mut self.session()?.connection;
+            let connection = &mut self.session(shared)?.connection;
             let mut has_started = false;
-            let Err(error) = round(&shared, connection, jobs, &mut has_started, sequel) else {
+            let Err(error) = round(shared, connection, jobs, &mut has_started, sequel) else {
                 return Ok(());
             };
             let can_retry = connection.recover() || (may_be_stale && connection.is_lost());
@@ -218,34 +169,47 @@ impl Keeper {
     }
 
     /// Does what is due for those who wait here.
-    fn look(&mut self) -> Result<()> {
-        let (shared, now) = (Arc::clone(&self.shared), Instant::now());
-        let Shared { mirror, feed, inbox, server, .. } = &*shared;
-
-        if mirror.replica.has_waiters() && self.probe_at <= now {
-            self.probe_at = now + PROBE_EVERY;
-            let mut sequel = mirror.replica.sequel();
-            let connection = &mut self.session()?.connection;
-            let turn = mirror.take_turn(&shared);
-            let mut leases = Leases::fetch(&shared, connection, &turn)?;
-            mirror.replica.refresh(&mut leases, &mut sequel)?;
-            leases.reached();
-            if mirror.replica.needs_tending(&mut leases)? {
-                inbox.tend_soon();
+    fn look(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+        if self.may_retry()
+            && self.probe(shared, sequel).and_then(|()| self.watch(shared, sequel)).is_err()
+        {
+            if let Some(session) = &mut self.session {
+                session.connection.recover();
             }
+            self.retry_at = Instant::now() + RETRY_AFTER;
         }
+    }
 
-        // Watching starts at once, and stops only at a reread, since watchers tend to come back.
-        let (is_watched, watches) = (feed.is_watched(), self.watches());
-        if (is_watched && !watches) || (watches && self.reread_at <= now) {
-            self.reread_at = now + REREAD_EVERY;
-            let session = self.session()?;
-            if session.watches != is_watched {
-                session.connection.query(server.names.watch_records(is_watched))?;
-                session.watches = is_watched;
-            }
-            feed.announce(&mut Wakes::default());
+    fn probe(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> Result<()> {
+        let (mirror, now) = (&shared.mirror, Instant::now());
+        if self.probe_at > now || !mirror.replica.has_waiters() {
+            return Ok(());
         }
+        self.probe_at = now + PROBE_EVERY;
+        let connection = &mut self.session(shared)?.connection;
+        let turn = mirror.take_turn(&shared.server);
+        let mut leases = Leases::fetch(shared, connection, &turn)?;
+        leases.refresh(&turn, sequel)?;
+        if mirror.replica.needs_tending(&mut leases)? {
+            shared.inbox.tend_soon();
+        }
+        Ok(())
+    }
+
+    /// Watching starts at once, and stops only at a reread, since watchers tend to come back.
+    fn watch(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> Result<()> {
+        let (is_watched, now) = (shared.feed.is_watched(), Instant::now());
+        let is_due = if self.watches() { self.reread_at <= now } else { is_watched };
+        if !is_due {
+            return Ok(());
+        }
+        self.reread_at = now + REREAD_EVERY;
+        let session = self.session(shared)?;
+        if session.watches != is_watched {
+            session.connection.query(shared.server.names.watch_records(is_watched))?;
+            session.watches = is_watched;
+        }
+        shared.feed.announce(&mut sequel.wakes);
         Ok(())
     }
 
@@ -256,8 +220,7 @@ impl Keeper {
     }
 
     /// When there is next something to do, if nobody asks for anything.
-    fn next_duty(&self) -> Instant {
-        let Shared { mirror, feed, inbox, .. } = &*self.shared;
+    fn next_duty(&self, Shared { mirror, feed, inbox, .. }: &Shared) -> Instant {
         let duties = [
             inbox.owed().map(|_| self.retry_at),
             mirror.replica.has_waiters().then_some(self.probe_at),
@@ -272,22 +235,21 @@ impl Keeper {
     }
 
     /// Waits for a prompt since `seen`, for a notification or until `until`.
-    fn sleep(&mut self, seen: Epoch, until: Instant) {
-        self.forget_lost_session();
-        let Shared { inbox, feed, .. } = &*self.shared;
-        let Some(Session { connection, .. }) = &mut self.session else {
-            let is_quiet = |_: &mut Asked| inbox.signal.epoch() == seen;
-            inbox.prompted.wait_while_until(&mut inbox.asked.lock(), is_quiet, until);
-            return;
-        };
-        let heard = connection.listen(until, async { _ = inbox.signal.after(seen).await });
-        let has_heard = |topic: Topic| {
-            heard
-                .iter()
-                .any(|(from, what)| what == topic.payload() && *from != connection.backend_pid)
-        };
+    fn sleep(&mut self, Shared { inbox, .. }: &Shared, seen: Epoch, until: Instant) {
+        match &mut self.session {
+            Some(session) => session.connection.wire.listen(until, inbox.prompted(seen)),
+            None => inbox.sleep(seen, until),
+        }
+    }
+
+    /// Acts on the notifications that others have sent.
+    fn hear(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+        let Some(Session { connection, .. }) = &mut self.session else { return };
+        let mut heard = connection.wire.heard();
+        heard.retain(|(from, _)| *from != connection.backend_pid);
+        let has_heard = |topic: Topic| heard.iter().any(|(_, what)| what == topic.payload());
         if has_heard(Topic::Records) {
-            feed.announce(&mut Wakes::default());
+            shared.feed.announce(&mut sequel.wakes);
         }
         if has_heard(Topic::Leases) {
             self.probe_at = Instant::now();
@@ -295,13 +257,12 @@ impl Keeper {
     }
 
     /// If the last errands fail, the end of the session releases this process's leases all the same.
-    fn close(mut self) {
-        if self.shared.inbox.owed().is_some()
-            && let Some(Session { connection, .. }) = &mut self.session
+    fn close(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+        if let Some(Session { mut connection, .. }) = self.session.take()
+            && shared.inbox.owed().is_some()
         {
             connection.limit = Limit::after(CLOSING_PATIENCE);
-            let mut sequel = self.shared.mirror.replica.sequel();
-            let _ = round(&self.shared, connection, &mut [], &mut false, &mut sequel);
+            let _ = round(shared, &mut connection, &mut [], &mut false, sequel);
         }
     }
 }
@@ -314,24 +275,15 @@ fn round(
     has_started: &mut bool,
     sequel: &mut Sequel<'_>,
 ) -> Result<()> {
-    let Shared { mirror, inbox, server, .. } = shared;
-    let survey = mirror.survey(connection);
-    let lock = server.names.lock(&BTreeSet::new(), Some(Hold::Exclusive));
+    let survey = Survey::plan(shared, connection);
+    let lock = shared.server.names.lock(&BTreeSet::new(), Some(Hold::Exclusive));
     let answer = connection.pipeline(&[query!(BEGIN), lock, survey.query()])?.pop();
-    let mut leases = Leases::new(shared, connection, survey, answer.unwrap_or_default())?;
+    let leases = Leases::new(shared, connection, survey, answer.unwrap_or_default())?;
 
-    let _turn = mirror.take_turn(shared);
-    let owed = inbox.owed();
-    let mut round = mirror.replica.begin(&mut leases)?;
-    leases.reached();
-    round.tend(&mut leases)?;
+    let round = Round::begin(shared, leases)?;
     *has_started = true;
     for job in jobs {
-        round.with(|access| job.run(access));
+        round.run(&mut **job);
     }
-    round.save(&mut leases)?;
-    leases.commit(Vec::new(), None)?;
-    round.committed(sequel);
-    inbox.paid(owed);
-    Ok(())
+    round.commit(Vec::new(), None, sequel)
 }

@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::{mem, thread};
+use std::thread::{self, ThreadId};
+use std::{io, mem};
 
-use super::connection::no_resources;
+use super::fault::no_resources;
 use super::writes::{self, Group};
 use super::{Shared, THREAD};
 use crate::store::{Footprint, WriteJob};
@@ -28,7 +29,7 @@ struct State {
     queue: VecDeque<(WriteJob, Footprint)>,
     /// The collections of the groups that are being committed.
     busy: BTreeSet<Arc<str>>,
-    threads: usize,
+    threads: Vec<ThreadId>,
     /// The threads that have no group, and will look at the queue before they sleep or when woken.
     free: usize,
     is_closing: bool,
@@ -78,7 +79,7 @@ pub(super) fn submit(shared: &Arc<Shared>, job: WriteJob) {
     state.queue.push_back((job, footprint));
     if can_start
         && let Err(error) = recruit(shared, &mut state)
-        && state.threads == 0
+        && state.threads.is_empty()
     {
         let stranded = mem::take(&mut state.queue);
         drop(state);
@@ -87,14 +88,27 @@ pub(super) fn submit(shared: &Arc<Shared>, job: WriteJob) {
     }
 }
 
+/// If this is a lane's thread, takes it out of service. It can only be waking callers, and so free.
+pub(super) fn relieve(shared: &Arc<Shared>) {
+    let mut state = shared.lanes.state.lock();
+    if let Some(place) = state.threads.iter().position(|&id| id == thread::current().id()) {
+        state.threads.swap_remove(place);
+        state.free -= 1;
+        if !state.queue.is_empty() {
+            // If no thread can be started, the next write tries again.
+            let _ = recruit(shared, &mut state);
+        }
+    }
+}
+
 /// Has one more thread look at the queue, unless all that there may be are at work.
-fn recruit(shared: &Arc<Shared>, state: &mut State) -> std::io::Result<()> {
+fn recruit(shared: &Arc<Shared>, state: &mut State) -> io::Result<()> {
     if state.free > 0 {
         shared.lanes.prompted.notify_one();
-    } else if state.threads < shared.lanes.most_threads {
+    } else if state.threads.len() < shared.lanes.most_threads {
         let shared = Arc::clone(shared);
-        thread::Builder::new().name(THREAD.into()).spawn(move || run(&shared))?;
-        state.threads += 1;
+        let lane = thread::Builder::new().name(THREAD.into()).spawn(move || run(&shared))?;
+        state.threads.push(lane.thread().id());
         state.free += 1;
     }
     Ok(())
@@ -103,7 +117,7 @@ fn recruit(shared: &Arc<Shared>, state: &mut State) -> std::io::Result<()> {
 fn run(shared: &Arc<Shared>) {
     let Lanes { state, prompted, .. } = &shared.lanes;
     let mut state = state.lock();
-    loop {
+    while state.threads.contains(&thread::current().id()) {
         if let Some(group) = state.take_group() {
             state.free -= 1;
             if state.queue.iter().any(|(_, next)| next.collections.is_disjoint(&state.busy)) {

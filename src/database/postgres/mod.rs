@@ -8,19 +8,26 @@
 //!
 //! They and other processes keep out of each other's way by the advisory locks in [`names`].
 
+mod columns;
 mod connection;
 mod fault;
 mod flights;
+mod inbox;
 mod keeper;
 mod lanes;
 mod leases;
+mod mirror;
 mod names;
 mod pool;
+mod presence;
+mod query;
 mod reads;
+mod round;
 mod schema;
 mod server;
 mod tls;
 mod url;
+mod wire;
 mod workspace;
 mod writes;
 
@@ -29,14 +36,17 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-use self::connection::Limit;
+use self::fault::no_resources;
 use self::flights::Flights;
-use self::keeper::Inbox;
+use self::inbox::Inbox;
+use self::keeper::Keeper;
 use self::lanes::Lanes;
-use self::leases::Mirror;
+use self::mirror::Mirror;
 use self::pool::Pool;
+use self::presence::Presence;
 use self::server::Server;
 use self::url::Url;
+use self::wire::Limit;
 use super::settings::{Opened, Settings};
 use crate::clock::Clock;
 use crate::error::Result;
@@ -44,6 +54,7 @@ use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
 use crate::request::{Deadline, Effect, Signal, offload};
 use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
 use crate::sync::Wakes;
+use crate::sync::os::Mutex;
 
 /// The name of every thread that the backend starts.
 const THREAD: &str = "leasehold-postgres";
@@ -63,11 +74,13 @@ fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
     let (server, mut connection) = Server::reach(url, settings.durability, limit)?;
     schema::prepare(&mut connection, &server.names)?;
 
-    let closed = Arc::new(Signal::default());
+    let (presence, closed) = (Presence::new()?, Arc::new(Signal::default()));
     let shared = Arc::new_cyclic(|shared| Shared {
         mirror: Mirror::new(settings.clock.clone(), Arc::new(OnDue(Weak::clone(shared))).into()),
         clock: settings.clock,
         server,
+        presence,
+        keeper: Mutex::new(Keeper::new()),
         pool: Pool::new(pool_size),
         // The rest of the pool is left for reads, however long writes wait for their locks.
         lanes: Lanes::new(pool_size / 2),
@@ -76,7 +89,8 @@ fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
         feed: Feed::default(),
         _closed: FireOnDrop(Arc::clone(&closed)),
     });
-    keeper::start(Arc::clone(&shared), connection)?;
+    shared.keeper.lock().live_by(&shared, connection)?;
+    keeper::start(&shared).map_err(no_resources)?;
 
     let postgres = Arc::new(Postgres(shared));
     let locks = LockManager::shared_through(postgres.clone());
@@ -89,11 +103,14 @@ struct Shared {
     server: Server,
     pool: Pool,
     mirror: Mirror,
+    presence: Presence,
+    /// Locked only by its thread, and not while that runs wakers.
+    keeper: Mutex<Keeper>,
     inbox: Inbox,
     lanes: Lanes,
     flights: Flights,
     feed: Feed,
-    /// Last, so that it fires once the pool's connections are closed.
+    /// Last, so that it fires once every connection is closed.
     _closed: FireOnDrop,
 }
 
@@ -118,6 +135,15 @@ impl Wake for OnDue {
 /// What every handle holds. Dropping it has the threads finish their work and end.
 struct Postgres(Arc<Shared>);
 
+impl Postgres {
+    /// Call it before a caller is left waiting for one of the backend's threads. It may be on that
+    /// very thread, in a waker that has called back in.
+    fn relieve_this_thread(&self) {
+        keeper::relieve(&self.0);
+        lanes::relieve(&self.0);
+    }
+}
+
 impl Drop for Postgres {
     fn drop(&mut self) {
         self.0.lanes.close_soon();
@@ -132,6 +158,7 @@ impl SharedLeases for Postgres {
     }
 
     fn submit(&self, job: Box<dyn LeaseJob>, _inline: bool) {
+        self.relieve_this_thread();
         self.0.inbox.submit(job);
     }
 
@@ -151,6 +178,7 @@ impl Backend for Postgres {
     }
 
     fn submit(&self, job: WriteJob, _inline: bool) {
+        self.relieve_this_thread();
         lanes::submit(&self.0, job);
     }
 
@@ -159,6 +187,7 @@ impl Backend for Postgres {
     }
 
     fn feed_is_watched(&self) {
+        self.relieve_this_thread();
         self.0.inbox.prompt();
     }
 }

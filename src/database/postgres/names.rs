@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::connection::{Query, query};
+use super::query::{Query, query};
 
 /// A write to more collections than this locks them all at once. The server has room for 64 locks a
 /// connection by default.

@@ -2,9 +2,10 @@
 
 use std::mem;
 
-use super::connection::{Connection, Limit};
+use super::connection::Connection;
 use super::fault::Fault;
 use super::server::Server;
+use super::wire::Limit;
 use crate::error::Result;
 use crate::sync::os::{Condvar, Mutex};
 

@@ -3,23 +3,16 @@
 use std::slice;
 
 use super::Shared;
-use super::connection::{Connection, Limit, Query, query};
-use super::fault::{column, damaged, number, only};
+use super::columns::{bigint, column, columns_of, now, number, only, text, time};
+use super::connection::Connection;
+use super::query::{Query, query};
+use super::wire::Limit;
 use crate::bounds::RECORD_BYTES;
 use crate::clock::{Clock, Time};
 use crate::error::{Code, Result};
 use crate::report::Version;
 use crate::secret::Secret;
 use crate::store::{Address, Head, Isolation, Order, Row, Rows, StoredReceipt, View};
-
-/// The server's time, which [`time`] reads.
-macro_rules! now {
-    () => {
-        "(extract(epoch FROM clock_timestamp()) * 1000000)::int8"
-    };
-}
-
-pub(super) use now;
 
 /// The most rows that one statement fetches.
 const CHUNK_ROWS: usize = 1_024;
@@ -179,7 +172,7 @@ pub(super) fn read_receipt(row: &tokio_postgres::Row) -> Result<StoredReceipt> {
 }
 
 /// Reads the columns `version, created, value`.
-pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
+fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
     Ok(Row {
         version: Version::new(number(row, 0)?),
         created: Version::new(number(row, 1)?),
@@ -191,29 +184,4 @@ pub(super) fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
 fn read_head(row: &tokio_postgres::Row) -> Result<Head> {
     let (version, floor) = (Version::new(number(row, 0)?), Version::new(number(row, 1)?));
     Ok(Head { version, floor, len: number(row, 2)? })
-}
-
-/// Reads a column of [`now!`]. A manual clock stands in for the server's.
-pub(super) fn time(clock: &Clock, row: &tokio_postgres::Row, index: usize) -> Result<Time> {
-    if clock.is_manual() {
-        return Ok(clock.wall());
-    }
-    Ok(Time::from_nanos(number(row, index)?.saturating_mul(1_000)))
-}
-
-/// Reads a name or an id.
-pub(super) fn text(row: &tokio_postgres::Row, index: usize) -> Result<&str> {
-    str::from_utf8(column(row, index)?).map_err(|_| damaged("a name is not UTF-8"))
-}
-
-/// The collections and the ids, as two arrays.
-pub(super) fn columns_of<'a>(
-    addresses: impl IntoIterator<Item = &'a Address>,
-) -> (Vec<&'a [u8]>, Vec<&'a [u8]>) {
-    addresses.into_iter().map(|at| (at.collection.as_bytes(), at.id.as_bytes())).unzip()
-}
-
-/// Only a time that never comes is too large, and the largest `bigint` never comes either.
-pub(super) fn bigint(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
 }

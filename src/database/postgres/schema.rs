@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::connection::{Connection, query};
-use super::fault::{column, only};
+use super::columns::{column, only};
+use super::connection::Connection;
 use super::names::{Hold, Names};
+use super::query::{BEGIN, query};
 use crate::database::settings::{FORMAT, check_format};
 use crate::error::Result;
-
-/// Whatever the server's default, each statement has to see what was committed before it.
-pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// Every format keeps `leasehold_meta.format`, so that an older release can refuse it.
 ///

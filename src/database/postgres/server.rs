@@ -2,11 +2,13 @@
 
 use tokio_postgres::Row;
 
-use super::connection::{Connection, Limit, query};
-use super::fault::{column, only};
+use super::columns::{column, only};
+use super::connection::Connection;
 use super::names::Names;
+use super::query::query;
 use super::url::Url;
-use crate::database::settings::Durability;
+use super::wire::Limit;
+use crate::database::settings::{Durability, check_format};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::sync::atomic::{AtomicU64, Ordering};
 
@@ -92,4 +94,20 @@ fn start_session(url: &Url, durability: Durability, limit: Limit) -> Result<(Con
     let mut session = connection.query(query!(DESCRIBE))?;
     connection.backend_pid = column(only(&session)?, 0)?;
     Ok((connection, session.remove(0)))
+}
+
+/// Every write comes this way, so none is made once a newer release has migrated the tables.
+pub(super) fn check_session(
+    connection: &mut Connection,
+    format: i64,
+    backend_pid: i32,
+) -> Result<()> {
+    if backend_pid != connection.backend_pid {
+        connection.give_up();
+        let message = "the database's session has changed under its connection, as behind a transaction pooler";
+        return Err(Error::new(Code::Storage, message).with_next_step(
+            "Connect to the server directly, or through a pooler in session mode.",
+        ));
+    }
+    check_format(format)
 }

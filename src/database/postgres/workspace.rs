@@ -7,17 +7,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Shared;
-use super::connection::{Connection, Query, query};
-use super::fault::{column, number, only};
-use super::leases::check_session;
-use super::reads::{bigint, columns_of, now, read_receipt, receipts, time};
+use super::columns::{bigint, column, columns_of, now, number, only, time, unsigned};
+use super::connection::Connection;
+use super::query::{Query, query};
+use super::reads::{read_receipt, receipts};
+use super::server::check_session;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::lock::{Claims, Handle, Replica};
 use crate::report::Version;
 use crate::secret::Secret;
 use crate::store::{
-    Address, Footprint, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View,
+    Address, Footprint, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
 };
 
 /// About how many bytes of values go in one statement. The server counts the time in which it
@@ -30,7 +31,8 @@ pub(super) struct Workspace<'a> {
     /// The last entry in the lease table's log.
     pub(super) lease_logged: u64,
     heads: Cached<Arc<str>, Head>,
-    rows: Cached<Address, Row>,
+    stamps: BTreeMap<Address, Stamp>,
+    rows: BTreeMap<Address, Row>,
     receipts: Cached<Secret, StoredReceipt>,
     sweeps: Vec<(Arc<str>, Version, Version)>,
     forget_receipts: Option<Time>,
@@ -60,7 +62,7 @@ impl<'a> Workspace<'a> {
     pub(super) fn queries(footprint: &Footprint) -> impl Iterator<Item = Query<'_>> {
         let (collections, ids) = columns_of(&footprint.addresses);
         let names: Vec<_> = footprint.collections.iter().map(|name| name.as_bytes()).collect();
-        // Each array is flat, with four numbers to a row, of which the first is its place in the input.
+        // Each array is flat, and each row in it starts with its place in the input.
         let records = query!(
             concat!(
                 "SELECT format, pg_backend_pid(), lease_logged, ",
@@ -70,9 +72,9 @@ impl<'a> Workspace<'a> {
                         FROM @.leasehold_collections WHERE name = wanted.name))
                     FROM unnest($1::bytea[]) WITH ORDINALITY AS wanted (name, place)
                  ), ARRAY (
-                    SELECT unnest((SELECT ARRAY [place, version, created, (value IS NOT NULL)::int]
+                    SELECT unnest((SELECT ARRAY [place, version, created]
                         FROM @.leasehold_records
-                        WHERE collection = wanted.collection AND id = wanted.id))
+                        WHERE collection = wanted.collection AND id = wanted.id AND value IS NOT NULL))
                     FROM ROWS FROM (unnest($2::bytea[]), unnest($3::bytea[])) WITH ORDINALITY
                         AS wanted (collection, id, place)
                  ) FROM @.leasehold_meta"
@@ -96,16 +98,13 @@ impl<'a> Workspace<'a> {
         check_session(connection, column(found, 0)?, column(found, 1)?)?;
 
         let names: Vec<_> = footprint.collections.iter().collect();
-        let heads = quadruples(found, 4)?.into_iter().map(|[place, version, floor, len]| {
+        let heads = tuples(found, 4)?.into_iter().map(|[place, version, floor, len]| {
             let head = Head { version: Version::new(version), floor: Version::new(floor), len };
             (Arc::clone(names[place as usize - 1]), head)
         });
-        let unread = Arc::<str>::from("");
-        let rows = quadruples(found, 5)?.into_iter().map(|[place, version, created, has_value]| {
-            let (version, created) = (Version::new(version), Version::new(created));
-            let row =
-                Row { version, created, value: (has_value == 1).then(|| Arc::clone(&unread)) };
-            (footprint.addresses[place as usize - 1].clone(), row)
+        let stamps = tuples(found, 5)?.into_iter().map(|[place, version, created]| {
+            let stamp = Stamp { version: Version::new(version), created: Version::new(created) };
+            (footprint.addresses[place as usize - 1].clone(), stamp)
         });
         let mut receipts = BTreeMap::new();
         for row in answers.flatten() {
@@ -116,7 +115,8 @@ impl<'a> Workspace<'a> {
             now: time(&shared.clock, found, 3)?,
             lease_logged: number(found, 2)?,
             heads: Cached::new(heads.collect()),
-            rows: Cached::new(rows.collect()),
+            stamps: stamps.collect(),
+            rows: BTreeMap::new(),
             receipts: Cached::new(receipts),
             sweeps: Vec::new(),
             forget_receipts: None,
@@ -126,7 +126,7 @@ impl<'a> Workspace<'a> {
     /// Sends all but the last of a large change's rows, and returns the statements that remain.
     pub(super) fn flush(&self, connection: &mut Connection) -> Result<Vec<Query<'_>>> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        for (address, row) in &self.rows.changed {
+        for (address, row) in &self.rows {
             if bytes >= STATEMENT_BYTES {
                 connection.query(store(&rows, &BTreeMap::new()))?;
                 (rows, bytes) = (Vec::new(), 0);
@@ -179,12 +179,9 @@ impl<'a> Workspace<'a> {
     }
 }
 
-fn quadruples(row: &tokio_postgres::Row, index: usize) -> Result<Vec<[u64; 4]>> {
-    let numbers: Vec<i64> = column(row, index)?;
-    if numbers.iter().any(|&number| number < 0) {
-        return Err(super::fault::damaged("a number is negative"));
-    }
-    Ok(numbers.as_chunks().0.iter().map(|four| four.map(i64::cast_unsigned)).collect())
+fn tuples<const N: usize>(row: &tokio_postgres::Row, index: usize) -> Result<Vec<[u64; N]>> {
+    let numbers = column::<Vec<i64>>(row, index)?.into_iter().map(unsigned);
+    Ok(numbers.collect::<Result<Vec<_>>>()?.as_chunks().0.to_vec())
 }
 
 fn store<'a>(rows: &[(&'a Address, &'a Row)], heads: &'a BTreeMap<Arc<str>, Head>) -> Query<'a> {
@@ -227,17 +224,25 @@ impl View for Workspace<'_> {
         Ok(self.heads.get(collection).unwrap_or_default())
     }
 
-    fn row(&mut self, address: &Address) -> Result<Option<Row>> {
-        Ok(self.rows.get(address))
+    fn stamp(&mut self, address: &Address) -> Result<Option<Stamp>> {
+        Ok(self.rows.get(address).map_or_else(|| self.stamps.get(address).copied(), Row::stamp))
+    }
+
+    fn row(&mut self, _: &Address) -> Result<Option<Row>> {
+        Err(beyond_the_footprint())
     }
 
     fn scan(&mut self, _: &str, _: Order<'_>, _: &mut Rows) -> Result<()> {
-        Err(Error::new(Code::Storage, "a write cannot read beyond its footprint"))
+        Err(beyond_the_footprint())
     }
 
     fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
         Ok(self.receipts.get(&key))
     }
+}
+
+fn beyond_the_footprint() -> Error {
+    Error::new(Code::Storage, "a write cannot read the values of records")
 }
 
 impl Transaction for Workspace<'_> {
@@ -252,7 +257,7 @@ impl Transaction for Workspace<'_> {
     fn apply(&mut self, mutation: Mutation) -> Result<()> {
         let Mutation { sweeps, rows, heads, forget_receipts, receipt } = mutation;
         self.sweeps.extend(sweeps);
-        self.rows.changed.extend(rows);
+        self.rows.extend(rows);
         self.heads.changed.extend(heads);
         self.forget_receipts = forget_receipts.or(self.forget_receipts);
         self.receipts.changed.extend(receipt);

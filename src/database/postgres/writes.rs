@@ -12,10 +12,12 @@
 //! No job starts until every lock is held, so up to then an attempt can be made again.
 
 use super::Shared;
-use super::connection::{Connection, Limit, query};
-use super::leases::Leases;
+use super::connection::Connection;
+use super::leases::{Leases, Survey};
 use super::names::{Hold, Topic};
-use super::schema::BEGIN;
+use super::query::{BEGIN, query};
+use super::round::Round;
+use super::wire::Limit;
 use super::workspace::Workspace;
 use crate::error::{Code, Error, Result};
 use crate::lock::Sequel;
@@ -73,10 +75,10 @@ impl Attempt<'_> {
         sequel: &mut Sequel<'_>,
     ) -> Result<Option<bool>> {
         let Self { shared, group: Group { jobs, footprint }, has_started } = self;
-        let Shared { mirror, server, flights, inbox, .. } = shared;
+        let Shared { mirror, server, flights, .. } = shared;
 
         // The lock has a statement to itself, since a statement sees nothing later than its start.
-        let survey = hold.map(|_| mirror.survey(connection));
+        let survey = hold.map(|_| Survey::plan(shared, connection));
         let mut queries = vec![query!(BEGIN), server.names.lock(&footprint.collections, hold)];
         queries.extend(survey.as_ref().map(|survey| survey.query()));
         queries.extend(Workspace::queries(footprint));
@@ -92,53 +94,32 @@ impl Attempt<'_> {
             changed.map(|changed| (flight, changed.then_some(Topic::Records)))
         };
 
-        let Some((survey, answer)) = surveyed else {
-            if !mirror.has_reached(workspace.lease_logged) {
-                let turn = mirror.take_turn(shared);
-                let mut leases = Leases::fetch(shared, connection, &turn)?;
-                mirror.replica.refresh(&mut leases, sequel)?;
-                leases.reached();
-            }
-            let (_flight, topic) = run_jobs(&mut workspace)?;
-            return finish(shared, connection, &workspace, topic);
-        };
-
-        let mut leases = Leases::new(shared, connection, survey, answer)?;
-        let turn = mirror.take_turn(shared);
-        if hold == Some(Hold::Shared) {
-            mirror.replica.refresh(&mut leases, sequel)?;
-            leases.reached();
-            if mirror.replica.needs_tending(&mut leases)? {
-                return Ok(None);
+        match surveyed {
+            None if mirror.logged() == workspace.lease_logged => {}
+            None => {
+                let turn = mirror.take_turn(server);
+                Leases::fetch(shared, connection, &turn)?.refresh(&turn, sequel)?;
             }
             // Whoever refreshes the replica next finds the same table, for as long as it is held.
-            drop(turn);
-            let (_flight, topic) = run_jobs(&mut workspace)?;
-            return finish(shared, connection, &workspace, topic);
+            Some((survey, answer)) if hold == Some(Hold::Shared) => {
+                let mut leases = Leases::new(shared, connection, survey, answer)?;
+                let turn = mirror.take_turn(server);
+                leases.refresh(&turn, sequel)?;
+                if mirror.replica.needs_tending(&mut leases)? {
+                    return Ok(None);
+                }
+            }
+            Some((survey, answer)) => {
+                let leases = Leases::new(shared, connection, survey, answer)?;
+                let mut round = Round::begin(shared, leases)?;
+                let (_flight, topic) = run_jobs(&mut workspace)?;
+                let writes = workspace.flush(round.connection())?;
+                return round.commit(writes, topic, sequel).map(|()| Some(topic.is_some()));
+            }
         }
-
-        let owed = inbox.owed();
-        let mut round = mirror.replica.begin(&mut leases)?;
-        leases.reached();
-        round.tend(&mut leases)?;
         let (_flight, topic) = run_jobs(&mut workspace)?;
-        round.save(&mut leases)?;
-        let writes = workspace.flush(leases.connection)?;
-        leases.commit(writes, topic)?;
-        round.committed(sequel);
-        inbox.paid(owed);
-        Ok(Some(topic.is_some()))
+        let writes = workspace.flush(connection)?;
+        let notice = topic.map(|topic| server.names.notify(topic));
+        connection.commit(writes, notice.as_slice()).map(|()| Some(topic.is_some()))
     }
-}
-
-/// Commits a transaction that has not changed the lease table.
-fn finish(
-    shared: &Shared,
-    connection: &mut Connection,
-    workspace: &Workspace<'_>,
-    topic: Option<Topic>,
-) -> Result<Option<bool>> {
-    let writes = workspace.flush(connection)?;
-    let notice = topic.map(|topic| shared.server.names.notify(topic));
-    connection.commit(writes, notice.as_slice()).map(|()| Some(topic.is_some()))
 }

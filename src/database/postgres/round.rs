@@ -1,0 +1,62 @@
+//! A change to the lease table, in a transaction that holds it exclusively.
+
+use super::Shared;
+use super::connection::Connection;
+use super::inbox::Debt;
+use super::leases::Leases;
+use super::mirror::Turn;
+use super::names::Topic;
+use super::query::Query;
+use crate::error::Result;
+use crate::lock::{self, LeaseJob, Sequel};
+
+pub(super) struct Round<'a> {
+    shared: &'a Shared,
+    leases: Leases<'a>,
+    owed: Option<Debt>,
+    // Before the turn, so that the errands of a round that fails are back for the next one.
+    table: lock::Round<'a>,
+    turn: Turn<'a>,
+}
+
+impl<'a> Round<'a> {
+    /// Ends what has expired or died, and runs this process's errands.
+    pub(super) fn begin(shared: &'a Shared, mut leases: Leases<'a>) -> Result<Self> {
+        let turn = shared.mirror.take_turn(&shared.server);
+        let owed = shared.inbox.owed();
+        let mut table = shared.mirror.replica.begin(&mut leases)?;
+        leases.reached(&turn);
+        table.tend(&mut leases)?;
+        Ok(Self { shared, leases, owed, table, turn })
+    }
+
+    pub(super) fn run(&self, job: &mut dyn LeaseJob) {
+        self.table.with(|access| job.run(access));
+    }
+
+    pub(super) fn connection(&mut self) -> &mut Connection {
+        self.leases.connection
+    }
+
+    /// Commits `writes` with what the round has changed, and tells the processes that may be waiting.
+    pub(super) fn commit(
+        mut self,
+        mut writes: Vec<Query<'_>>,
+        topic: Option<Topic>,
+        sequel: &mut Sequel<'_>,
+    ) -> Result<()> {
+        let Shared { mirror, server, inbox, .. } = self.shared;
+        self.table.save(&mut self.leases)?;
+        let saved = self.leases.saved.take();
+        let is_awaited = saved.is_some() && mirror.replica.has_queue();
+        let topics = topic.into_iter().chain(is_awaited.then_some(Topic::Leases));
+        let notices: Vec<_> = topics.map(|topic| server.names.notify(topic)).collect();
+        writes.extend(saved);
+        self.leases.connection.commit(writes, &notices)?;
+
+        self.leases.reached(&self.turn);
+        self.table.committed(sequel);
+        self.owed.inspect(|&debt| inbox.paid(debt));
+        Ok(())
+    }
+}
