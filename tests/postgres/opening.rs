@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Code, Database};
+use leasehold::{Claim, Code, Database};
 
 use crate::relay::Relay;
 use crate::support::postgres::{Schema, Sql, server_url, with_params};
@@ -39,6 +39,15 @@ fn a_newer_format_is_refused_untouched_also_by_those_who_have_it_open() {
     assert_eq!(code(notes(&db).put("a", &"lost".into()).wait()), Code::UnsupportedFormat);
     assert_eq!(code(db.locks().exclusive("a").wait()), Code::UnsupportedFormat);
     assert_eq!(sql.run("SELECT value FROM leasehold_records"), [r#""kept""#]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_fence_counter_that_has_been_set_back_is_damage() {
+    let schema = Schema::new();
+    let _held = open(&schema.url()).locks().reserve([Claim::exclusive("a")]).wait().unwrap();
+    schema.sql().run("UPDATE leasehold_meta SET lease_counter = 0");
+    assert_eq!(code(open(&schema.url()).locks().exclusive("b").wait()), Code::Corrupt);
 }
 
 #[test]
@@ -135,7 +144,7 @@ fn a_server_that_comes_back_with_another_history_is_read_afresh() {
     let schema = Schema::new();
     let relay = Relay::to(&schema.url());
     let locks = open(&relay.url).locks();
-    let _held = locks.reserve([leasehold::Claim::exclusive("before")]).wait().unwrap();
+    let _held = locks.reserve([Claim::exclusive("before")]).wait().unwrap();
 
     // As after a failover: the log is as long, and its entries are others.
     schema.sql().run("UPDATE leasehold_leases SET row = replace(row, 'before', 'after')");

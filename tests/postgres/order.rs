@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use leasehold::report::Loss;
 use leasehold::{Clock, Code, Database};
 
 use crate::relay::{BAIT, Relay, Trap};
 use crate::support::postgres::{Schema, with_params};
-use crate::support::{Task, code, ms, secs};
+use crate::support::{Task, code, eventually, ms, secs};
 use crate::{await_blocked, note, notes, open};
 
 /// A relay whose delayed transaction the server leaves alone, however slow the test.
@@ -27,7 +28,7 @@ fn writers_on_other_collections_pass_a_commit_that_is_under_way() {
     let (lease, others) =
         (db.locks().exclusive("a").wait().unwrap(), other.locks().exclusive("b").wait().unwrap());
 
-    relay.set(Trap::DelayCommit);
+    relay.set(Trap::Delay);
     let delayed = Task::pending(notes(&db).put("a", &BAIT.into()).under(&lease));
     relay.await_delay();
     let behind = Task::pending(notes(&db).put("a", &"second".into()));
@@ -48,7 +49,7 @@ fn a_later_version_never_commits_before_an_earlier_one() {
     let relay = patient_relay(&schema);
     let (db, other) = (open(&relay.url), open(&schema.url()));
 
-    relay.set(Trap::DelayCommit);
+    relay.set(Trap::Delay);
     let first = Task::pending(notes(&db).put("a", &BAIT.into()));
     relay.await_delay();
     let second = Task::pending(notes(&other).put("b", &"second".into()));
@@ -67,7 +68,7 @@ fn a_dropped_write_that_has_started_lands_before_later_ones_to_any_collection() 
     let warm = ["x", "y"].map(|name| Task::pending(db.collection(name).put("a", &0)));
     warm.into_iter().for_each(|write| drop(write.finish().unwrap()));
 
-    relay.set(Trap::DelayCommit);
+    relay.set(Trap::Delay);
     let dropped = Task::pending(notes(&db).put("a", &BAIT.into()));
     relay.await_delay();
     drop(dropped);
@@ -88,7 +89,7 @@ fn nobody_is_granted_between_a_writes_check_and_its_commit() {
         .map(|url| Database::builder().clock(clock.clone()).open(url).wait().unwrap());
     let lease = db.locks().exclusive("a").ttl(secs(1)).wait().unwrap();
 
-    relay.set(Trap::DelayCommit);
+    relay.set(Trap::Delay);
     let write = Task::pending(notes(&db).put("a", &BAIT.into()).under(&lease));
     relay.await_delay();
     clock.advance(secs(2));
@@ -129,4 +130,43 @@ fn a_dropped_lease_is_released_before_a_later_write_is_acknowledged() {
     sql.run("COMMIT");
     later().wait().unwrap();
     assert!(sql.run("SELECT id FROM leasehold_leases").is_empty());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_lease_that_expires_while_its_write_waits_for_a_lock_does_not_write() {
+    let schema = Schema::new();
+    let relay = patient_relay(&schema);
+    let (db, other, sql) = (open(&relay.url), open(&schema.url()), schema.sql());
+
+    relay.set(Trap::Delay);
+    let first = Task::pending(notes(&db).put("a", &BAIT.into()));
+    relay.await_delay();
+    let lease = other.locks().exclusive("a").ttl(secs(1)).wait().unwrap();
+    let late = Task::pending(notes(&other).put("a", &"late".into()).under(&lease));
+    await_blocked(&schema);
+    let live = "SELECT id FROM leasehold_leases
+        WHERE (row::json -> 'held' ->> 'expires_at')::numeric / 1e9 > extract(epoch FROM now())";
+    eventually("the lease's time is up", || sql.run(live).is_empty());
+
+    relay.resume();
+    first.finish().unwrap();
+    assert_eq!(late.finish().unwrap_err().report().loss, Some(Loss::Expired));
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_grant_that_is_made_while_a_process_reloads_the_leases_is_not_taken_for_damage() {
+    let schema = Schema::new();
+    let relay = patient_relay(&schema);
+    let (db, other) = (open(&relay.url), open(&schema.url()));
+    let _earlier = other.locks().exclusive("a").wait().unwrap();
+
+    relay.set_with_bait(Trap::Delay, "SELECT id, row FROM");
+    let write = Task::pending(notes(&db).put("a", &"kept".into()));
+    relay.await_delay();
+    let _meanwhile = other.locks().exclusive("b").wait().unwrap();
+    relay.resume();
+    write.finish().unwrap();
+    assert_eq!(db.locks().holders().wait().unwrap().len(), 2);
 }

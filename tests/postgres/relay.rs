@@ -15,13 +15,13 @@ pub const BAIT: &str = "take-the-bait";
 pub enum Trap {
     CutBeforeCommit,
     CutAfterCommit,
-    /// Keeps the commit from the server until [`Relay::resume`].
-    DelayCommit,
+    /// Keeps the bait from the server until [`Relay::resume`].
+    Delay,
 }
 
 #[derive(Default)]
 struct State {
-    trap: Option<Trap>,
+    trap: Option<(Trap, &'static str)>,
     is_delaying: bool,
     is_frozen: bool,
     is_deaf: bool,
@@ -66,15 +66,20 @@ impl Relay {
     }
 
     pub fn set(&self, trap: Trap) {
-        self.shared.change(|state| state.trap = Some(trap));
+        self.set_with_bait(trap, BAIT);
     }
 
-    /// Waits until a commit is being delayed.
+    /// Has the trap sprung by other text, such as a statement's when a connection first prepares it.
+    pub fn set_with_bait(&self, trap: Trap, bait: &'static str) {
+        self.shared.change(|state| state.trap = Some((trap, bait)));
+    }
+
+    /// Waits until the bait is being delayed.
     pub fn await_delay(&self) {
         let Shared { state, changed } = &*self.shared;
         let waited =
             changed.wait_timeout_while(state.lock().unwrap(), PATIENCE, |s| !s.is_delaying);
-        assert!(!waited.unwrap().1.timed_out(), "no commit came");
+        assert!(!waited.unwrap().1.timed_out(), "no bait came");
     }
 
     /// Passes nothing on, like a server that has been stopped.
@@ -155,12 +160,13 @@ impl Shared {
         loop {
             let length = client.read(&mut buffer)?;
             let bytes = &buffer[..length];
-            let is_bait = bytes.windows(BAIT.len()).any(|window| window == BAIT.as_bytes());
-            match self.change(|state| state.trap.take_if(|_| is_bait)) {
+            let holds = |bait: &str| bytes.windows(bait.len()).any(|part| part == bait.as_bytes());
+            let sprung = self.change(|state| state.trap.take_if(|(_, bait)| holds(bait)));
+            match sprung.map(|(trap, _)| trap) {
                 _ if bytes.is_empty() => return Ok(()),
                 Some(Trap::CutBeforeCommit) => return Ok(()),
                 Some(Trap::CutAfterCommit) => *is_doomed.lock().unwrap() = true,
-                Some(Trap::DelayCommit) => {
+                Some(Trap::Delay) => {
                     self.change(|state| state.is_delaying = true);
                     self.pause_while(|state| state.is_delaying);
                 }

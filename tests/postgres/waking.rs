@@ -1,5 +1,6 @@
 //! Notifications, and doing without them.
 
+use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
@@ -7,9 +8,9 @@ use futures::StreamExt;
 use leasehold::Version;
 use tokio_postgres::{AsyncMessage, NoTls};
 
-use crate::relay::Relay;
+use crate::relay::{BAIT, Relay, Trap};
 use crate::support::postgres::{Schema, with_params};
-use crate::support::{PATIENCE, Task, eventually};
+use crate::support::{PATIENCE, Task, eventually, waker_calling};
 use crate::{notes, open};
 
 /// Waits until a process has asked to be told of changes to records.
@@ -102,4 +103,24 @@ fn many_callers_share_a_bounded_pool() {
         }
     });
     assert!(relay.connections_made() <= 1 + 3, "{}", relay.connections_made());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn the_waker_of_a_write_can_wait_for_another_write() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    // With one thread for writes, which is then the one that runs the waker.
+    let notes = notes(&open(&with_params(&relay.url, "pool_size=2")));
+    relay.set(Trap::Delay);
+    let mut write = Task::new(notes.put("a", &BAIT.into()));
+
+    let (called_back, result) = channel();
+    let waker = waker_calling(move || {
+        called_back.send(notes.put("b", &"nested".into()).wait().unwrap().value).unwrap();
+    });
+    assert!(write.poll_with(&waker).is_pending());
+    relay.await_delay();
+    relay.resume();
+    assert_eq!(result.recv_timeout(PATIENCE).unwrap(), "nested");
 }
