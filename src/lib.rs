@@ -1,5 +1,64 @@
 //! Shared state for MCP servers that many agents use at once.
-#![allow(dead_code, unused_imports, unused_macros)]
+//!
+//! An acknowledged write is never lost, a holder that lost its lease cannot write, and nothing waits
+//! past its deadline. That holds in one process, across processes on a SQLite file, and across
+//! machines on PostgreSQL, for blocking and async callers on any executor.
+//!
+//! ```
+//! use leasehold::Database;
+//!
+//! # futures::executor::block_on(async {
+//! let db = Database::memory(); // or `Database::open("state.db").await?`
+//! let votes = db.collection::<u64>("votes");
+//!
+//! // Every vote counts, however many callers run this at once.
+//! votes.update("task-1", |n| *n += 1).or_insert(&0).await?;
+//!
+//! // One agent at a time. If the lease has ended, the write is refused.
+//! let lease = db.locks().exclusive("votes/task-2").owner("agent-7").await?;
+//! votes.put("task-2", &0).under(&lease).await?;
+//! # Ok::<(), leasehold::Error>(()) }).unwrap();
+//! ```
+//!
+//! # Where to start
+//!
+//! | To | Use | Page |
+//! |---|---|---|
+//! | keep agents out of each other's work | [`LockManager`] | [`lock`] |
+//! | keep records that many change at once | [`Database`], [`Collection`] | [`database`], [`store`] |
+//! | start something once, and close it once | [`SessionRegistry`] | [`session`] |
+//! | load a value once, and never serve it stale | [`Cache`] | [`cache`] |
+//! | replace state while others read it | [`SnapshotCell`] | [`snapshot`] |
+//! | cap concurrent work, with agents taking turns | [`Limiter`], [`Pool`] | [`limit`] |
+#![cfg_attr(
+    feature = "files",
+    doc = "| edit files in parallel | [`Files`] | [`files`] |",
+    doc = "| share a `data.json` | [`JsonFile`] | [`json_file`], [`document`] |",
+    doc = "| keep results on disk | [`DiskCache`] | [`disk_cache`] |"
+)]
+//!
+//! Each of these is a handle that is cheap to clone, and `Send + Sync`. Whatever may wait returns a
+//! [`request`], which has a deadline and is finished with `.await` or `.wait()`. Whatever fails gives
+//! an [`Error`], whose [`Report`] is written for a model to read. A manual [`Clock`] lets tests move
+//! time.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` (default) | [`Database::open`] on a file. SQLite is bundled |
+//! | `files` (default) | `Files`, `JsonFile` and `DiskCache` |
+//! | `postgres` | [`Database::open`] on a `postgres://` URL |
+//! | `rmcp-3` | [`Error`] as the result of an rmcp 3 tool |
+//! | `schemars-1` | `JsonSchema` for every type that serialises |
+//! | `tracing` | Events for grants, waits, losses, conflicts and evictions |
+//! | `loom` | With `--cfg leasehold_loom`, runs the crate on loom's primitives |
+//!
+//! Without the default features there is no C code and no async runtime among the dependencies.
+#![cfg_attr(
+    not(all(feature = "files", feature = "sqlite")),
+    allow(dead_code, unused_imports, reason = "the core offers what any backend may need")
+)]
 
 #[macro_use]
 mod trace;
@@ -54,3 +113,18 @@ pub use report::{Fence, Version};
 pub use session::{Session, SessionId, SessionRegistry};
 pub use snapshot::{Snapshot, SnapshotCell};
 pub use store::{Collection, Record};
+
+/// Runs the code in the manual.
+#[cfg(all(doctest, feature = "files", feature = "sqlite", feature = "rmcp-3"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/server.md")]
+    struct Server;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../docs/tracing.md")]
+    struct Tracing;
+}

@@ -85,7 +85,7 @@ pub(crate) use self::backend::{LeaseJob, SharedLeases};
 pub use self::claim::Claim;
 pub(crate) use self::claim::Claims;
 pub use self::lease::Lease;
-pub(crate) use self::ledger::{Access, Sequel};
+pub(crate) use self::ledger::Sequel;
 pub use self::manager::{LockManager, LockManagerBuilder};
 pub use self::policy::Policy;
 pub use self::renew::Renew;

@@ -27,7 +27,7 @@ mod text;
 
 pub(crate) use self::deadline::{Deadline, Interrupt};
 pub use self::future::RequestFuture;
-pub(crate) use self::job::{Effect, Reply, Slot, offload, reply, run_io};
+pub(crate) use self::job::{Effect, Slot, offload, reply, run_io};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
 pub(crate) use self::signal::{Epoch, Signal};
 pub use self::text::OptionalText;
