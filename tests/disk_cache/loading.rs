@@ -151,34 +151,3 @@ fn a_load_does_not_land_after_an_insert_into_a_folder_that_was_deleted() {
     loader.join().unwrap().unwrap();
     assert_eq!(it.get("key"), Some(2));
 }
-
-#[test]
-fn a_load_that_is_no_longer_polled_delays_no_other_key() {
-    let it = Fixture::new(None);
-    for polls in 1u8.. {
-        let mut stalled = Task::new(it.disk.get_or_load([polls], async || Ok(1)));
-        let is_finished = (0..polls).any(|_| {
-            let is_ready = stalled.poll().is_ready();
-            if !is_ready {
-                stalled.wait_until_woken();
-            }
-            is_ready
-        });
-        it.disk.insert("other", polls).timeout(support::PATIENCE).wait().unwrap();
-        if is_finished {
-            break;
-        }
-    }
-}
-
-#[test]
-fn more_changes_than_blocking_threads_all_finish() {
-    if support::child_role().is_none() {
-        return support::Child::spawn([""]).join();
-    }
-    blocking::set_max_blocking_threads(2.try_into().unwrap());
-    let it = Fixture::new(None);
-    let inserts = (0..20).map(|key| it.disk.insert([key], key).into_future());
-    block_on(futures::future::try_join_all(inserts)).unwrap();
-    assert_eq!(it.files("entries").len(), 20);
-}

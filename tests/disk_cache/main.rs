@@ -11,6 +11,7 @@ mod entries;
 mod eviction;
 mod loading;
 mod processes;
+mod waiting;
 
 use std::fs;
 use std::path::{Path, PathBuf};

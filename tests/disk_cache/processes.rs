@@ -34,6 +34,25 @@ fn processes_share_one_load_and_take_over_from_a_killed_loader() {
 }
 
 #[test]
+fn processes_that_insert_at_once_are_all_counted() {
+    if let Some(role) = child_role() {
+        let disk = open(&role.args[0], None);
+        role.say("ready");
+        role.hear();
+        return (0..200)
+            .for_each(|n| disk.insert(format!("{}{n}", role.args[1]), n).wait().unwrap());
+    }
+    let it = Fixture::new(None);
+    let mut children =
+        ["p", "q", "r"].map(|name| Child::spawn([it.folder.path().to_str().unwrap(), name]));
+    children.iter_mut().for_each(|child| drop(child.hear()));
+    children.iter_mut().for_each(|child| child.say("go"));
+    children.into_iter().for_each(Child::join);
+    assert_eq!(it.files("entries").len(), 600);
+    it.assert_counted_exactly();
+}
+
+#[test]
 fn the_limit_and_the_count_hold_across_processes_that_are_killed_at_any_point() {
     const LIMIT: u64 = 5000;
     if let Some(role) = child_role() {
