@@ -6,24 +6,30 @@ use crate::error::{Code, Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bound {
     pub(crate) max: usize,
+    /// Allowed on top, for a form that is larger than what is stored. Errors leave it out.
+    pub(crate) slack: usize,
     unit: &'static str,
 }
 
-pub(crate) const KEY_BYTES: Bound = Bound { max: 4 << 10, unit: "bytes" };
-pub(crate) const KEY_SEGMENTS: Bound = Bound { max: 256, unit: "segments" };
-pub(crate) const CLAIMS: Bound = Bound { max: 1024, unit: "claims" };
+pub(crate) const KEY_BYTES: Bound = Bound::new(4 << 10, "bytes");
+pub(crate) const KEY_SEGMENTS: Bound = Bound::new(256, "segments");
+pub(crate) const CLAIMS: Bound = Bound::new(1024, "claims");
 /// Ids, names, owners, purposes, reasons, groups and retry keys.
-pub(crate) const LABEL_BYTES: Bound = Bound { max: 1 << 10, unit: "bytes" };
-pub(crate) const RECORD_BYTES: Bound = Bound { max: 16 << 20, unit: "bytes" };
+pub(crate) const LABEL_BYTES: Bound = Bound::new(1 << 10, "bytes");
+pub(crate) const RECORD_BYTES: Bound = Bound::new(16 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.
-pub(crate) const JSON_DEPTH: Bound = Bound { max: 100, unit: "levels of nesting" };
-pub(crate) const FILE_BYTES: Bound = Bound { max: 64 << 20, unit: "bytes" };
+pub(crate) const JSON_DEPTH: Bound = Bound::new(100, "levels of nesting");
+pub(crate) const FILE_BYTES: Bound = Bound::new(64 << 20, "bytes");
 
 impl Bound {
+    const fn new(max: usize, unit: &'static str) -> Self {
+        Self { max, slack: 0, unit }
+    }
+
     /// Refuses `what` (such as "the owner") if its `size` is past the limit.
     #[inline]
     pub(crate) fn check(self, what: &str, size: usize) -> Result<()> {
-        if size > self.max { Err(self.exceeded(what)) } else { Ok(()) }
+        if size > self.max + self.slack { Err(self.exceeded(what)) } else { Ok(()) }
     }
 
     #[cold]

@@ -21,7 +21,7 @@ use crate::store::{Dump, Store, Texts};
 ///
 /// Those of an [`Export`].
 pub fn export(db: &Database) -> Export {
-    Export { store: db.store(), named: Vec::new(), options: Options::default() }
+    Export { store: db.store(), named: Ok(Vec::new()), options: Options::default() }
 }
 
 /// A request for a database's collections as one JSON document, from [`export`].
@@ -53,7 +53,8 @@ pub fn export(db: &Database) -> Export {
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Export {
     store: Arc<Store>,
-    named: Vec<String>,
+    /// The first name that was refused takes their place.
+    named: Result<Vec<String>>,
     options: Options,
 }
 
@@ -62,7 +63,11 @@ request!(impl[] Export => 'static, String);
 impl Export {
     /// Adds a collection that was not imported, after the members.
     pub fn collection(mut self, name: impl AsRef<str>) -> Self {
-        self.named.push(name.as_ref().to_owned());
+        self.named = self.named.and_then(|mut named| {
+            check_name(name.as_ref())?;
+            named.push(name.as_ref().to_owned());
+            Ok(named)
+        });
         self
     }
 
@@ -70,7 +75,7 @@ impl Export {
         let Self { store, named, options } = self;
         let mut deadline = options.start(store.locks.clock());
         RequestFuture::new(async move {
-            named.iter().try_for_each(|name| check_name(name))?;
+            let named = named?;
             let parts = store.dump(&mut deadline, move |dump| gather(dump, &named)).await?;
             run_io(&mut deadline, Effect::None, "the document", move || write(&parts)).await
         })

@@ -63,7 +63,8 @@
 //! | a name that is not UTF-8, or holds NUL | `invalid_input` |
 //! | a file of more than 64 MiB | `limit_exceeded` from any call that would read or make it, before it is opened |
 //!
-//! A path has at most 4 KiB, 256 names of 255 bytes each, and 40 symlinks.
+//! A path has at most 4 KiB, 256 names of 255 bytes each, and 40 symlinks. Its [key](Files::key)
+//! has at most 4 KiB too, and symlinks or the folding of case can make that the longer of the two.
 //!
 //! # Databases in the root
 //!

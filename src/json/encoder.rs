@@ -110,6 +110,12 @@ impl Encoder {
         Ok(texts)
     }
 
+    /// Refuses a size that is past the limit.
+    #[inline]
+    pub(super) fn admit(&self, bytes: usize) -> io::Result<()> {
+        self.keep(self.bound.check(VALUE, bytes))
+    }
+
     /// Keeps a refusal for the caller, and gives serde an error to stop with.
     pub(super) fn keep<T>(&self, outcome: Result<T>) -> io::Result<T> {
         outcome.map_err(|refusal| {
@@ -170,7 +176,7 @@ impl Write for Sink<'_> {
     #[inline]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         let written = self.encoder.written.get() + bytes.len();
-        self.encoder.keep(self.encoder.bound.check(VALUE, written))?;
+        self.encoder.admit(written)?;
         self.encoder.written.set(written);
         let len = self.bytes.len() + bytes.len();
         // Doubling a large buffer would be most of a merge's peak memory.

@@ -3,6 +3,8 @@
 //! serde_json writes NaN as `null`, which an `Option<f64>` would read back as `None`; and it
 //! writes a set, a list and a tuple alike, though they merge differently.
 
+use std::fmt::Display;
+
 use serde::ser::{self, Error as _, Serialize, Serializer};
 
 use super::VALUE;
@@ -118,7 +120,6 @@ impl<'e, S: Serializer> Serializer for Inspected<'e, S> {
         serialize_u64(value: u64);
         serialize_u128(value: u128);
         serialize_char(value: char);
-        serialize_str(value: &str);
         serialize_bytes(value: &[u8]);
         serialize_none();
         serialize_unit();
@@ -129,6 +130,17 @@ impl<'e, S: Serializer> Serializer for Inspected<'e, S> {
     finite! {
         serialize_f32(f32);
         serialize_f64(f64);
+    }
+
+    fn serialize_str(self, text: &str) -> Result<S::Ok, S::Error> {
+        // serde_json would search all of it for escapes before it wrote a byte.
+        self.place.encoder.admit(text.len()).map_err(S::Error::custom)?;
+        self.inner.serialize_str(text)
+    }
+
+    /// The default would gather all of the text first, however long.
+    fn collect_str<T: Display + ?Sized>(self, text: &T) -> Result<S::Ok, S::Error> {
+        self.inner.collect_str(text)
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {

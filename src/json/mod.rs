@@ -42,7 +42,13 @@ pub(crate) fn serialize<T: Serialize>(value: &T, bound: Bound) -> Result<String>
 
 /// The limit on a value as its type writes it, which defaults can make larger than what is stored.
 pub(crate) fn for_views(mut bound: Bound) -> Bound {
-    bound.max = bound.max.saturating_mul(16).clamp(1 << 20, u32::MAX as usize);
+    bound.slack = bound.max.saturating_mul(16).clamp(1 << 20, u32::MAX as usize) - bound.max;
+    bound
+}
+
+/// The limit on a value that was written as `seen` and then edited. What the edit adds is stored whole.
+pub(crate) fn for_edit_of(seen: &str, mut bound: Bound) -> Bound {
+    bound.slack = seen.len();
     bound
 }
 

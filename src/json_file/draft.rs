@@ -75,14 +75,11 @@ impl<T: Serialize + DeserializeOwned + Default> Draft<T> {
     pub(super) fn of(bytes: Option<Vec<u8>>, location: &Arc<Location>) -> Result<Self> {
         let read_at = Some(State::of(bytes.as_deref()));
         let value = Text::value(Text::decode(bytes, location)?.as_ref(), location)?;
-        let base = Mutex::new(Arc::new(Stage { number: 0, read_at, json: view(&value)? }));
+        let json = json::serialize(&value, json::for_views(FILE_BYTES))?;
+        let base = Mutex::new(Arc::new(Stage { number: 0, read_at, json }));
         let history = History { location: Arc::clone(location), proposals: 0.into(), base };
         Ok(Self { value, history: Arc::new(history) })
     }
-}
-
-fn view<T: Serialize>(value: &T) -> Result<String> {
-    json::serialize(value, json::for_views(FILE_BYTES))
 }
 
 impl Proposal {
@@ -92,7 +89,9 @@ impl Proposal {
             return Err(location.invalid("is not the path that this draft was checked out from"));
         }
         let number = history.proposals.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Self { history, mine: Stage { number, read_at: None, json: view(&draft.value)? } })
+        let bound = json::for_edit_of(&history.base.lock().json, FILE_BYTES);
+        let json = json::serialize(&draft.value, bound)?;
+        Ok(Self { history, mine: Stage { number, read_at: None, json } })
     }
 
     /// Merges what the draft's earlier commits have not, and gives what was overridden.

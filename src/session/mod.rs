@@ -240,7 +240,11 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
 
     /// The live sessions of `owner`, oldest first. Listing one does not count as using it.
     pub fn list(&self, owner: impl AsRef<str>) -> Vec<SessionInfo> {
-        Books::open(self.shared()).list(Some(owner.as_ref().into()))
+        let owner = owner.as_ref();
+        if owner.len() > LABEL_BYTES.max {
+            return Vec::new();
+        }
+        Books::open(self.shared()).list(Some(owner.into()))
     }
 
     /// The live sessions that have a name, oldest first.

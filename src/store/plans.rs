@@ -36,7 +36,7 @@ pub(super) fn update<T: Serialize + DeserializeOwned>(
     let mut value = Record::<T>::decode(&*address.id, version_of(row), stored)?.value;
     let seen = json::serialize(&value, json::for_views(RECORD_BYTES))?;
     change(&mut value)?;
-    let edited = json::serialize(&value, json::for_views(RECORD_BYTES))?;
+    let edited = json::serialize(&value, json::for_edit_of(&seen, RECORD_BYTES))?;
     let text = merge::patch::<T>(stored, &seen, &edited, RECORD_BYTES)?;
 
     let edits = vec![edit(address, row, Some(&text))];
