@@ -33,6 +33,13 @@ fn the_promise_holds_on_sqlite_rollback() {
     run_rounds("sqlite_rollback", Place::sqlite_rollback);
 }
 
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs scripts/with-postgres"]
+fn the_promise_holds_on_postgres() {
+    run_rounds("postgres", Place::postgres);
+}
+
 fn run_rounds(backend: &str, place: fn() -> Place) {
     if let Some(role) = child_role() {
         return round::work(&role);

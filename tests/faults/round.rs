@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
 use fastrand::Rng;
@@ -19,8 +18,6 @@ use crate::workload::{pick, visits};
 const PROCESSES: usize = 4;
 const THREADS: usize = 3;
 const FAULTS: usize = 24;
-/// A slow machine gets fewer faults, and not a longer round.
-const LONGEST: Duration = Duration::from_secs(6);
 /// How much the journals grow between two faults, so that a slow machine does as much in between.
 const BYTES_BETWEEN_FAULTS: std::ops::Range<u64> = 1_000..120_000;
 
@@ -74,7 +71,9 @@ pub fn work(role: &Role) {
         role.hear();
         is_over.store(true, Ordering::Relaxed);
     });
+    let _witness = client.hold_the_witness();
     role.say(FINISHED);
+    role.hear();
 }
 
 struct Crew<'a> {
@@ -93,11 +92,11 @@ impl Crew<'_> {
     /// Returns how many times a worker was stopped.
     fn harass(&mut self, rng: &mut Rng) -> u64 {
         let mut workers: Vec<_> = (0..PROCESSES).map(|_| self.start(rng)).collect();
-        let (began, mut stops) = (Instant::now(), 0);
+        let mut stops = 0;
         for fault in 0..FAULTS {
             self.let_them_work(rng.u64(BYTES_BETWEEN_FAULTS));
             rng.shuffle(&mut workers);
-            // Every round has a stop and a kill, however slow the machine.
+            // Every round has a stop and a kill, whatever its seed.
             let (is_stopped, killed) = match rng.u8(..100) {
                 _ if fault == 0 => (true, 1),
                 0..40 => (false, 1),
@@ -116,15 +115,15 @@ impl Crew<'_> {
             }
             workers.drain(..killed).for_each(|worker| self.kill(worker));
             workers.resize_with(PROCESSES, || self.start(rng));
-            if began.elapsed() > LONGEST {
-                break;
-            }
         }
 
         self.let_them_work(rng.u64(BYTES_BETWEEN_FAULTS));
         workers.iter_mut().for_each(|worker| worker.child.say("finish"));
+        workers.iter_mut().for_each(|worker| assert_eq!(worker.child.hear(), FINISHED));
+        // One dies with a lease that nobody revokes, for the audit to find ended.
+        self.kill(workers.remove(0));
         for Worker { mut child, .. } in workers {
-            assert_eq!(child.hear(), FINISHED);
+            child.say("exit");
             child.join();
         }
         stops

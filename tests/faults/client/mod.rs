@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Code, Database, Files, Result};
+use leasehold::{Code, Database, Files, Lease, Result};
 
 use self::leases::Grant;
 use crate::history::{
@@ -42,6 +42,8 @@ use crate::workload::{Manner, STALL, Step, Visit};
 
 /// The key above every cell's, and the folder that holds theirs.
 const TOP: &str = "cells";
+/// A key that the workload leaves alone.
+const WITNESS: &str = "witness";
 
 pub struct Client {
     db: Database,
@@ -75,10 +77,16 @@ impl Client {
         }
     }
 
+    pub fn hold_the_witness(&self) -> Lease {
+        self.db.locks().shared(WITNESS).ttl(FOREVER).wait().unwrap()
+    }
+
     /// With every other process gone, takes all the keys and reads all the data.
     ///
     /// Only reservations are revoked first: the leases of the dead have to end by themselves.
     pub fn audit(&self) {
+        let witness = self.db.locks().exclusive(WITNESS).timeout(PATIENCE).wait();
+        drop(witness.expect("a dead process still holds the witness"));
         let manner = Manner::Wait(PATIENCE);
         let ask = Ask { cells: CELLS, exclusive: true, ttl: FOREVER, kind: Kind::Lease };
         self.evict(&ask, manner, |holder| holder.reserved);
