@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 macro_rules! counter {
-    ($(#[$docs:meta])* $name:ident) => {
+    ($(#[$docs:meta])* $name:ident, $description:literal) => {
         $(#[$docs])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema), schemars(inline))]
+        #[cfg_attr(feature = "schemars-1", schemars(description = $description))]
         #[serde(transparent)]
         pub struct $name(u64);
 
@@ -41,12 +42,30 @@ counter! {
     ///
     /// A system outside this crate can shut out a stale holder by refusing any fence below the
     /// highest that it has seen.
-    Fence
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let locks = leasehold::LockManager::new();
+    /// let earlier = locks.exclusive("site").wait()?.fence();
+    /// assert!(locks.exclusive("site").wait()?.fence() > earlier);
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    Fence, "The number of a grant. Of two grants that conflict, the later has the higher."
 }
 
 counter! {
     /// The number of one state of a record or a snapshot. A later state has a higher version.
-    Version
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let counts = leasehold::Database::memory().collection::<u32>("counts");
+    /// let first = counts.put("a", &1).wait()?.version;
+    /// assert!(counts.put("a", &2).if_version(first).wait()?.version > first);
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    Version, "The number of one state. A later state has a higher version."
 }
 
 impl Version {
@@ -59,8 +78,22 @@ impl Version {
 }
 
 /// A lease or a reservation that is held.
+///
+/// # Examples
+///
+/// ```
+/// let locks = leasehold::LockManager::new();
+/// let lease = locks.exclusive("src").owner("ada").wait()?;
+/// let holder = &locks.holders().wait()?[0];
+/// assert_eq!((holder.owner.as_deref(), holder.fence), (Some("ada"), lease.fence()));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "A lease or a reservation that is held.")
+)]
 #[non_exhaustive]
 pub struct Holder {
     /// The owner that it was requested with.
@@ -80,8 +113,25 @@ pub struct Holder {
 }
 
 /// A request that is queued for a lease or a reservation.
+///
+/// # Examples
+///
+/// ```
+/// use futures::FutureExt;
+///
+/// let locks = leasehold::LockManager::new();
+/// let _lease = locks.exclusive("src").wait()?;
+/// let mut queued = locks.shared("src/lib.rs").into_future();
+/// assert!((&mut queued).now_or_never().is_none());
+/// assert_eq!(locks.waiters().wait()?[0].keys, ["src/lib.rs"]);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "A request that is queued for a lease or a reservation.")
+)]
 #[non_exhaustive]
 pub struct Waiter {
     /// The owner that it was requested with.
@@ -97,8 +147,23 @@ pub struct Waiter {
 }
 
 /// Why a lease or a reservation is gone.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::report::Loss;
+///
+/// let locks = leasehold::LockManager::new();
+/// let lease = locks.exclusive("src").wait()?;
+/// locks.revoke(lease.fence(), "the agent is gone").wait()?;
+///
+/// let error = lease.renew().wait().unwrap_err();
+/// assert!(matches!(error.report().loss, Some(Loss::Revoked { .. })));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "Why a lease or a reservation is gone."))]
 #[serde(tag = "cause", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Loss {
@@ -121,8 +186,29 @@ pub enum Loss {
 /// One place that both sides of a merge changed in different ways.
 ///
 /// A side's value is `None`, and left out of the JSON, where that side has nothing at the place.
+///
+/// # Examples
+///
+/// ```
+/// use serde_json::{Value, json};
+///
+/// let tasks = leasehold::Database::memory().collection::<Value>("tasks");
+/// let base = tasks.insert("t1", &json!({"owner": null})).wait()?;
+/// tasks.merge(&base, &json!({"owner": "ada"})).wait()?;
+///
+/// let error = tasks.merge(&base, &json!({"owner": "bob"})).wait().unwrap_err();
+/// let conflict = &error.report().conflicts[0];
+/// assert_eq!((conflict.pointer.as_str(), &conflict.current), ("/owner", &Some(json!("ada"))));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(
+        description = "One place that both sides changed in different ways. A side with nothing there is left out."
+    )
+)]
 #[non_exhaustive]
 pub struct Conflict {
     /// The id of the record, if the place is in one.

@@ -74,6 +74,10 @@ impl<V: fmt::Debug> fmt::Debug for Cached<V> {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "What a cache holds, and what it has done since it was made.")
+)]
 #[non_exhaustive]
 pub struct CacheStats {
     /// The entries that it holds now.

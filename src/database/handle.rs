@@ -84,6 +84,10 @@ impl Database {
     /// # Errors
     ///
     /// `timed_out` if something still uses it.
+    ///
+    /// # Cancel safety
+    ///
+    /// The handle is dropped whether or not the request finishes.
     pub fn close(self) -> Request<()> {
         let Self { store, closed } = self;
         Request::new(store.locks.clock(), async move |mut deadline| {
@@ -146,6 +150,10 @@ impl DatabaseBuilder {
     }
 
     /// Opens a database, as [`Database::open`] does.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Database::open`].
     pub fn open(self, location: impl AsRef<Path>) -> Request<Database> {
         let location = Location::parse(location.as_ref());
         Request::new(&self.0.clock.clone(), async move |mut deadline| {

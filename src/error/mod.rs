@@ -11,6 +11,16 @@ pub use self::code::Code;
 use crate::report::{Conflict, Holder, Loss, Waiter};
 
 /// The result of any call in this crate.
+///
+/// # Examples
+///
+/// ```
+/// fn port(text: &str) -> leasehold::Result<u16> {
+///     text.parse().map_err(leasehold::Error::other)
+/// }
+/// assert_eq!(port("8080")?, 8080);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Source = Box<dyn StdError + Send + Sync + 'static>;
@@ -54,6 +64,10 @@ struct Inner {
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "What went wrong, and what to do about it.")
+)]
 #[non_exhaustive]
 pub struct Report {
     /// The kind of failure.

@@ -52,10 +52,6 @@ impl Limiter {
     /// - `limit_exceeded` if the queue has no room for the call, a cap is zero, or `owner` is
     ///   longer than 1 KiB.
     /// - `timed_out` or `cancelled` if the wait ends first.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the request gives up its place. A permit that was on its way goes to the next.
     #[inline]
     pub fn acquire(&self, owner: impl AsRef<str>) -> Acquire {
         self.acquire_as(Name::new(owner.as_ref()))
@@ -131,6 +127,10 @@ impl LimiterBuilder {
 }
 
 /// The request that [`Limiter::acquire`] returns.
+///
+/// # Cancel safety
+///
+/// Dropping it gives up its place. A permit that was on its way goes to the next.
 ///
 /// # Examples
 ///

@@ -40,11 +40,6 @@ impl Limiter {
     /// # Panics
     ///
     /// If a call does. The others are dropped.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future drops the running calls and the results so far, and gives every permit
-    /// back. To keep the results, use [`cancel_on`](Map::cancel_on).
     pub fn map<'a, I, T, Fut>(
         &self,
         owner: impl AsRef<str>,
@@ -192,6 +187,11 @@ impl Plan {
 
 /// The request that [`Limiter::map`] returns. It gives a `Vec` with a `Result` for each input.
 ///
+/// # Cancel safety
+///
+/// Dropping its future drops the running calls and the results so far, and gives every permit back.
+/// To keep the results, use [`cancel_on`](Self::cancel_on).
+///
 /// # Examples
 ///
 /// ```
@@ -227,6 +227,10 @@ impl<'a, T> IntoFuture for Map<'a, T> {
 }
 
 /// The request that [`Limiter::map_blocking`] returns.
+///
+/// # Cancel safety
+///
+/// It has no future to drop. To end it early, use [`cancel_on`](Self::cancel_on).
 ///
 /// # Examples
 ///

@@ -44,6 +44,10 @@ impl Caps {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "A limiter's state at one instant, and its counts since it was built.")
+)]
 #[non_exhaustive]
 pub struct LimiterStats {
     /// Permits that are held, or kept for a waiter that has been woken.

@@ -114,6 +114,10 @@ impl LockManager {
     }
 
     /// Runs `work` under a reservation, as [`Lease::fenced`] does under a lease.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Lease::fenced`]: `work` never starts, or runs to its end.
     pub fn fenced<T: Send + 'static>(
         &self,
         reservation: ReservationId,

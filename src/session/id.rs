@@ -28,6 +28,7 @@ use crate::secret::Secret;
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema), schemars(inline))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The name or the handle of a session."))]
 #[serde(transparent)]
 pub struct SessionId(Box<str>);
 

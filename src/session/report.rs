@@ -34,9 +34,23 @@ pub struct Closed<T> {
     pub value: T,
 }
 
-/// Why a session ended. [`Closed`] has an example.
+/// Why a session ended.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::session::{CloseReason, SessionRegistry};
+///
+/// let (log, reasons) = std::sync::mpsc::channel();
+/// let sessions = SessionRegistry::builder().on_close(move |c| log.send(c.reason).unwrap()).build();
+/// sessions.get_or_init_blocking("build", || Ok(())).wait()?;
+/// sessions.remove("build").wait()?;
+/// assert_eq!(reasons.try_recv(), Ok(CloseReason::Closed));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "Why a session ended."))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CloseReason {
@@ -64,6 +78,7 @@ pub enum CloseReason {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "One session in a listing."))]
 #[non_exhaustive]
 pub struct SessionInfo {
     /// Its name or handle. Show a handle to its owner alone.
@@ -91,6 +106,10 @@ pub struct SessionInfo {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "What a registry holds, and what it has done since it was made.")
+)]
 #[non_exhaustive]
 pub struct SessionStats {
     /// The sessions that can be had now.

@@ -8,8 +8,19 @@ use crate::json;
 use crate::report::{Conflict, Version};
 
 /// A value as it was at one version.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let record = counts.insert("a", &1).wait()?;
+/// assert_eq!((record.id.as_str(), record.value), ("a", 1));
+/// assert_eq!(counts.get("a").wait()?, Some(record));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "A value as it was at one version."))]
 #[non_exhaustive]
 pub struct Record<T> {
     /// Its id within its collection.
@@ -36,8 +47,19 @@ impl<T: DeserializeOwned> Record<T> {
 }
 
 /// One page of a listing.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// counts.insert("a", &1).wait()?;
+/// let page = counts.list().wait()?;
+/// assert_eq!((page.records.len(), page.next), (1, None));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "One page of a listing."))]
 #[non_exhaustive]
 pub struct Page<T> {
     /// The records, in the byte order of their ids.
@@ -49,8 +71,25 @@ pub struct Page<T> {
 }
 
 /// What has happened in a collection since a cursor.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let cursor = counts.list().wait()?.version;
+/// counts.insert("a", &1).wait()?;
+///
+/// let news = counts.changes(cursor).wait()?;
+/// assert_eq!(news.changes.len(), 1);
+/// assert!(counts.changes(news.cursor).wait()?.changes.is_empty());
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "What has happened in a collection since a cursor.")
+)]
 #[non_exhaustive]
 pub struct Changes<T> {
     /// The latest change of each record that has changed, oldest first.
@@ -62,8 +101,22 @@ pub struct Changes<T> {
 }
 
 /// The latest change of one record.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::store::Change;
+///
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let cursor = counts.insert("a", &1).wait()?.version;
+/// counts.delete("a").wait()?;
+/// let news = counts.changes(cursor).wait()?;
+/// assert!(matches!(&news.changes[0], Change::Deleted { id, .. } if id == "a"));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The latest change of one record."))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Change<T> {
@@ -80,8 +133,19 @@ pub enum Change<T> {
 }
 
 /// The outcome of a merge.
+///
+/// # Examples
+///
+/// ```
+/// let lists = leasehold::Database::memory().collection::<Vec<u32>>("lists");
+/// let base = lists.insert("a", &vec![1]).wait()?;
+/// lists.merge(&base, &vec![1, 2]).wait()?;
+/// assert_eq!(lists.merge(&base, &vec![1, 3]).wait()?.record.value, [1, 2, 3]);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The outcome of a merge."))]
 #[non_exhaustive]
 pub struct Merged<T> {
     /// The record as it now is, with both sides' changes.
@@ -91,8 +155,25 @@ pub struct Merged<T> {
 }
 
 /// The outcome of committing a working copy.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let mut draft = counts.checkout().wait()?;
+/// draft.insert("a", 1);
+/// counts.insert("a", &2).wait()?;
+///
+/// let committed = counts.commit(&draft).on_conflict(leasehold::OnConflict::PreferMine).wait()?;
+/// assert_eq!(committed.overridden[0].current, Some(2.into()));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "The outcome of committing a working copy.")
+)]
 #[non_exhaustive]
 pub struct Committed {
     /// The conflicts that were settled for the preferred side.

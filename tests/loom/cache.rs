@@ -141,6 +141,15 @@ fn load_against_a_write_guard_changes_nothing_under_it() {
 }
 
 #[test]
+fn load_against_a_guards_set_does_not_wait_for_the_end_of_the_turn() {
+    model(|| {
+        let (cache, other) = caches(9);
+        let mut entry = cache.write(&0).wait().unwrap();
+        assert_eq!(race(|| entry.set(1), move || load(&other, || 2)).1, 1);
+    });
+}
+
+#[test]
 fn get_against_evict_keeps_the_entry_that_it_got() {
     model(|| {
         let (cache, other) = caches(1);

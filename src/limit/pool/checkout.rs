@@ -14,6 +14,10 @@ use crate::request::{Deadline, Effect, Options, RequestFuture, offload, request}
 
 /// The request that [`Pool::get`](super::Pool::get) returns.
 ///
+/// # Cancel safety
+///
+/// Dropping it loses no capacity. A value that an async closure was making or probing is dropped.
+///
 /// # Examples
 ///
 /// ```

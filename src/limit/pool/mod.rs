@@ -112,11 +112,6 @@ impl<T: Send + 'static> Pool<T> {
     /// # Panics
     ///
     /// If one of the pool's closures does. No capacity is lost.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the request loses no capacity. A value that an async closure was making or probing
-    /// is dropped.
     #[inline]
     pub fn get(&self, owner: impl AsRef<str>) -> Checkout<T> {
         Checkout::new(Arc::clone(&self.0), Name::new(owner.as_ref()))
@@ -163,13 +158,17 @@ impl<T: Send + 'static> fmt::Debug for Pool<T> {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "A pool's state, and its counts since it was built.")
+)]
 #[non_exhaustive]
 pub struct PoolStats {
     /// Values that are ready to be lent.
     pub idle: u64,
     /// Values made.
     pub created: u64,
-    /// Values dropped as broken: by a check, a probe, a panic or [`Pooled::discard`].
+    /// Values dropped as broken: by a check, a probe, a panic or their borrower.
     pub discarded: u64,
     /// Values dropped for being idle too long.
     pub expired: u64,
