@@ -222,7 +222,10 @@ fn the_cache_reports_waits_evictions_and_expiries_but_no_key() {
         clock.advance(secs(30));
         assert_eq!(code(waiter.finish().map(drop)), Code::TimedOut);
         expect(REQUEST, "timed out");
+        let _never_polled = Task::pending(cache.write(SECRET));
         drop(entry);
+        clock.advance(secs(1));
+        expect("WARN leasehold::cache", "passed over unpolled writers of the cache keys=1");
 
         cache.insert(SECRET.to_owned(), 1);
         cache.insert(TEXT.to_owned(), 2);
