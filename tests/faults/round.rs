@@ -19,7 +19,7 @@ const PROCESSES: usize = 4;
 const THREADS: usize = 3;
 const FAULTS: usize = 24;
 /// How much the journals grow between two faults, so that a slow machine does as much in between.
-const BYTES_BETWEEN_FAULTS: std::ops::Range<u64> = 1_000..120_000;
+const BYTES_BETWEEN_FAULTS: std::ops::Range<u64> = 1_000..80_000;
 
 const JOURNALS: &str = "journals";
 const ROOT: &str = "root";

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::history::{Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space};
 use crate::support::ms;
 
-const SHORT_TTL: Duration = ms(25);
+pub const SHORT_TTL: Duration = ms(25);
 /// Long enough for a short grant to expire and for a successor to get to work.
 pub const STALL: Duration = ms(75);
 /// In milliseconds.
@@ -51,12 +51,21 @@ pub enum Step {
     /// An update that is dropped under way, and sent again with its retry key.
     Resend(usize),
     Renew,
-    Fenced(Duration),
+    Fenced(Meanwhile),
     /// Revokes the visit's own grant. The steps after it carry on as if it had not.
     Revoke,
     Stall,
-    /// An edit of a file that stalls between its read and its commit.
-    SlowEdit(usize),
+    /// An edit of a file, with time between its read and its commit.
+    SlowEdit(usize, Meanwhile),
+}
+
+/// What happens while a closure of the caller's runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meanwhile {
+    Sleep(Duration),
+    /// Its grant is revoked, and a rival asks for the cell and reads its files. Left to chance, this
+    /// is too rare for one round.
+    Usurp,
 }
 
 /// How a request is finished.
@@ -100,6 +109,7 @@ fn hold(rng: &mut Rng, cell: usize) -> Hold {
 
 fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
     use Action::{Add, AddOrInsert, Delete, Insert, Merge, MoveFrom, Put};
+    use Meanwhile::{Sleep, Usurp};
     let (slot, is_conditional) = (pick(rng, SLOTS), rng.u8(..100) < 30);
     let write = |space, action| Step::Write { space, slot, action, is_conditional };
     // A shared grant allows no write.
@@ -125,10 +135,13 @@ fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
         40..60 => Step::Read(Space::Store, slot),
         60..68 => Step::List,
         68..80 => Step::Read(Space::Files, slot),
-        80..86 => Step::Renew,
-        86..93 => Step::Fenced(pick(rng, [ms(0), ms(1), ms(5), STALL])),
-        93..96 => Step::Revoke,
-        96..99 if hold.is_some_and(|hold| hold.ask.exclusive) => Step::SlowEdit(slot),
+        80..85 => Step::Renew,
+        85..92 => Step::Fenced(pick(rng, [Sleep(ms(0)), Sleep(ms(2)), Sleep(STALL), Usurp])),
+        92..94 => Step::Revoke,
+        94..99 if hold.is_some_and(|hold| hold.ask.exclusive) => {
+            Step::SlowEdit(slot, pick(rng, [Sleep(STALL), Usurp]))
+        }
+        94..99 => Step::Renew,
         _ => Step::Stall,
     }
 }

@@ -1,13 +1,11 @@
 //! The calls on files, which hold one token to a line.
 
-use std::thread;
-
 use leasehold::Code;
 use leasehold::files::Contents;
 
 use super::{Client, Context, key};
 use crate::history::{Action, Call, Edit, Outcome, Seen, Space, Token};
-use crate::workload::STALL;
+use crate::workload::Meanwhile;
 
 impl Client {
     pub(super) fn read_file(&self, context: Context<'_>, slot: usize) -> Option<Option<Contents>> {
@@ -52,11 +50,19 @@ impl Client {
         })
     }
 
-    pub(super) fn edit_slowly(&self, context: Context<'_>, slot: usize) -> Option<()> {
+    pub(super) fn edit_slowly(
+        &self,
+        context: Context<'_>,
+        slot: usize,
+        meanwhile: Meanwhile,
+    ) -> Option<()> {
+        let fence = context.grant?.fence();
+        // The closure runs only if there is a file.
+        self.write_file(context, slot, Action::AddOrInsert, false)?;
         let edit = Edit { slot, action: Action::Add, expects: None };
         self.write(context, Space::Files, vec![edit], |write| {
             let edit = self.files.edit(path(context, slot), |old| {
-                thread::sleep(STALL);
+                self.pass_time(meanwhile, context.cell, fence);
                 Ok(old.text()?.to_owned() + &line(write.token))
             });
             Some(finish_under!(edit, context)?.map(|_| Vec::new()))

@@ -1,16 +1,12 @@
 //! The calls on leases and reservations.
 
-use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
-
 use leasehold::report::Holder;
 use leasehold::{Claim, Fence, Lease, Reservation};
 
-use super::{Client, TOP, done, key};
+use super::{Client, Context, TOP, done, key};
 use crate::history::{Ask, CELLS, Call, Kind, Outcome};
 use crate::support::PATIENCE;
-use crate::workload::Manner;
+use crate::workload::{Manner, Meanwhile};
 
 /// Exactly one of the two is there. As options, both can be passed to `under`.
 pub struct Grant {
@@ -67,12 +63,12 @@ impl Client {
         self.call(Call::Renew(grant.fence()), || finish!(renew, manner), done).map(drop)
     }
 
-    pub(super) fn fenced(&self, grant: &Grant, span: Duration, manner: Manner) -> Option<()> {
-        let (fence, token, journal) =
-            (grant.fence(), self.journal.token(), Arc::clone(&self.journal));
+    pub(super) fn fenced(&self, context: Context<'_>, meanwhile: Meanwhile) -> Option<()> {
+        let (cell, grant, manner) = (context.cell, context.grant?, context.manner);
+        let (fence, token, client) = (grant.fence(), self.journal.token(), self.clone());
         let work = move || {
-            thread::sleep(span);
-            journal.note(Call::Working(fence, token));
+            client.pass_time(meanwhile, cell, fence);
+            client.journal.note(Call::Working(fence, token));
             Ok(())
         };
         let fenced = match &grant.lease {

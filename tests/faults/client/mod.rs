@@ -31,20 +31,21 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Code, Database, Files, Lease, Result};
+use leasehold::{Code, Database, Fence, Files, Lease, Result};
 
 use self::leases::Grant;
 use crate::history::{
     Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, Outcome, SLOTS, Seen, Space, Write,
 };
-use crate::support::PATIENCE;
-use crate::workload::{Manner, STALL, Step, Visit};
+use crate::support::{PATIENCE, ms};
+use crate::workload::{Hold, Manner, Meanwhile, SHORT_TTL, STALL, Step, Visit};
 
 /// The key above every cell's, and the folder that holds theirs.
 const TOP: &str = "cells";
 /// A key that the workload leaves alone.
 const WITNESS: &str = "witness";
 
+#[derive(Clone)]
 pub struct Client {
     db: Database,
     files: Files,
@@ -125,14 +126,27 @@ impl Client {
             Step::Commit => self.commit(context),
             Step::Resend(slot) => self.resend(context, slot),
             Step::Renew => self.renew(context.grant?, context.manner),
-            Step::Fenced(span) => self.fenced(context.grant?, span, context.manner),
+            Step::Fenced(meanwhile) => self.fenced(context, meanwhile),
             Step::Revoke => self.revoke(context.grant?.fence(), context.manner),
-            Step::SlowEdit(slot) => self.edit_slowly(context, slot),
+            Step::SlowEdit(slot, meanwhile) => self.edit_slowly(context, slot, meanwhile),
             Step::Stall => {
                 thread::sleep(STALL);
                 Some(())
             }
         }
+    }
+
+    /// Runs inside a closure that was given to a call on `cell` under `fence`.
+    fn pass_time(&self, meanwhile: Meanwhile, cell: usize, fence: Fence) {
+        if let Meanwhile::Sleep(span) = meanwhile {
+            return thread::sleep(span);
+        }
+        let manner = Manner::Wait(ms(10));
+        self.revoke(fence, Manner::Wait(PATIENCE));
+        let ask = Ask { cells: cell..cell + 1, exclusive: true, ttl: SHORT_TTL, kind: Kind::Lease };
+        let hold = Some(Hold { ask, manner, evicts: false, releases: false });
+        let steps = SLOTS.map(|slot| (Step::Read(Space::Files, slot), manner)).into();
+        self.visit(Visit { cell, hold, steps });
     }
 
     /// Records a call, and gives its output if it succeeded.
