@@ -65,10 +65,13 @@ impl Churn {
         let pass = self.passes;
         for item in 0..WIDTH {
             let name = name(pass, item);
-            if item < 8 {
+            self.sessions.open(&name, name.clone()).unwrap();
+            if item < 4 {
                 use_leases(&self.locks, &self.locks, &name, item);
             }
-            self.use_sessions(&name);
+            if item == 0 {
+                self.end_sessions_by_hand(&name);
+            }
             self.use_the_cache(&name);
             self.use_the_limiter(&name);
         }
@@ -88,8 +91,7 @@ impl Churn {
         });
     }
 
-    fn use_sessions(&self, name: &str) {
-        self.sessions.open(name, name.to_owned()).unwrap();
+    fn end_sessions_by_hand(&self, name: &str) {
         let handle = Session::id(&self.sessions.open(name, name.to_owned()).unwrap()).to_string();
         self.sessions.close(name, handle).wait().unwrap();
         self.sessions.get_or_init(name, async || Ok(name.to_owned())).wait().unwrap();

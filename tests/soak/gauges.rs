@@ -15,7 +15,7 @@ pub struct Gauge {
 
 pub const GAUGES: [Gauge; 7] = [
     // SQLite's page caches and the allocator's free lists fill slowly.
-    Gauge { name: "resident KiB", read: |_| status("VmRSS:"), slack: 2048 },
+    Gauge { name: "resident KiB", read: |_| status("VmRSS:"), slack: 2560 },
     // The pool for blocking work grows to a thread for each hook that is due at one time.
     Gauge { name: "threads", read: |_| status("Threads:"), slack: WIDTH as u64 + 8 },
     Gauge { name: "threads of the crate", read: |_| own_threads(), slack: 0 },

@@ -11,6 +11,7 @@ mod support;
 mod churn;
 mod gauges;
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -25,9 +26,15 @@ use self::support::secs;
 const PASSES: usize = 192;
 /// A long run takes one part in this many of a core.
 const PACE: u32 = 3;
+const ARENAS: &str = "MALLOC_ARENA_MAX";
 
 #[test]
 fn memory_threads_descriptors_and_the_database_level_off() {
+    // With glibc's usual arena for each thread, resident memory wanders by 5 MiB with no leak.
+    if env::var_os(ARENAS).is_none() {
+        let mut again = Command::new(env::current_exe().unwrap());
+        return assert!(again.arg("--nocapture").env(ARENAS, "1").status().unwrap().success());
+    }
     let span = env::var("LEASEHOLD_SOAK_SECONDS").map_or(0, |text| text.parse().unwrap());
     let (began, span) = (Instant::now(), secs(span));
     let mut churn = Churn::new();
