@@ -4,10 +4,12 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+
 use std::str::FromStr;
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
+use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -37,14 +39,18 @@ const INTERNAL: &str = "..";
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Deserialize)]
-#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema), schemars(inline, with = "String"))]
+#[cfg_attr(
+    feature = "schemars-1",
+    derive(schemars::JsonSchema),
+    schemars(inline, with = "String", description = "A `/`-separated path.")
+)]
 #[serde(try_from = "String")]
 pub struct Key(Text);
 
 /// Most keys are short, and claiming one of those allocates nothing.
 #[derive(Clone)]
 enum Text {
-    Short(ArrayString<48>),
+    Short { root_len: u8, text: ArrayString<48> },
     Long(Arc<str>),
 }
 
@@ -55,6 +61,7 @@ impl Key {
     ///
     /// `invalid_input` if nothing is left, or if `..` climbs above the first segment.
     /// `limit_exceeded` past 4 KiB or 256 segments.
+    #[inline]
     pub fn new(path: impl AsRef<str>) -> Result<Self> {
         Self::parse(path.as_ref())
     }
@@ -65,7 +72,7 @@ impl Key {
         // An escaped `%` is always followed by a digit, which leaves other sequels for these.
         if text.len() > LABEL_BYTES.max {
             Self::verbatim(&format!("%#{}", hex::encode(Sha256::digest(text))))
-        } else if is_special(text.as_bytes()) {
+        } else if is_special(text) {
             Self::verbatim(&format!("%{text}"))
         } else {
             Self::verbatim(&text.replace('%', "%25").replace('/', "%2F"))
@@ -76,7 +83,7 @@ impl Key {
     #[inline]
     pub fn as_str(&self) -> &str {
         match &self.0 {
-            Text::Short(text) => text,
+            Text::Short { text, .. } => text,
             Text::Long(text) => text,
         }
     }
@@ -93,6 +100,7 @@ impl Key {
         Self::verbatim(&parts.collect::<Vec<_>>().join("/"))
     }
 
+    #[inline]
     pub(crate) fn is_internal(&self) -> bool {
         self.root() == INTERNAL
     }
@@ -100,34 +108,47 @@ impl Key {
     /// Takes text that is in normal form already.
     #[inline]
     pub(crate) fn verbatim(text: &str) -> Self {
-        Self(ArrayString::from(text).map_or_else(|_| Text::Long(text.into()), Text::Short))
+        Self::with_root(text, first_segment(text))
+    }
+
+    #[inline]
+    fn with_root(text: &str, root: &str) -> Self {
+        Self(match ArrayString::from(text) {
+            Ok(text) => Text::Short { root_len: root.len() as u8, text },
+            Err(_) => Text::Long(text.into()),
+        })
     }
 
     /// The first segment. Keys that overlap have the same one.
     #[inline]
     pub(crate) fn root(&self) -> &str {
-        let text = self.as_str();
-        text.split_once('/').map_or(text, |(root, _)| root)
+        match &self.0 {
+            Text::Short { root_len, text } => &text[..usize::from(*root_len)],
+            Text::Long(text) => first_segment(text),
+        }
     }
 
     /// The keys above this one, from the root down.
     pub(crate) fn ancestors(&self) -> impl Iterator<Item = &str> {
         let text = self.as_str();
-        text.match_indices('/').map(|(end, _)| &text[..end])
+        memchr_iter(b'/', text.as_bytes()).map(|end| &text[..end])
     }
 
+    #[inline]
     fn parse(path: &str) -> Result<Self> {
-        KEY_BYTES.check("a key", path.len())?;
-        let bytes = path.as_bytes();
-        let is_normal = if bytes.contains(&b'/') {
-            bytes.len() <= KEY_SEGMENTS.max && !bytes.split(|&byte| byte == b'/').any(is_special)
-        } else {
-            !is_special(bytes)
-        };
-        if is_normal { Ok(Self::verbatim(path)) } else { Self::normalise(path) }
+        // One that is this short is within both limits.
+        if path.len() <= KEY_SEGMENTS.max {
+            let root = first_segment(path);
+            if !is_special(root) && (root.len() == path.len() || !path.split('/').any(is_special)) {
+                return Ok(Self::with_root(path, root));
+            }
+        }
+        Self::normalise(path)
     }
 
+    #[cold]
     fn normalise(path: &str) -> Result<Self> {
+        KEY_BYTES.check("a key", path.len())?;
         let refuse =
             |why| Error::new(Code::InvalidInput, format!("the key {} {why}", Quoted(path)));
         let mut segments = Vec::new();
@@ -146,9 +167,15 @@ impl Key {
     }
 }
 
+#[inline]
+fn first_segment(path: &str) -> &str {
+    memchr(b'/', path.as_bytes()).map_or(path, |end| &path[..end])
+}
+
 /// Whether normalising gives this segment a meaning other than its name.
-fn is_special(segment: &[u8]) -> bool {
-    matches!(segment, b"" | b"." | b"..")
+#[inline]
+fn is_special(segment: &str) -> bool {
+    matches!(segment, "" | "." | "..")
 }
 
 impl AsRef<str> for Key {

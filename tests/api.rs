@@ -51,7 +51,7 @@ macro_rules! each_data {
         each!($check: Report, Code, Fence, Version, Reservation, ReservationId, SessionId,
             OnConflict, Record<u8>, store::Page<u8>, store::Changes<u8>, store::Merged<u8>,
             store::Committed, cache::CacheStats, session::SessionStats, session::SessionInfo,
-            session::CloseReason, limit::LimiterStats, limit::PoolStats);
+            session::CloseReason, limit::LimiterStats, limit::PoolStats, Key, lock::LockStats);
         #[cfg(feature = "files")]
         each!($check: disk_cache::DiskCacheStats);
     };

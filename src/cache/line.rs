@@ -6,17 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hashbrown::HashTable;
 
 use crate::clock::Time;
 use crate::flight::Ticket;
-use crate::request::Signal;
+use crate::request::{RESPONSE_TIME, Signal};
 use crate::sync::{Wakes, sparse};
-
-/// How long a writer has to take its turn.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The lines of one shard, by the hash of their key.
 #[derive(Default)]
@@ -103,7 +99,7 @@ impl Lines {
             return Some(Handover::Vacant(hold));
         };
         next.fire(wakes);
-        let until = now() + PATIENCE;
+        let until = now() + RESPONSE_TIME;
         line.turn = Turn::Offered { until };
         Some(Handover::Offered(until))
     }

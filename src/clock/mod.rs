@@ -115,6 +115,11 @@ impl Clock {
         }
     }
 
+    /// Whether alarms can be set.
+    pub(crate) fn has_timer(&self) -> bool {
+        self.manual.is_some() || system::start_timer().is_ok()
+    }
+
     /// Wakes `waker` once `now() >= at`, unless the alarm is dropped first.
     ///
     /// If that time has come already, this may wake `waker` before it returns. So set an alarm,

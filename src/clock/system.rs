@@ -80,14 +80,14 @@ static TIMER: Lazy<Mutex<Timer>> =
     Lazy::new(|| Mutex::new(Timer { alarms: Alarms::default(), wakes_at: Time::default() }));
 static EARLIER_ALARM: Condvar = Condvar::new();
 
-pub(super) fn set_alarm(at: Time, waker: Waker) -> Result<AlarmId> {
+pub(super) fn start_timer() -> Result<()> {
     static STARTED: OnceCell<()> = OnceCell::new();
-    STARTED
-        .get_or_try_init(|| {
-            thread::Builder::new().name("leasehold-timer".into()).spawn(run).map(drop)
-        })
-        .map_err(Error::other)?;
+    let start = || thread::Builder::new().name("leasehold-timer".into()).spawn(run).map(drop);
+    STARTED.get_or_try_init(start).copied().map_err(Error::other)
+}
 
+pub(super) fn set_alarm(at: Time, waker: Waker) -> Result<AlarmId> {
+    start_timer()?;
     let mut timer = TIMER.lock();
     if at < timer.wakes_at {
         timer.wakes_at = at;

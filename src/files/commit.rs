@@ -113,7 +113,7 @@ impl Commit<'_> {
     fn enter(&mut self, targets: &[&Target]) -> Result<impl Sized + use<>> {
         let Shared { root, locks, .. } = &*self.shared;
         let kernel_locks = lock(root, targets, self.errand.deadline)?;
-        let pin = |&grant| sync::block_on(locks.pin(grant, Vec::new(), self.errand.deadline));
+        let pin = |&grant| sync::block_on(locks.pin(grant, self.errand.deadline));
         let pins = self.grants.iter().map(pin).collect::<Result<Vec<_>>>()?;
         targets.iter().try_for_each(|target| target.confirm(root))?;
         self.errand.begin()?;

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::owners::{Name, OwnerId, Ticket};
 use super::reminder::Reminder;
-use super::turns::{Answer, Caps, LimiterStats, PATIENCE, Turns};
+use super::turns::{Answer, Caps, LimiterStats, Turns};
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
+use crate::request::RESPONSE_TIME;
 use crate::request::{Deadline, Interrupt, Options};
 use crate::sync::{Mutex, MutexGuard, Wakes};
 
@@ -105,7 +106,7 @@ impl Gate {
         let gate = Arc::downgrade(self);
         let ring = move || gate.upgrade().iter().for_each(Self::pass_over);
         // An offer that is yet to be made may lapse sooner than those that stand.
-        if self.reminder.set(&self.clock, lapse.min(now + PATIENCE), ring).is_err() {
+        if self.reminder.set(&self.clock, lapse.min(now + RESPONSE_TIME), ring).is_err() {
             // The waiters report that there is no timer. The next hand-over tries again.
             self.state.lock().watched = false;
         }

@@ -12,10 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::owners::{Line, Name, Owner, OwnerId, Owners, Ticket};
 use crate::clock::Time;
+use crate::request::RESPONSE_TIME;
 use crate::sync::Wakes;
-
-/// How long a waiter's first offer stands.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Caps {
@@ -177,7 +175,7 @@ impl Turns {
         }
         self.serial += 1;
         let ticket = self.serial;
-        self.waiters.insert(ticket, Waiter { owner: id, waker: None, patience: PATIENCE });
+        self.waiters.insert(ticket, Waiter { owner: id, waker: None, patience: RESPONSE_TIME });
         self.edit(id, |_, line| line.awake.insert(ticket));
         self.stats.waited += 1;
         Some(ticket)

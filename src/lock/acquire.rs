@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use super::backend::Backend;
 use super::claim::Claims;
-use super::grant::{Terms, obtain, terms};
+use super::grant::obtain;
 use super::lease::Lease;
-use super::table::{Ask, Handle};
+use super::lobby::Door;
+use super::subject::Subject;
+use super::table::Handle;
+use super::terms::{Terms, terms};
 use crate::error::Result;
-use crate::request::{Deadline, Options, RequestFuture, request};
+use crate::request::{Options, RequestFuture, request};
 
 /// A request for a [`Lease`], from [`LockManager::acquire`](super::LockManager::acquire) and its
 /// shorthands.
@@ -73,49 +76,20 @@ impl Acquire {
             Err(error) => return RequestFuture::ready(Err(error)),
         };
         let ttl = ask.ttl;
-        match grant_at_once(backend, ask) {
-            Ok(lease) => RequestFuture::ready(lease.kept_alive(ttl, keep_alive)),
-            Err((backend, ask)) => {
-                let mut deadline = options.start(&backend.ledger().clock);
-                RequestFuture::new(async move {
-                    lease(backend, ask, &mut deadline).await?.kept_alive(ttl, keep_alive)
-                })
-            }
+        'at_once: {
+            let Some((lobby, ledger, process)) = backend.lobby() else { break 'at_once };
+            let expires_at = ledger.clock.after(ttl);
+            let Some(door) = lobby.door(&ask).filter(Door::is_vacant) else { break 'at_once };
+            let who = Subject::of(&ask);
+            let (fence, root) = door.grant(ask, expires_at);
+            let lease = Lease::new(backend, fence, Handle::Lease(fence, process), Some(root));
+            who.granted(fence);
+            return RequestFuture::ready(lease.kept_alive(ttl, keep_alive));
         }
+        let mut deadline = options.start(&backend.ledger().clock);
+        RequestFuture::new(async move {
+            let (grant, root) = obtain(&backend, ask, &mut deadline).await?;
+            Lease::new(backend, grant.fence, grant.handle, root).kept_alive(ttl, keep_alive)
+        })
     }
-}
-
-#[inline]
-#[allow(clippy::result_large_err, reason = "boxing it is the allocation that this path avoids")]
-fn grant_at_once(backend: Arc<Backend>, ask: Ask) -> Result<Lease, (Arc<Backend>, Ask)> {
-    let Backend::Local(ledger, process) = &*backend else { return Err((backend, ask)) };
-    let Some(soles) = &ledger.soles else { return Err((backend, ask)) };
-    let expires_at = ledger.clock.after(ask.ttl);
-    #[cfg(feature = "tracing")]
-    let who = ask.subject(tracing::Level::DEBUG);
-    match soles.grant(ask, expires_at) {
-        Ok((fence, root)) => {
-            let handle = Handle::Lease(fence, *process);
-            let lease = Lease::new(backend, fence, handle, Some(root));
-            event!(
-                DEBUG,
-                owner = who.owner(),
-                key = who.key(),
-                fence = fence.get(),
-                "lease granted"
-            );
-            Ok(lease)
-        }
-        Err(ask) => Err((backend, ask)),
-    }
-}
-
-/// Gets a lease from the table.
-pub(super) async fn lease(
-    backend: Arc<Backend>,
-    ask: Ask,
-    deadline: &mut Deadline,
-) -> Result<Lease> {
-    let grant = obtain(&backend, ask, deadline).await?;
-    Ok(Lease::new(backend, grant.fence, grant.handle, None))
 }

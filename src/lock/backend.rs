@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
 use super::ledger::{Access, Errand, Ledger};
+use super::lobby::{Lobby, STRIDE};
 use super::replica::Replica;
-use super::sole::{STRIDE, Soles};
 use super::table::{ProcessId, Table};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -36,6 +36,7 @@ pub(crate) trait LeaseJob: Send {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each manager, behind an `Arc`")]
 pub(super) enum Backend {
     Local(Ledger, ProcessId),
     Shared(Arc<dyn SharedLeases>),
@@ -49,7 +50,7 @@ impl Backend {
         Arc::new_cyclic(|backend| {
             let on_due = Waker::from(Arc::new(OnDue(Weak::clone(backend))));
             let table = Table::local(process, STRIDE);
-            Self::Local(Ledger::new(table, Some(Soles::new()), clock, on_due), process)
+            Self::Local(Ledger::new(table, Some(Lobby::new()), clock, on_due), process)
         })
     }
 
@@ -59,6 +60,13 @@ impl Backend {
             Self::Local(ledger, _) => ledger,
             Self::Shared(shared) => &shared.replica().ledger,
         }
+    }
+
+    /// The lobby of an in-process manager, and who that manager is.
+    #[inline]
+    pub(super) fn lobby(&self) -> Option<(&Lobby, &Ledger, ProcessId)> {
+        let Self::Local(ledger, process) = self else { return None };
+        Some((ledger.lobby.as_ref()?, ledger, *process))
     }
 
     /// Runs `work` in a transaction, and gives its output to `guard`.

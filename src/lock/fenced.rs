@@ -7,26 +7,18 @@ use super::grant::Undo;
 use super::ledger::{Access, Errand};
 use super::table::Handle;
 use crate::error::Result;
-use crate::key::Key;
+
 use crate::request::{Deadline, Effect, Request, offload};
 
 /// Keeps a grant's claims from everyone else until it is dropped.
 pub(crate) type Pin = Undo;
 
-/// Pins a live grant. Given keys, it also has to claim each of them exclusively.
 pub(super) async fn pin(
     backend: &Arc<Backend>,
     handle: Handle,
-    writes: Vec<Key>,
     deadline: &mut Deadline,
 ) -> Result<Pin> {
-    let pin = move |access: &mut Access<'_>| {
-        let table = access.table_for_handle(handle);
-        if !writes.is_empty() {
-            table.check_write(handle, &writes)?;
-        }
-        table.pin(handle)
-    };
+    let pin = move |access: &mut Access<'_>| access.table_for_handle(handle).pin(handle);
     let owner = Arc::clone(backend);
     backend
         .run(deadline, Effect::None, pin, |(fence, pin)| {
@@ -41,7 +33,7 @@ pub(super) fn fenced<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Request<T> {
     Request::new(&backend.ledger().clock.clone(), async move |mut deadline| {
-        let pin = pin(&backend, handle, Vec::new(), &mut deadline).await?;
+        let pin = pin(&backend, handle, &mut deadline).await?;
         let pinned = move || {
             let _pin = pin;
             work()

@@ -1,85 +1,17 @@
 //! The way from a request to its grant, which leases and reservations share.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::Poll;
 
 use super::backend::Backend;
-use super::claim::Claims;
 use super::ledger::{Access, Errand};
-use super::policy::{Policy, check_ttl};
+use super::lobby::{Answer, Place, RootHash};
+use super::subject::Subject;
 use super::table::{Ask, Grant, RowId, Step};
 use crate::error::{Code, Error, Result};
-use crate::request::{Deadline, Effect, Epoch, Interrupt, Options, Signal};
 
-/// The options of a request for a lease or a reservation.
-pub(super) struct Terms {
-    /// The first input that was refused takes its place.
-    pub(super) ask: Result<Ask>,
-    pub(super) ttl: Option<Duration>,
-    pub(super) policy: Policy,
-}
-
-impl Terms {
-    #[inline]
-    pub(super) fn new(claims: Result<Claims>) -> Self {
-        let policy = Policy::default();
-        Self { ask: claims.map(|claims| Ask::new(claims, policy.ttl())), ttl: None, policy }
-    }
-
-    /// Hands a setter's input to `set`, or keeps its error for when the request is made.
-    pub(super) fn set<T>(&mut self, input: Result<Option<T>>, set: impl FnOnce(&mut Ask, T)) {
-        match (&mut self.ask, input) {
-            (Ok(ask), Ok(Some(input))) => set(ask, input),
-            (Ok(_), Err(error)) => self.ask = Err(error),
-            _ => {}
-        }
-    }
-
-    #[inline]
-    pub(super) fn finish(self, options: &mut Options) -> Result<Ask> {
-        options.timeout.get_or_insert(self.policy.timeout());
-        let mut ask = self.ask?;
-        ask.ttl = check_ttl(self.ttl.unwrap_or(self.policy.ttl()))?;
-        Ok(ask)
-    }
-}
-
-/// Gives a request with a field `terms: Terms` the setters for it.
-macro_rules! terms {
-    ($request:ty) => {
-        impl $request {
-            /// Names who is asking, for listings and for others' errors.
-            ///
-            /// It is only a label: two requests of one owner exclude each other like any two.
-            pub fn owner(mut self, owner: impl $crate::request::OptionalText) -> Self {
-                let owner = $crate::request::label("the owner", owner);
-                self.terms.set(owner, |ask, owner| ask.owner = Some(owner));
-                self
-            }
-
-            /// Says what it is for, for listings and for others' errors.
-            pub fn purpose(mut self, purpose: impl $crate::request::OptionalText) -> Self {
-                let purpose = $crate::request::label("the purpose", purpose);
-                self.terms.set(purpose, |ask, purpose| ask.purpose = Some(purpose));
-                self
-            }
-
-            /// Sets how long it lasts from its grant: 30 s by default.
-            pub fn ttl(mut self, ttl: impl Into<Option<std::time::Duration>>) -> Self {
-                self.terms.ttl = ttl.into().or(self.terms.ttl);
-                self
-            }
-
-            /// Sets the TTL and the timeout, except where their own setters do.
-            pub fn policy(mut self, policy: impl Into<Option<$crate::lock::Policy>>) -> Self {
-                self.terms.policy = policy.into().unwrap_or(self.terms.policy);
-                self
-            }
-        }
-    };
-}
-
-pub(super) use terms;
+use crate::request::{Deadline, Effect, Epoch, Interrupt, Signal};
 
 /// Sends an errand when dropped, unless it has been called off.
 #[derive(Debug)]
@@ -115,37 +47,126 @@ fn guarded(backend: Arc<Backend>, step: Step) -> (Step, Undo) {
     (step, Undo { backend, errand })
 }
 
-/// Waits for a grant. The caller must take charge of it before it next awaits.
+/// Waits for a grant, and gives its root if it is in the lobby. The caller must take charge of it
+/// before it next awaits.
 pub(super) async fn obtain(
     backend: &Arc<Backend>,
     ask: Ask,
     deadline: &mut Deadline,
-) -> Result<Grant> {
-    #[cfg(feature = "tracing")]
-    let who = ask.subject(tracing::Level::DEBUG);
-    let refused = |ticket, error, deadline: &Deadline| {
-        let error = refusal(backend, ticket, error, deadline);
-        event!(DEBUG, owner = who.owner(), key = who.key(), code = %error.code(), "lease refused");
-        error
+) -> Result<(Grant, Option<RootHash>)> {
+    let who = Subject::of(&ask);
+    let mut root = None;
+    let granted = match enter_lobby(backend, ask, deadline) {
+        Entered::Granted(granted, at) => {
+            root = Some(at);
+            Ok(granted)
+        }
+        Entered::Queued(place, undo) => {
+            who.queued();
+            root = Some(place.root);
+            let granted = wait_in_line(backend, place, deadline).await;
+            granted.inspect(|_| undo.call_off())
+        }
+        // Boxed, so that those who stay in the lobby do not allocate room for it.
+        Entered::Refused(ask) => Box::pin(ask_table(backend, ask, &who, deadline)).await,
     };
+    let (grant, undo) = granted.inspect_err(|error| who.refused(error))?;
+    who.granted(grant.fence);
+    undo.call_off();
+    Ok((grant, root))
+}
+
+/// A grant that is undone unless its caller takes charge of it.
+type Granted = (Grant, Undo);
+
+fn granted(backend: Arc<Backend>, grant: Grant) -> Granted {
+    (grant, guarded(backend, Step::Granted(grant)).1)
+}
+
+enum Entered {
+    Granted(Granted, RootHash),
+    Queued(Place, Undo),
+    Refused(Ask),
+}
+
+fn enter_lobby(backend: &Arc<Backend>, ask: Ask, deadline: &Deadline) -> Entered {
+    let Some((lobby, ledger, process)) = backend.lobby() else { return Entered::Refused(ask) };
+    let now = ledger.clock.now();
+    // A waiter in a line sets no alarm, so it would not learn that there is no timer.
+    let may_queue = deadline.at() > now && ledger.clock.has_timer();
+    match lobby.door(&ask) {
+        Some(door) if door.is_vacant() => {
+            let expires_at = now + ask.ttl;
+            let (fence, root) = door.grant(ask, expires_at);
+            let grant = Grant::of_lease(fence, process);
+            Entered::Granted(granted(Arc::clone(backend), grant), root)
+        }
+        Some(door) if may_queue && door.has_line_for(&ask) => {
+            let (place, followup) = door.join_line(ask, now, deadline.at());
+            let undo = Undo::new(Arc::clone(backend), Errand::Leave(place.ticket, process));
+            ledger.follow_up(followup);
+            Entered::Queued(place, undo)
+        }
+        _ => Entered::Refused(ask),
+    }
+}
+
+/// The line moves into the table when the deadline passes, so only the signal is watched here.
+async fn wait_in_line(
+    backend: &Arc<Backend>,
+    place: Place,
+    deadline: &mut Deadline,
+) -> Result<Granted> {
+    let turn = poll_fn(|cx| {
+        let Some((lobby, ledger, process)) = backend.lobby() else { return Poll::Ready(None) };
+        match lobby.answer(place, &mut Some(cx.waker().clone()), &ledger.clock) {
+            Answer::Granted(fence, followup) => {
+                let granted = granted(Arc::clone(backend), Grant::of_lease(fence, process));
+                ledger.follow_up(followup);
+                Poll::Ready(Some(granted))
+            }
+            Answer::NotYet => Poll::Pending,
+            Answer::Tabled => Poll::Ready(None),
+        }
+    });
+    match deadline.unless_cancelled(turn).await.map_err(|why| why.waiting_for("a lease"))? {
+        Some(granted) => Ok(granted),
+        None => Box::pin(follow_line(backend, place.ticket, deadline)).await,
+    }
+}
+
+/// Goes on waiting in the table.
+async fn follow_line(
+    backend: &Arc<Backend>,
+    ticket: RowId,
+    deadline: &mut Deadline,
+) -> Result<Granted> {
+    let (signal, ledger) = (Arc::new(Signal::default()), backend.ledger());
+    ledger.transact(&mut ledger.sequel(), |access| access.listen(ticket, Arc::clone(&signal)));
+    let granted = await_turn(backend, ticket, &signal, deadline).await;
+    granted.map_err(|error| refusal(backend, Some(ticket), error, deadline))
+}
+
+async fn ask_table(
+    backend: &Arc<Backend>,
+    ask: Ask,
+    who: &Subject,
+    deadline: &mut Deadline,
+) -> Result<Granted> {
     let signal = Arc::new(Signal::default());
     let (patience, listener, guard) =
         (deadline.remaining(), Arc::clone(&signal), Arc::clone(backend));
     let request = move |access: &mut Access<'_>| access.request(ask, patience, listener);
     let first = backend.run(deadline, Effect::Write, request, |step| guarded(guard, step)).await;
-    let (step, undo) = first.map_err(|error| refused(None, error, deadline))?;
-
-    let grant = match step {
-        Step::Granted(grant) => grant,
-        Step::Queued(ticket, _) => {
-            event!(DEBUG, owner = who.owner(), key = who.key(), "lease queued");
+    match first.map_err(|error| refusal(backend, None, error, deadline))? {
+        (Step::Granted(grant), undo) => Ok((grant, undo)),
+        (Step::Queued(ticket, _), undo) => {
+            who.queued();
             let granted = await_turn(backend, ticket, &signal, deadline).await;
-            granted.map_err(|error| refused(Some(ticket), error, deadline))?
+            let granted = granted.map_err(|error| refusal(backend, Some(ticket), error, deadline));
+            granted.inspect(|_| undo.call_off())
         }
-    };
-    event!(DEBUG, owner = who.owner(), key = who.key(), fence = grant.fence.get(), "lease granted");
-    undo.call_off();
-    Ok(grant)
+    }
 }
 
 async fn await_turn(
@@ -153,18 +174,15 @@ async fn await_turn(
     ticket: RowId,
     signal: &Signal,
     deadline: &mut Deadline,
-) -> Result<Grant> {
+) -> Result<Granted> {
     let mut seen = Epoch::default();
     loop {
         seen = deadline.race(signal.after(seen)).await.map_err(|why| why.waiting_for("a lease"))?;
         let (patience, guard) = (deadline.remaining(), Arc::clone(backend));
         let answer = move |access: &mut Access<'_>| access.answer(ticket, patience);
-        let guard = |grant: Option<Grant>| {
-            grant.map(|grant| (grant, guarded(guard, Step::Granted(grant)).1))
-        };
-        if let Some((grant, undo)) = backend.run(deadline, Effect::Write, answer, guard).await? {
-            undo.call_off();
-            return Ok(grant);
+        let guard = |grant: Option<Grant>| grant.map(|grant| granted(guard, grant));
+        if let Some(granted) = backend.run(deadline, Effect::Write, answer, guard).await? {
+            return Ok(granted);
         }
     }
 }

@@ -8,8 +8,8 @@ use super::backend::Backend;
 use super::fenced::fenced;
 use super::keep_alive::KeepAlive;
 use super::ledger::{Access, Errand};
+use super::lobby::RootHash;
 use super::renew::Renew;
-use super::sole::RootHash;
 use super::table::Handle;
 use crate::error::Result;
 use crate::report::Fence;
@@ -44,8 +44,8 @@ pub struct Lease {
 /// Where dropping a lease has to look for it.
 #[derive(Clone, Copy)]
 enum Parking {
-    /// It was granted as the sole lease under this root, and may have moved to the table since.
-    Sole(RootHash),
+    /// It was granted in the lobby under this root, and may have moved to the table since.
+    Lobby(RootHash),
     Table,
     Released,
 }
@@ -56,13 +56,13 @@ impl Lease {
         backend: Arc<Backend>,
         fence: Fence,
         handle: Handle,
-        sole: Option<RootHash>,
+        root: Option<RootHash>,
     ) -> Self {
         Self {
             backend,
             fence,
             handle,
-            parking: sole.map_or(Parking::Table, Parking::Sole),
+            parking: root.map_or(Parking::Table, Parking::Lobby),
             keep_alive: None,
         }
     }
@@ -137,13 +137,12 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        let is_released = match (self.parking, &*self.backend) {
-            (Parking::Sole(root), Backend::Local(ledger, _)) => {
-                ledger.soles.as_ref().is_some_and(|soles| soles.release(self.fence, root))
-            }
-            (parking, _) => matches!(parking, Parking::Released),
-        };
-        if !is_released {
+        if let Parking::Lobby(root) = self.parking
+            && let Some((lobby, ledger, _)) = self.backend.lobby()
+            && let Some(followup) = lobby.release(self.fence, root, &ledger.clock)
+        {
+            ledger.follow_up(followup);
+        } else if !matches!(self.parking, Parking::Released) {
             self.backend.send(Errand::Discard(self.handle));
         }
     }

@@ -6,13 +6,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::claim::Claims;
-use super::sole::Soles;
+use super::lobby::{Followup, Lobby};
 use super::stats::LockStats;
 use super::table::{Ask, Grant, Handle, PinId, ProcessId, RowId, Step, Table};
 use crate::clock::{Alarm, Clock, Time};
 use crate::error::{Error, Result};
 use crate::key::Key;
-use crate::report::Fence;
+use crate::report::{Fence, Waiter};
 use crate::request::Signal;
 use crate::sync::{HashMap, Mutex, Wakes, sparse};
 
@@ -20,7 +20,7 @@ use crate::sync::{HashMap, Mutex, Wakes, sparse};
 pub(crate) struct Ledger {
     state: Mutex<State>,
     /// Present unless the table is a replica.
-    pub(super) soles: Option<Soles>,
+    pub(super) lobby: Option<Lobby>,
     pub(super) clock: Clock,
     /// Woken when the table is due and somebody here is waiting.
     on_due: Waker,
@@ -31,6 +31,9 @@ struct State {
     table: Table,
     /// The waiters in this process.
     signals: HashMap<RowId, Arc<Signal>>,
+    /// The waiters that have just moved in from the lobby.
+    roused: Vec<Waker>,
+    review_lobby_at: Time,
     settled: Moment,
     alarm_at: Time,
     alarm: Option<Alarm>,
@@ -53,21 +56,23 @@ pub(super) struct Moment {
 }
 
 impl Ledger {
-    pub(super) fn new(table: Table, soles: Option<Soles>, clock: Clock, on_due: Waker) -> Self {
+    pub(super) fn new(table: Table, lobby: Option<Lobby>, clock: Clock, on_due: Waker) -> Self {
         let state = State {
             table,
             signals: HashMap::default(),
+            roused: Vec::new(),
+            review_lobby_at: Time::NEVER,
             settled: Moment::default(),
             alarm_at: Time::NEVER,
             alarm: None,
         };
-        Self { state: Mutex::new(state), soles, clock, on_due }
+        Self { state: Mutex::new(state), lobby, clock, on_due }
     }
 
     /// Runs `work` under the lock. What it does takes effect on waiters when it calls
     /// [`Access::settle`], or a later one does.
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut Access<'_>) -> R) -> R {
-        work(&mut Access { state: &mut self.state.lock(), soles: self.soles.as_ref() })
+        work(&mut Access { state: &mut self.state.lock(), lobby: self.lobby.as_ref() })
     }
 
     /// Runs `work` as one whole transaction on a table that is the only copy.
@@ -80,10 +85,30 @@ impl Ledger {
             // Read under the lock, so that the table's time never goes back.
             let now = self.clock.now();
             access.table().advance(now);
+            access.review_lobby();
             let output = work(access);
             access.settle(Moment { table: now, local: now }, sequel);
             output
         })
+    }
+
+    /// Does what a step in the lobby has left to do.
+    #[inline]
+    pub(super) fn follow_up(&self, Followup { called, review_at }: Followup) {
+        if let Some(at) = review_at {
+            self.review_lobby_by(at);
+        }
+        if called.is_some() {
+            Wakes::default().extend(called);
+        }
+    }
+
+    #[cold]
+    fn review_lobby_by(&self, at: Time) {
+        self.transact(&mut self.sequel(), |access| {
+            access.state.review_lobby_at = at.min(access.state.review_lobby_at);
+            access.review_lobby();
+        });
     }
 
     /// Declare this before any lock that a transaction runs inside.
@@ -107,22 +132,22 @@ impl Ledger {
 
     pub(super) fn stats(&self) -> LockStats {
         self.with(|access| {
-            let stats = access.table().stats();
-            let (held, granted) = access.soles.map_or((0, 0), Soles::count);
-            LockStats { held: stats.held + held, granted: stats.granted + granted, ..stats }
+            let mut stats = access.table().stats();
+            access.lobby.inspect(|lobby| lobby.count(&mut stats));
+            stats
         })
     }
 }
 
-/// The table, locked. Each way to reach it first brings in the sole leases that the caller needs.
+/// The table, locked. Each way to reach it first brings in what the caller needs from the lobby.
 #[derive(Debug)]
 pub(crate) struct Access<'a> {
     state: &'a mut State,
-    soles: Option<&'a Soles>,
+    lobby: Option<&'a Lobby>,
 }
 
 impl Access<'_> {
-    /// For what no sole lease can affect: reservations, waiters, pins and internal keys.
+    /// For what nothing in the lobby can affect: reservations, pins and internal keys.
     pub(super) fn table(&mut self) -> &mut Table {
         &mut self.state.table
     }
@@ -135,17 +160,28 @@ impl Access<'_> {
     }
 
     pub(super) fn table_for_fence(&mut self, fence: Fence) -> &mut Table {
-        self.gather(|soles, table| soles.surrender_fence(fence, table))
+        self.table_for_id(fence.into())
+    }
+
+    fn table_for_id(&mut self, id: RowId) -> &mut Table {
+        self.gather(|lobby, table, roused| lobby.surrender_id(id, table, roused))
     }
 
     pub(super) fn table_for_claims(&mut self, claims: &Claims) -> &mut Table {
-        self.gather(|soles, table| {
-            claims.iter().for_each(|target| soles.surrender_root(&target.key, table))
+        self.gather(|lobby, table, roused| {
+            claims.iter().for_each(|target| lobby.surrender_root(&target.key, table, roused))
         })
     }
 
     pub(super) fn whole_table(&mut self) -> &mut Table {
-        self.gather(Soles::surrender_all)
+        self.gather(Lobby::surrender_all)
+    }
+
+    pub(super) fn waiters(&mut self) -> Vec<Waiter> {
+        let mut list = self.table().waiters();
+        self.lobby.inspect(|lobby| lobby.list_waiters(self.state.table.now(), &mut list));
+        list.sort_by_key(|(ticket, _)| *ticket);
+        list.into_iter().map(|(_, waiter)| waiter).collect()
     }
 
     /// Checks that a grant is live and has an exclusive claim, and one on each of `keys`.
@@ -167,9 +203,16 @@ impl Access<'_> {
     ) -> Result<Step> {
         let step = self.table_for_claims(&ask.claims).request(ask, patience)?;
         if let Step::Queued(ticket, _) = step {
+            self.lobby.inspect(|lobby| lobby.follow(ticket));
             self.state.signals.insert(ticket, signal);
         }
         Ok(step)
+    }
+
+    /// Has `signal` fire for a waiter that has moved in from the lobby, for the first time at once.
+    pub(super) fn listen(&mut self, ticket: RowId, signal: Arc<Signal>) {
+        self.state.signals.insert(ticket, signal);
+        self.table().journal().woken.push(ticket);
     }
 
     pub(super) fn answer(&mut self, ticket: RowId, patience: Duration) -> Result<Option<Grant>> {
@@ -186,7 +229,7 @@ impl Access<'_> {
             Errand::Extend(handle, span) => self.table_for_handle(handle).extend(handle, span),
             Errand::Unpin(fence, pin) => self.table().unpin(fence, pin),
             Errand::Leave(ticket, process) => {
-                self.table().leave(ticket, process);
+                self.table_for_id(ticket).leave(ticket, process);
                 self.forget_waiter(ticket);
             }
         }
@@ -203,9 +246,10 @@ impl Access<'_> {
     /// Acts on the table's journal. Whatever would run user code is left in `sequel`.
     pub(super) fn settle(&mut self, now: Moment, sequel: &mut Sequel<'_>) {
         self.state.settled = now;
-        let State { table, signals, alarm_at, .. } = &mut *self.state;
+        let State { table, signals, roused, review_lobby_at, alarm_at, .. } = &mut *self.state;
+        sequel.wakes.extend(mem::take(roused));
         while let Some(key) = table.journal().vacated.pop() {
-            self.soles.inspect(|soles| soles.reclaim_root(&key, table));
+            self.lobby.inspect(|lobby| lobby.reclaim_root(&key, table));
         }
         let journal = table.journal();
         for signal in journal.woken.drain(..).filter_map(|ticket| signals.get(&ticket)) {
@@ -218,8 +262,10 @@ impl Access<'_> {
 
         // With nobody waiting, expiry can wait for the next call. An alarm that is earlier than
         // needed is left to ring: that is cheaper than moving it at every grant.
-        if !signals.is_empty() && table.next_due() != Time::NEVER {
-            let due = now.local + table.next_due().since(now.table);
+        let table_due = if signals.is_empty() { Time::NEVER } else { table.next_due() };
+        let due = table_due.min(*review_lobby_at);
+        if due != Time::NEVER {
+            let due = now.local + due.since(now.table);
             if due < *alarm_at || *alarm_at <= now.local {
                 *alarm_at = due;
                 sequel.alarm_at = Some(due);
@@ -227,11 +273,24 @@ impl Access<'_> {
         }
     }
 
-    fn gather(&mut self, surrender: impl FnOnce(&Soles, &mut Table)) -> &mut Table {
-        if let Some(soles) = self.soles {
-            surrender(soles, &mut self.state.table);
+    fn review_lobby(&mut self) {
+        if self.state.review_lobby_at <= self.state.table.now() {
+            let mut next = Time::NEVER;
+            self.gather(|lobby, table, roused| next = lobby.review(table, roused));
+            self.state.review_lobby_at = next;
         }
-        self.table()
+    }
+
+    fn gather(
+        &mut self,
+        surrender: impl FnOnce(&Lobby, &mut Table, &mut Vec<Waker>),
+    ) -> &mut Table {
+        let State { table, roused, .. } = &mut *self.state;
+        if let Some(lobby) = self.lobby {
+            surrender(lobby, table, roused);
+            table.advance(table.now());
+        }
+        table
     }
 
     fn forget_waiter(&mut self, ticket: RowId) {
@@ -250,7 +309,7 @@ pub(crate) struct Sequel<'a> {
     pub(crate) wakes: Wakes,
     alarm_at: Option<Time>,
     #[cfg(feature = "tracing")]
-    mishaps: Vec<(RowId, crate::report::Loss, super::subject::Subject)>,
+    mishaps: Vec<(Fence, crate::report::Loss, Ask)>,
 }
 
 impl Drop for Sequel<'_> {
@@ -267,8 +326,8 @@ impl Drop for Sequel<'_> {
             }
         }
         #[cfg(feature = "tracing")]
-        for (id, loss, who) in &self.mishaps {
-            event!(WARN, owner = who.owner(), key = who.key(), fence = id.0, ?loss, "lease lost");
+        for (fence, loss, ask) in &self.mishaps {
+            super::subject::Subject::for_level(tracing::Level::WARN, ask).lost(*fence, loss);
         }
     }
 }

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::acquire::{Acquire, lease};
+use super::acquire::Acquire;
 use super::backend::{Backend, SharedLeases};
 use super::claim::{Claim, Claims, Mode};
 use super::fenced::{Pin, fenced, pin};
+use super::grant::obtain;
 use super::lease::Lease;
 use super::ledger::{Access, Ledger};
 use super::renew::Renew;
@@ -148,7 +149,7 @@ impl LockManager {
     /// # Cancel safety
     ///
     /// If the request is dropped, all are released or none is.
-    pub fn release_group(&self, group: impl AsRef<str>) -> Request<usize> {
+    pub fn release_group(&self, group: impl AsRef<str>) -> Request<u64> {
         self.request(Effect::Write, group_id(group.as_ref()), |access, group| {
             Ok(group.map_or(0, |group| access.table().release_group(group)))
         })
@@ -180,7 +181,7 @@ impl LockManager {
 
     /// Lists who is queued, earliest first.
     pub fn waiters(&self) -> Request<Vec<Waiter>> {
-        self.request(Effect::None, Ok(()), |access, ()| Ok(access.table().waiters()))
+        self.request(Effect::None, Ok(()), |access, ()| Ok(access.waiters()))
     }
 
     /// Lists the holders that a request for `claims` would have to wait for, by fence.
@@ -233,7 +234,8 @@ impl LockManager {
     ) -> Result<Lease> {
         let mut ask = Ask::new(claims, ttl);
         (ask.owner, ask.purpose) = (owner, purpose);
-        lease(Arc::clone(&self.backend), ask, deadline).await
+        let (grant, root) = obtain(&self.backend, ask, deadline).await?;
+        Ok(Lease::new(Arc::clone(&self.backend), grant.fence, grant.handle, root))
     }
 
     /// The fence of a grant that is live now and claims each of `writes` exclusively.
@@ -247,14 +249,9 @@ impl LockManager {
         self.backend.run(deadline, Effect::None, check, |fence| fence).await
     }
 
-    /// Pins a live grant, which has to claim each of `writes` exclusively.
-    pub(crate) async fn pin(
-        &self,
-        handle: Handle,
-        writes: Vec<Key>,
-        deadline: &mut Deadline,
-    ) -> Result<Pin> {
-        pin(&self.backend, handle, writes, deadline).await
+    /// Pins a live grant.
+    pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<Pin> {
+        pin(&self.backend, handle, deadline).await
     }
 }
 

@@ -67,17 +67,18 @@ mod grant;
 mod keep_alive;
 mod lease;
 mod ledger;
+mod lobby;
 mod manager;
 mod policy;
 mod renew;
 mod replica;
 mod reservation;
 mod reserve;
-mod sole;
+
 mod stats;
-#[cfg(feature = "tracing")]
 mod subject;
 mod table;
+mod terms;
 mod under;
 
 pub use self::acquire::Acquire;

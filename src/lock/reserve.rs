@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::backend::Backend;
 use super::claim::{Claims, Mode};
-use super::grant::{Terms, obtain, terms};
+use super::grant::obtain;
 use super::reservation::{Reservation, ReservationId};
 use super::table::{Ask, Handle, Secrets};
+use super::terms::{Terms, terms};
 use crate::error::Result;
 use crate::report::millis;
 use crate::request::{OptionalText, Options, RequestFuture, label, request, retry_key};
@@ -76,7 +77,7 @@ impl Reserve {
             let retry = retry_key.map(|key| retry_id(&ask, &key));
             ask.reservation = Some(Box::new(Secrets { id: Secret::random()?, group, retry }));
 
-            let grant = obtain(&backend, ask, &mut deadline).await?;
+            let (grant, _) = obtain(&backend, ask, &mut deadline).await?;
             let Handle::Reservation(id) = grant.handle else {
                 unreachable!("a request with secrets is granted a reservation")
             };

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The counters of a lock manager."))]
 #[non_exhaustive]
 pub struct LockStats {
     /// Leases and reservations that are held, or have expired without anybody noticing yet.

@@ -1,34 +1,68 @@
-//! What events say of a request, which is in the table by the time that they are emitted.
+//! The events of a request, which has been handed on by the time that they are emitted.
+#![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
-use tracing::Level;
-use tracing::field::{Value, debug};
-use tracing::level_filters::LevelFilter;
+use super::table::Ask;
+use crate::error::Error;
+use crate::report::Fence;
 
-use super::claim::Claims;
-use crate::key::Key;
-
-/// The owner and the first key. Both are empty if no subscriber could want them.
+/// Who made a request, and its first key. Both are empty if no subscriber could want them.
 #[derive(Debug, Default)]
 pub(super) struct Subject {
+    #[cfg(feature = "tracing")]
     owner: Option<Box<str>>,
-    key: Option<Key>,
+    #[cfg(feature = "tracing")]
+    key: Option<crate::key::Key>,
 }
 
 impl Subject {
-    /// For events at `level`.
     #[inline]
-    pub(super) fn new(level: Level, owner: Option<&str>, claims: &Claims) -> Self {
-        if level > LevelFilter::current() {
+    pub(super) fn of(ask: &Ask) -> Self {
+        #[cfg(feature = "tracing")]
+        return Self::for_level(tracing::Level::DEBUG, ask);
+        #[cfg(not(feature = "tracing"))]
+        Self {}
+    }
+
+    pub(super) fn queued(&self) {
+        event!(DEBUG, owner = self.owner(), key = self.key(), "lease queued");
+    }
+
+    #[inline]
+    pub(super) fn granted(&self, fence: Fence) {
+        event!(DEBUG, owner = self.owner(), key = self.key(), fence = fence.get(), "lease granted");
+    }
+
+    pub(super) fn refused(&self, error: &Error) {
+        event!(DEBUG, owner = self.owner(), key = self.key(), code = %error.code(), "lease refused");
+    }
+}
+
+#[cfg(feature = "tracing")]
+impl Subject {
+    #[inline]
+    pub(super) fn for_level(level: tracing::Level, ask: &Ask) -> Self {
+        if level > tracing::level_filters::LevelFilter::current() {
             return Self::default();
         }
-        Self { owner: owner.map(Box::from), key: claims.first().map(|target| target.key.clone()) }
+        Self { owner: ask.owner.clone(), key: ask.claims.first().map(|target| target.key.clone()) }
     }
 
-    pub(super) fn owner(&self) -> impl Value {
-        self.owner.as_ref().map(debug)
+    pub(super) fn lost(&self, fence: Fence, loss: &crate::report::Loss) {
+        event!(
+            WARN,
+            owner = self.owner(),
+            key = self.key(),
+            fence = fence.get(),
+            ?loss,
+            "lease lost"
+        );
     }
 
-    pub(super) fn key(&self) -> impl Value {
-        self.key.as_ref().map(debug)
+    fn owner(&self) -> impl tracing::Value {
+        self.owner.as_ref().map(tracing::field::debug)
+    }
+
+    fn key(&self) -> impl tracing::Value {
+        self.key.as_ref().map(tracing::field::debug)
     }
 }

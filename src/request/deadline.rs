@@ -1,11 +1,10 @@
 //! The end of a request's patience: its timeout, or its caller's signal.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::options::Cancel;
 use crate::clock::{Alarm, Clock, Time};
 use crate::error::{Code, Error};
 use crate::report::millis;
@@ -13,6 +12,9 @@ use crate::report::millis;
 /// The time for I/O that a request has when its timeout is zero. Such a request does not queue,
 /// but it still has to ask the database whether it would have to.
 const IO_WITHOUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The caller's signal.
+pub(crate) type Cancel = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// Bounds all the waits of one request.
 pub(crate) struct Deadline {
@@ -71,6 +73,10 @@ impl Deadline {
         self.cancelled
     }
 
+    pub(crate) fn at(&self) -> Time {
+        self.at
+    }
+
     /// The time left for waiting on others. At zero, do not queue.
     pub(crate) fn remaining(&self) -> Duration {
         self.at.since(self.clock.now())
@@ -89,6 +95,18 @@ impl Deadline {
     /// Like [`race`](Self::race), for I/O that the request needs even with a timeout of zero.
     pub(crate) async fn race_io<F: Future>(&mut self, event: F) -> Result<F::Output, Interrupt> {
         self.race_until(self.io_at(), event).await
+    }
+
+    /// Like [`race`](Self::race), for an event that comes by the deadline at the latest.
+    pub(crate) async fn unless_cancelled<F: Future + Unpin>(
+        &mut self,
+        mut event: F,
+    ) -> Result<F::Output, Interrupt> {
+        poll_fn(|cx| match Pin::new(&mut event).poll(cx) {
+            Poll::Pending if self.poll_cancelled(cx) => Poll::Ready(Err(Interrupt::Cancelled)),
+            polled => polled.map(Ok),
+        })
+        .await
     }
 
     /// After an interrupt, waits for `event` for `grace` more, whatever the signal says.
@@ -132,12 +150,16 @@ impl Deadline {
     }
 
     fn interrupt(&mut self, at: Time, cx: &mut Context<'_>) -> Option<Interrupt> {
-        if self.cancel.take_if(|signal| signal.as_mut().poll(cx).is_ready()).is_some() {
-            self.cancelled = true;
-        }
-        if self.cancelled {
+        if self.poll_cancelled(cx) {
             return Some(Interrupt::Cancelled);
         }
         self.clock.has_reached(at).then_some(Interrupt::TimedOut(self.timeout))
+    }
+
+    fn poll_cancelled(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.cancel.take_if(|signal| signal.as_mut().poll(cx).is_ready()).is_some() {
+            self.cancelled = true;
+        }
+        self.cancelled
     }
 }

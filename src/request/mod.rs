@@ -29,7 +29,7 @@ pub(crate) use self::deadline::{Deadline, Interrupt};
 pub use self::future::RequestFuture;
 pub(crate) use self::job::{Effect, Slot, offload, reply, run_io};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
-pub(crate) use self::signal::{Epoch, Signal};
+pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub use self::text::OptionalText;
 pub(crate) use self::text::{label, retry_key};
 use crate::clock::Clock;

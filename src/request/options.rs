@@ -1,14 +1,11 @@
 //! The options that every request has, and the macro that gives a request its methods.
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use super::deadline::Deadline;
+use super::deadline::{Cancel, Deadline};
 use crate::clock::Clock;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub(crate) type Cancel = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 #[derive(Default)]
 pub(crate) struct Options {

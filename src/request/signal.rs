@@ -3,10 +3,14 @@
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use slab::Slab;
 
 use crate::sync::{Mutex, Wakes};
+
+/// How long a waiter may ignore its wake-up before those behind it go ahead.
+pub(crate) const RESPONSE_TIME: Duration = Duration::from_secs(1);
 
 /// A change that can be waited for without missing it.
 ///

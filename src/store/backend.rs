@@ -1,16 +1,12 @@
 //! What a database has to do for the store: keep rows, and run transactions. It knows no rule.
 
 use std::fmt::Debug;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::feed::Feed;
-use super::intent::WriteJob;
-use crate::clock::Time;
+use super::job::WriteJob;
+use super::view::View;
 use crate::error::Result;
-use crate::lock::{Claims, Handle};
-use crate::report::Version;
-use crate::secret::Secret;
 
 pub(crate) trait Backend: Debug + Send + Sync {
     /// Whether [`read`](Self::read) does I/O, and so must stay off an executor's thread.
@@ -43,145 +39,4 @@ pub(crate) enum Isolation {
     Latest,
     /// All calls on the view see one state.
     Snapshot,
-}
-
-pub(crate) trait View {
-    /// The time by which all of the database's processes judge expiry.
-    fn now(&mut self) -> Result<Time>;
-
-    /// A collection that has never been written has the default head.
-    fn head(&mut self, collection: &str) -> Result<Head>;
-
-    fn row(&mut self, address: &Address) -> Result<Option<Row>>;
-
-    /// All that a write needs to know of the record that it replaces.
-    fn stamp(&mut self, address: &Address) -> Result<Option<Stamp>> {
-        Ok(self.row(address)?.and_then(|row| row.stamp()))
-    }
-
-    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<Row>>> {
-        addresses.iter().map(|address| self.row(address)).collect()
-    }
-
-    /// Offers rows to `rows` in order, until it declines one.
-    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()>;
-
-    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>>;
-}
-
-/// A write transaction, in which nobody else can change what has been read.
-pub(crate) trait Transaction: View {
-    /// Checks that a grant allows a write. No conflicting grant may come before the commit.
-    fn check_lease(&mut self, handle: Handle) -> Result<()>;
-
-    /// Whether `claims` are held by anyone but `own`. Only fairness rests on this, not safety.
-    fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool;
-
-    /// If this fails, the whole transaction must be rolled back.
-    fn apply(&mut self, mutation: Mutation) -> Result<()>;
-}
-
-/// Where a record is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Address {
-    pub(crate) collection: Arc<str>,
-    pub(crate) id: Arc<str>,
-}
-
-/// The state of a collection as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Head {
-    /// The version of its last change.
-    pub(crate) version: Version,
-    /// The oldest cursor that the change feed can serve. Tombstones up to it are gone.
-    pub(crate) floor: Version,
-    pub(crate) len: u64,
-}
-
-impl Default for Head {
-    fn default() -> Self {
-        Self { version: Version::ZERO, floor: Version::ZERO, len: 0 }
-    }
-}
-
-/// A record or, without a value, the tombstone that tells the change feed of its deletion.
-#[derive(Clone, Debug)]
-pub(crate) struct Row {
-    pub(crate) version: Version,
-    /// The version at which the id last went from absent to present.
-    pub(crate) created: Version,
-    pub(crate) value: Option<Arc<str>>,
-}
-
-impl Row {
-    pub(crate) fn stamp(&self) -> Option<Stamp> {
-        self.value.is_some().then_some(Stamp { version: self.version, created: self.created })
-    }
-}
-
-/// The versions of a record that exists.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stamp {
-    pub(crate) version: Version,
-    pub(crate) created: Version,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Order<'a> {
-    /// Records after this id, in byte order, without tombstones.
-    ById(&'a str),
-    /// Records and tombstones after this version.
-    ByVersion(Version),
-}
-
-/// The rows of a scan, up to a count and a size.
-#[derive(Debug)]
-pub(crate) struct Rows {
-    pub(super) taken: Vec<(String, Row)>,
-    /// Whether a row was declined.
-    pub(super) more: bool,
-    max_rows: usize,
-    bytes_left: usize,
-}
-
-impl Rows {
-    pub(super) fn up_to(max_rows: usize, max_bytes: usize) -> Self {
-        Self { taken: Vec::new(), more: false, max_rows, bytes_left: max_bytes }
-    }
-
-    /// The most rows that are worth offering, which includes one to be declined.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn appetite(&self) -> usize {
-        if self.bytes_left == 0 { 1 } else { (self.max_rows - self.taken.len()).saturating_add(1) }
-    }
-
-    /// Returns whether the row was taken.
-    pub(crate) fn offer(&mut self, id: String, row: Row) -> bool {
-        self.more = self.taken.len() == self.max_rows || self.bytes_left == 0;
-        if !self.more {
-            self.bytes_left =
-                self.bytes_left.saturating_sub(row.value.as_deref().map_or(0, str::len));
-            self.taken.push((id, row));
-        }
-        !self.more
-    }
-}
-
-/// The outcome of a write that had a retry key.
-#[derive(Clone, Debug)]
-pub(crate) struct StoredReceipt {
-    pub(crate) expires_at: Time,
-    pub(crate) json: String,
-}
-
-/// What a write changes, to be applied in the order of these fields.
-#[derive(Debug, Default)]
-pub(crate) struct Mutation {
-    /// Tombstones to remove: in a collection, after one version and up to another.
-    pub(crate) sweeps: Vec<(Arc<str>, Version, Version)>,
-    pub(crate) rows: Vec<(Address, Row)>,
-    pub(crate) heads: Vec<(Arc<str>, Head)>,
-    /// Receipts that have expired by this time can go.
-    pub(crate) forget_receipts: Option<Time>,
-    pub(crate) receipt: Option<(Secret, StoredReceipt)>,
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::backend::{Address, Isolation, Order, Rows, View};
+use super::backend::Isolation;
 use super::engine::{Attempt, Store};
 use super::intent::{Action, Edit, Plan};
 use super::shelf::Shelf;
+use super::view::{Address, Order, Rows, View};
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json::{self, Json};

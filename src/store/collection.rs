@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::backend::{Address, Isolation};
+use super::backend::Isolation;
 use super::draft::Draft;
 use super::engine::Store;
 use super::intent::{Action, Edit, Plan, Receipt};
@@ -15,6 +15,7 @@ use super::plans::{self, Proposal};
 use super::read::{self, List};
 use super::record::{Changes, Committed, Merged, Record};
 use super::shelf::Shelf;
+use super::view::Address;
 use super::write::{Merge, Update, Write};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};

@@ -7,8 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::{Address, Backend, Isolation, Row, View};
-use super::intent::{Intent, Plan, Receipt, Verdict, WriteJob, earlier_outcome};
+use super::backend::{Backend, Isolation};
+use super::intent::{Intent, Plan, Receipt, Verdict, earlier_outcome};
+use super::job::WriteJob;
+use super::view::{Address, Row, View};
 use crate::error::{Code, Error, Result};
 use crate::key::Key;
 use crate::lock::{Claims, Handle, Lease, LockManager};

@@ -9,14 +9,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::backend::{Address, Head, Mutation, Row, StoredReceipt, Transaction, View};
+use super::view::{Address, Head, Mutation, Row, StoredReceipt, Transaction, View};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::json;
 use crate::lock::{Claims, Handle};
 use crate::report::{Conflict, Version};
-use crate::request::Slot;
 use crate::secret::Secret;
-use crate::sync::Wakes;
 
 /// How long a retry key is remembered.
 const RECEIPT_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -126,7 +124,10 @@ pub(super) fn not_found(Address { collection, id }: &Address) -> Error {
 
 impl Intent {
     /// Only reads, so a write that is refused leaves nothing to roll back.
-    fn decide(self, transaction: &mut dyn Transaction) -> Result<(Verdict, Option<Mutation>)> {
+    pub(super) fn decide(
+        self,
+        transaction: &mut dyn Transaction,
+    ) -> Result<(Verdict, Option<Mutation>)> {
         let Self { plan: Plan { edits, if_head, mut receipt }, under, retry, turn } = self;
         // This comes first: the earlier attempt stands even if its lease has ended since.
         if let Some(receipt) = earlier_outcome(transaction, retry)? {
@@ -226,79 +227,5 @@ impl Staged {
     fn into_mutation(self) -> Mutation {
         let (rows, heads) = (self.rows.into_iter().collect(), self.heads.into_iter().collect());
         Mutation { sweeps: self.sweeps, rows, heads, ..Mutation::default() }
-    }
-}
-
-/// All that a write can read or change, for a backend that locks and fetches it beforehand.
-#[cfg(feature = "postgres")]
-#[derive(Debug, Default)]
-pub(crate) struct Footprint {
-    pub(crate) collections: std::collections::BTreeSet<Arc<str>>,
-    /// A write looks at whether these have values, but never at the values.
-    pub(crate) addresses: Vec<Address>,
-    /// Writes that share a retry key share their collections too.
-    pub(crate) receipts: Vec<Secret>,
-    pub(crate) is_fenced: bool,
-}
-
-/// A write on its way through a backend.
-pub(crate) struct WriteJob {
-    intent: Option<Intent>,
-    verdict: Option<Result<Verdict>>,
-    slot: Slot<Verdict>,
-}
-
-impl WriteJob {
-    pub(super) fn new(intent: Intent, slot: Slot<Verdict>) -> Self {
-        Self { intent: Some(intent), verdict: None, slot }
-    }
-
-    pub(crate) fn is_withdrawn(&self) -> bool {
-        self.slot.is_withdrawn()
-    }
-
-    /// Tells whether the caller has gone, to a thread that does not have the job.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn watch(&self) -> impl Fn() -> bool + use<> {
-        self.slot.watch()
-    }
-
-    #[cfg(feature = "postgres")]
-    pub(crate) fn footprint(&self) -> Footprint {
-        let Some(Intent { plan, under, retry, .. }) = &self.intent else {
-            return Footprint::default();
-        };
-        let addresses: Vec<_> = plan.edits.iter().map(|edit| edit.address.clone()).collect();
-        let written = addresses.iter().map(|address| &address.collection);
-        let collections =
-            written.chain(plan.if_head.iter().map(|(name, _)| name)).cloned().collect();
-        Footprint {
-            collections,
-            addresses,
-            receipts: Vec::from_iter(*retry),
-            is_fenced: under.is_some(),
-        }
-    }
-
-    /// Returns whether a record changed. A refusal is the job's own outcome; an error from here
-    /// means that the transaction must be rolled back.
-    pub(crate) fn run(&mut self, transaction: &mut dyn Transaction) -> Result<bool> {
-        let Some(intent) = self.intent.take_if(|_| self.slot.start()) else { return Ok(false) };
-        let (verdict, mutation) = match intent.decide(transaction) {
-            Ok((verdict, mutation)) => (Ok(verdict), mutation),
-            Err(error) if error.code() == Code::Storage => {
-                return Err(error);
-            }
-            Err(refusal) => (Err(refusal), None),
-        };
-        self.verdict = Some(verdict);
-        let Some(mutation) = mutation else { return Ok(false) };
-        let changes_a_record = !mutation.rows.is_empty();
-        transaction.apply(mutation).map(|()| changes_a_record)
-    }
-
-    /// Answers the caller. Call it with no lock held, whether or not the job was run.
-    pub(crate) fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
-        self.slot.conclude(self.verdict, commit, wakes);
     }
 }

@@ -5,11 +5,10 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::{
-    Address, Backend, Head, Isolation, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View,
-};
+use super::backend::{Backend, Isolation};
 use super::feed::Feed;
-use super::intent::WriteJob;
+use super::job::WriteJob;
+use super::view::{Address, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::lock::{Claims, Handle, LockManager, Sequel};

@@ -44,17 +44,16 @@ mod draft;
 mod engine;
 mod feed;
 mod intent;
+mod job;
 mod memory;
 mod plans;
 mod read;
 mod record;
 mod shelf;
+mod view;
 mod write;
 
-pub(crate) use self::backend::{
-    Address, Backend, Head, Isolation, Mutation, Order, Row, Rows, Stamp, StoredReceipt,
-    Transaction, View,
-};
+pub(crate) use self::backend::{Backend, Isolation};
 pub use self::batch::Batch;
 #[cfg(feature = "files")]
 pub(crate) use self::bulk::{Dump, Load, Texts};
@@ -63,9 +62,12 @@ pub use self::draft::Draft;
 pub(crate) use self::engine::Store;
 pub(crate) use self::feed::Feed;
 #[cfg(feature = "postgres")]
-pub(crate) use self::intent::Footprint;
-pub(crate) use self::intent::WriteJob;
+pub(crate) use self::job::Footprint;
+pub(crate) use self::job::WriteJob;
 pub(crate) use self::memory::Memory;
 pub use self::read::List;
 pub use self::record::{Change, Changes, Committed, Merged, Page, Record};
+pub(crate) use self::view::{
+    Address, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
+};
 pub use self::write::{Merge, Update, Write};

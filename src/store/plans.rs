@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::backend::{Address, Row};
 use super::intent::{Action, Edit, Plan, Receipt, check_version, not_found, version_of};
 use super::record::Record;
+use super::view::{Address, Row};
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json;

@@ -4,9 +4,10 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use super::backend::{Address, Head, Isolation, Order, Row, Rows};
+use super::backend::Isolation;
 use super::record::{Change, Changes, Page, Record};
 use super::shelf::Shelf;
+use super::view::{Address, Head, Order, Row, Rows};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::report::Version;

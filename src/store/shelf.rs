@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::backend::{Address, Isolation, View};
+use super::backend::Isolation;
 use super::engine::Store;
+use super::view::{Address, View};
 use crate::bounds::LABEL_BYTES;
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};

@@ -1,8 +1,8 @@
 //! The requests that write, and the options that they share.
 
-use super::backend::Address;
 use super::engine::Attempt;
 use super::record::Record;
+use super::view::Address;
 use crate::bounds::RECORD_BYTES;
 use crate::clock::Clock;
 use crate::error::Result;

@@ -5,6 +5,7 @@ mod ending;
 mod executors;
 mod fencing;
 mod input;
+mod lines;
 mod model;
 mod processes;
 mod queueing;

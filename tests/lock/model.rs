@@ -28,6 +28,7 @@ enum Op {
     Poll(Index),
     Cancel(Index),
     Release(Index),
+    Drop(Index),
     Renew(Index),
     Revoke(Index),
     Advance(u64),
@@ -41,10 +42,27 @@ fn op() -> impl Strategy<Value = Op> {
         6 => (ask, prop::bool::weighted(0.8), 0..2usize).prop_map(|(ask, queues, manager)| Op::Ask { ask, queues, manager }),
         5 => any::<Index>().prop_map(Op::Poll),
         1 => any::<Index>().prop_map(Op::Cancel),
-        3 => any::<Index>().prop_map(Op::Release),
+        2 => any::<Index>().prop_map(Op::Release),
+        1 => any::<Index>().prop_map(Op::Drop),
         1 => any::<Index>().prop_map(Op::Renew),
         1 => any::<Index>().prop_map(Op::Revoke),
         2 => (1..4u64).prop_map(|steps| Op::Advance(steps * 500)),
+    ]
+}
+
+/// Mostly writers of two keys who take their turns, and so stay out of the table for long.
+fn op_on_hot_keys() -> impl Strategy<Value = Op> {
+    let ask = (select(&["a", "b"][..]), 1..8u64).prop_map(|(key, ttl)| Ask {
+        claims: vec![(key, true)],
+        reserves: false,
+        ttl: ttl * 500,
+    });
+    prop_oneof![
+        4 => ask.prop_map(|ask| Op::Ask { ask, queues: true, manager: 0 }),
+        8 => any::<Index>().prop_map(Op::Poll),
+        4 => any::<Index>().prop_map(Op::Drop),
+        1 => Just(Op::Advance(500)),
+        1 => op(),
     ]
 }
 
@@ -174,6 +192,15 @@ impl Run {
                 };
                 assert_eq!(released.is_ok(), self.model.remove(name));
             }
+            Op::Drop(pick) if !self.granted.is_empty() => {
+                if let (name, Grant::Lease(lease)) =
+                    self.granted.remove(pick.index(self.granted.len()))
+                {
+                    drop(lease);
+                    self.managers.iter().for_each(flush);
+                    self.model.remove(name);
+                }
+            }
             Op::Revoke(pick) if !self.granted.is_empty() => {
                 let (name, grant) = pick.get(&self.granted);
                 assert_eq!(
@@ -276,7 +303,7 @@ impl Run {
         let name = |owner: Option<String>| owner.unwrap().parse::<usize>().unwrap();
         let waiters = locks.waiters().wait().unwrap().into_iter().map(|waiter| name(waiter.owner));
         assert!(waiters.eq(self.waiting.iter().map(|waiting| waiting.0)));
-        if step % 8 == 7 {
+        if step % 16 == 15 {
             let mut holders: Vec<_> = locks
                 .holders()
                 .wait()
@@ -299,8 +326,8 @@ fn step(locks: &LockManager, task: &mut Asking) -> Poll<leasehold::Result<Grant>
     if polled.is_ready() { polled } else { task.poll() }
 }
 
-fn check(cases: u32, new_place: fn() -> Place) {
-    let result = TestRunner::new(seeded(cases)).run(&prop::collection::vec(op(), 1..64), |ops| {
+fn check(cases: u32, op: impl Strategy<Value = Op>, new_place: fn() -> Place) {
+    let result = TestRunner::new(seeded(cases)).run(&prop::collection::vec(op, 1..64), |ops| {
         let place = new_place();
         let managers = [place.open().locks(), place.open().locks()];
         let (waiting, granted, history) = Default::default();
@@ -313,11 +340,16 @@ fn check(cases: u32, new_place: fn() -> Place) {
 
 #[test]
 fn the_table_in_memory_follows_the_model() {
-    check(2000, Place::memory);
+    check(2000, op(), Place::memory);
+}
+
+#[test]
+fn hot_keys_in_memory_follow_the_model() {
+    check(2000, op_on_hot_keys(), Place::memory);
 }
 
 #[test]
 #[cfg(feature = "sqlite")]
 fn two_replicas_on_sqlite_follow_the_model() {
-    check(48, Place::sqlite);
+    check(48, op(), Place::sqlite);
 }

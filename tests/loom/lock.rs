@@ -207,3 +207,46 @@ fn two_attempts_with_one_retry_key_get_one_reservation() {
         assert_eq!(attempt(locks.clone()), other.join().unwrap());
     });
 }
+
+#[test]
+fn writers_of_one_key_hand_it_on_in_line() {
+    model(|| {
+        let ((locks, _), data) = (locks(), Guarded::default());
+        let held = locks.exclusive("k").wait().unwrap();
+        let enter = move |locks: LockManager| {
+            let _lease = locks.exclusive("k").timeout(Duration::MAX).wait().unwrap();
+            data.touch();
+        };
+        let other = spawn(&locks, enter.clone());
+        drop(held);
+        enter(locks.clone());
+        other.join().unwrap();
+        assert_empty(&locks);
+    });
+}
+
+#[test]
+fn a_line_that_moves_into_the_table_as_it_is_called_loses_no_wake_up() {
+    model(|| {
+        let (locks, _) = locks();
+        let held = locks.exclusive("k").wait().unwrap();
+        let release = thread::spawn(move || drop(held));
+        let lister = spawn(&locks, |locks| locks.holders().wait().unwrap().len());
+        drop(locks.exclusive("k").timeout(Duration::MAX).wait().unwrap());
+        release.join().unwrap();
+        assert!(lister.join().unwrap() <= 1);
+        assert_empty(&locks);
+    });
+}
+
+#[test]
+fn a_deadline_that_passes_as_its_waiter_joins_a_line_ends_the_wait() {
+    model(|| {
+        let (locks, clock) = locks();
+        let _held = locks.exclusive("k").ttl(Duration::MAX).wait().unwrap();
+        let waiter = locks.exclusive("k").timeout(TTL).into_future();
+        let time = thread::spawn(move || clock.advance(TTL));
+        assert_eq!(loom::future::block_on(waiter).unwrap_err().code(), Code::Busy);
+        time.join().unwrap();
+    });
+}

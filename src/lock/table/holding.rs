@@ -21,7 +21,6 @@ impl Table {
         // Its expiry was read off the coarse clock, and must not show as more than its TTL away.
         let expires_at = expires_at.min(self.now + ask.ttl);
         self.rows.insert(fence.into(), Row::Held(Held::new(expires_at, ask, self.process)));
-        self.advance(self.now);
     }
 
     /// Restarts the TTL, or a different one, from now. Returns the time left.
@@ -60,13 +59,13 @@ impl Table {
     }
 
     /// Returns how many reservations that released.
-    pub(in crate::lock) fn release_group(&mut self, group: Secret) -> usize {
+    pub(in crate::lock) fn release_group(&mut self, group: Secret) -> u64 {
         let is_live = |&id: &RowId| self.rows.held(id).is_some_and(|held| held.ended.is_none());
         let members: Vec<_> = filed(&self.rows.groups, group).filter(is_live).collect();
         for &id in &members {
             self.end(id, Loss::Released);
         }
-        members.len()
+        members.len() as u64
     }
 
     pub(in crate::lock) fn revoke(&mut self, fence: Fence, reason: String) -> Result<()> {
@@ -124,7 +123,7 @@ impl Table {
             self.totals.expired += u64::from(loss == Loss::Expired);
             self.totals.revoked += u64::from(matches!(loss, Loss::Revoked { .. }));
             #[cfg(feature = "tracing")]
-            self.mishaps.push((id, loss.clone(), held.ask.subject(tracing::Level::WARN)));
+            self.mishaps.push((id.fence(), loss.clone(), held.ask.clone()));
         }
         if held.pins.is_empty() {
             self.vacate(id, loss);

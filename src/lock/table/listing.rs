@@ -1,6 +1,7 @@
 //! The table as people and models read it: listings, and the `busy` error.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::Table;
 use super::index::Claimants;
@@ -21,11 +22,11 @@ impl Table {
         ids.into_iter().filter_map(|id| self.holder(id, None, self.now)).collect()
     }
 
-    pub(in crate::lock) fn waiters(&self) -> Vec<Waiter> {
+    pub(in crate::lock) fn waiters(&self) -> Vec<(RowId, Waiter)> {
         let ids = self.rows.select(
             |row| matches!(row, Row::Waiting(waiting) if !waiting.ask.claims.are_internal()),
         );
-        ids.into_iter().filter_map(|id| self.waiter(id, None, self.now)).collect()
+        ids.into_iter().filter_map(|id| Some((id, self.waiter(id, None, self.now)?))).collect()
     }
 
     pub(in crate::lock) fn conflicts(&self, claims: &Claims) -> Vec<Holder> {
@@ -124,14 +125,20 @@ impl Table {
 
     fn waiter(&self, id: RowId, wanted: Option<&Claims>, now: Time) -> Option<Waiter> {
         let waiting = self.rows.waiting(id)?;
-        let (keys, shared_keys) = keys(&waiting.ask, wanted);
-        Some(Waiter {
-            owner: waiting.ask.owner.as_deref().map(String::from),
-            purpose: waiting.ask.purpose.as_deref().map(String::from),
+        Some(waiting.ask.as_waiter(wanted, now.since(waiting.since)))
+    }
+}
+
+impl Ask {
+    pub(in crate::lock) fn as_waiter(&self, wanted: Option<&Claims>, waited: Duration) -> Waiter {
+        let (keys, shared_keys) = keys(self, wanted);
+        Waiter {
+            owner: self.owner.as_deref().map(String::from),
+            purpose: self.purpose.as_deref().map(String::from),
             keys,
             shared_keys,
-            waited_ms: millis(now.since(waiting.since)),
-        })
+            waited_ms: millis(waited),
+        }
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) struct Table {
     totals: LockStats,
     /// Grants that ended against their holder's will, to be traced once the lock is released.
     #[cfg(feature = "tracing")]
-    pub(super) mishaps: Vec<(RowId, Loss, super::subject::Subject)>,
+    pub(super) mishaps: Vec<(crate::report::Fence, Loss, Ask)>,
 }
 
 impl Table {
@@ -75,6 +75,10 @@ impl Table {
 
     pub(super) fn journal(&mut self) -> &mut Journal {
         &mut self.rows.journal
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.now
     }
 
     pub(super) fn counter(&self) -> u64 {

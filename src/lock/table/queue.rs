@@ -5,6 +5,7 @@
 //! takes the grant. So a TTL starts when its holder is there to use it, and a waiter that has gone
 //! quiet costs the others a second, not a TTL.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -18,9 +19,7 @@ use crate::error::{Code, Error, Result};
 use crate::key::Key;
 use crate::lock::claim::{Claims, Mode};
 use crate::report::Fence;
-
-/// How long a waiter may ignore its wake-up before those behind it go ahead.
-const RESPONSE_TIME: Duration = Duration::from_secs(1);
+use crate::request::RESPONSE_TIME;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::lock) enum Step {
@@ -35,6 +34,20 @@ pub(in crate::lock) struct Grant {
     pub(in crate::lock) expires_in: Duration,
     /// Whether another attempt with the same retry key may be relying on it.
     pub(in crate::lock) is_retriable: bool,
+}
+
+impl Grant {
+    /// For a lease that was granted outside the table. Only a reservation reports its time left.
+    pub(in crate::lock) fn of_lease(fence: Fence, process: ProcessId) -> Self {
+        let handle = Handle::Lease(fence, process);
+        Self { fence, handle, expires_in: Duration::ZERO, is_retriable: false }
+    }
+}
+
+impl Turn {
+    fn asleep_until(deadline: Time) -> Self {
+        Self::Asleep(deadline + RESPONSE_TIME)
+    }
 }
 
 impl Table {
@@ -52,9 +65,22 @@ impl Table {
         }
         self.totals.waited += u64::from(!ask.claims.are_internal());
         let (ticket, process) = (self.next_id(), self.process);
-        let turn = self.asleep(patience);
+        let turn = Turn::asleep_until(self.now + patience);
         self.rows.insert(ticket, Row::Waiting(Waiting { ask, process, since: self.now, turn }));
         Ok(Step::Queued(ticket, process))
+    }
+
+    /// Takes in a waiter that has queued outside the table, and may have been called there.
+    pub(in crate::lock) fn adopt_waiter(
+        &mut self,
+        ticket: RowId,
+        ask: Ask,
+        wait: Range<Time>,
+        called: Option<Time>,
+    ) {
+        let turn = called.map_or(Turn::asleep_until(wait.end), Turn::Called);
+        let waiting = Waiting { ask, process: self.process, since: wait.start, turn };
+        self.rows.insert(ticket, Row::Waiting(waiting));
     }
 
     /// A waiter answers its wake-up. It gets its grant, or goes back to sleep in the same place.
@@ -76,7 +102,7 @@ impl Table {
                 return Ok(Some(self.grant(waiting.ask)));
             }
         } else if !matches!(waiting.turn, Turn::Asleep(_)) {
-            self.rows.set_turn(ticket, self.asleep(patience));
+            self.rows.set_turn(ticket, Turn::asleep_until(self.now + patience));
         }
         Ok(None)
     }
@@ -133,10 +159,6 @@ impl Table {
                     && !ask.claims.iter().any(|own| is_reserved(&own.key, own.mode))
             })
         })
-    }
-
-    fn asleep(&self, patience: Duration) -> Turn {
-        Turn::Asleep(self.now + patience + RESPONSE_TIME)
     }
 
     fn is_free(&self, claims: &Claims, ticket: RowId) -> bool {

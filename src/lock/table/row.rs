@@ -70,12 +70,6 @@ impl Ask {
         Self { claims, ttl, owner: None, purpose: None, reservation: None }
     }
 
-    #[cfg(feature = "tracing")]
-    #[inline]
-    pub(in crate::lock) fn subject(&self, level: tracing::Level) -> crate::lock::subject::Subject {
-        crate::lock::subject::Subject::new(level, self.owner.as_deref(), &self.claims)
-    }
-
     pub(super) fn retry(&self) -> Option<Secret> {
         self.reservation.as_ref()?.retry
     }
