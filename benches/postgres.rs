@@ -4,6 +4,8 @@
 //! scripts/with-postgres cargo bench --all-features --bench postgres
 //! ```
 //!
+//! Under `cargo test`, it runs once and briefly.
+//!
 //! The two sides take turns in short slices, so that drift in the machine's speed falls on both.
 
 #[path = "../tests/support/postgres.rs"]
@@ -56,7 +58,7 @@ fn main() {
     let slices = if std::env::args().any(|arg| arg == "--bench") { 15 } else { 1 };
     let schema = Schema::new();
     writes(&schema, slices);
-    hand_offs(&schema.url(), slices * 20);
+    hand_offs(&schema, slices * 20);
 }
 
 fn id(number: usize) -> String {
@@ -123,28 +125,40 @@ fn time(writers: &[Writer], slice: usize, value: &String) -> Duration {
     start.elapsed() / (WRITES * writers.len()) as u32
 }
 
-fn hand_offs(url: &str, count: usize) {
-    let locks = [(); 2].map(|()| Database::open(url).wait().unwrap().locks());
+fn hand_offs(schema: &Schema, count: usize) {
+    let url = schema.url();
+    schema.sql().run("CREATE TABLE fence AS SELECT 0::int8 AS last");
+    let locks = [(); 2].map(|()| Database::open(&url).wait().unwrap().locks());
     let plain = [(); 2].map(|()| {
-        let plain = Plain::connect(url);
-        let statements =
-            ["lock", "unlock"].map(|verb| plain.prepare(&format!("SELECT pg_advisory_{verb}(1)")));
+        let plain = Plain::connect(&url);
+        let statements = [
+            "SELECT pg_advisory_lock(1)",
+            "SELECT pg_advisory_unlock(1)",
+            "UPDATE fence SET last = last + 1 RETURNING last",
+        ]
+        .map(|sql| plain.prepare(sql));
         (plain, statements)
     });
-    let (ours, theirs) = (0..count)
-        .map(|_| {
-            let ours = hand_off(
-                |side| locks[side].exclusive("key").wait().unwrap(),
-                |_, lease| drop(lease),
-            );
-            let run = |side: usize, verb: usize| plain[side].0.run(&plain[side].1[verb], &[]);
-            (ours, hand_off(|side| run(side, 0), |side, ()| run(side, 1)))
-        })
-        .unzip();
-    let (ours, theirs) = (median(ours), median(theirs));
-    let ratio = ours.div_duration_f64(theirs);
+    let [lock, unlock, fence] = [0, 1, 2].map(|statement| {
+        let plain = &plain;
+        move |side: usize| plain[side].0.run(&plain[side].1[statement], &[])
+    });
+
+    let mut times = [(); 3].map(|()| Vec::new());
+    for _ in 0..count {
+        let lease = |side: usize| locks[side].exclusive("key").wait().unwrap();
+        times[0].push(hand_off(lease, |_, lease| drop(lease)));
+        times[1].push(hand_off(lock, |side, ()| unlock(side)));
+        times[2].push(hand_off(|side| (lock(side), fence(side)), |side, _| unlock(side)));
+    }
+    let [ours, bare, fenced] = times.map(median);
     println!(
-        "hand-off: {ours:.0?}, advisory lock {theirs:.0?}, {ratio:.1} times as long (target: at most 3)"
+        "hand-off: {ours:.0?}, advisory lock {bare:.0?}, {:.1} times as long (target: at most 3)",
+        ours.div_duration_f64(bare),
+    );
+    println!(
+        "an advisory lock that also commits a fence: {fenced:.0?}, so a lease takes {:.1} times as long",
+        ours.div_duration_f64(fenced),
     );
 }
 
