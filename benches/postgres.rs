@@ -97,13 +97,13 @@ fn writes(schema: &Schema, slices: usize) {
     });
     let ratio = |[ours, theirs]: [Duration; 2]| theirs.div_duration_f64(ours);
     println!(
-        "write: {:.0?}, upsert {:.0?}, ratio {:.2} (target: at least 0.7)",
+        "write: {:.2?}, upsert {:.2?}, ratio {:.2} (target: at least 0.7)",
         one[0],
         one[1],
         ratio(one)
     );
     println!(
-        "{WRITERS} writers on as many collections: {:.0?} a write, upserts {:.0?}, ratio {:.2}; \
+        "{WRITERS} writers on as many collections: {:.2?} a write, upserts {:.2?}, ratio {:.2}; \
          {:.2} times one writer's throughput (1 if they queued), upserts {:.2}",
         several[0],
         several[1],
@@ -153,11 +153,11 @@ fn hand_offs(schema: &Schema, count: usize) {
     }
     let [ours, bare, fenced] = times.map(median);
     println!(
-        "hand-off: {ours:.0?}, advisory lock {bare:.0?}, {:.1} times as long (target: at most 3)",
+        "hand-off: {ours:.2?}, advisory lock {bare:.2?}, {:.1} times as long (target: at most 3)",
         ours.div_duration_f64(bare),
     );
     println!(
-        "an advisory lock that also commits a fence: {fenced:.0?}, so a lease takes {:.1} times as long",
+        "an advisory lock that also commits a fence: {fenced:.2?}, so a lease takes {:.1} times as long",
         ours.div_duration_f64(fenced),
     );
 }

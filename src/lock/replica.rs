@@ -217,6 +217,23 @@ impl Round<'_> {
     }
 }
 
+/// For a database whose crash ends every lease, so that some rounds need not survive one.
+#[cfg(feature = "postgres")]
+impl Round<'_> {
+    pub(crate) fn has_changes(&self) -> bool {
+        self.with(|access| !access.table().journal().changed.is_empty())
+    }
+
+    pub(crate) fn has_an_errand_for_a_reservation(&self) -> bool {
+        self.errands.iter().any(|errand| match errand {
+            Errand::Discard(handle) | Errand::Extend(handle, _) => {
+                matches!(handle, super::Handle::Reservation(_))
+            }
+            Errand::Leave(..) | Errand::Unpin(..) => false,
+        })
+    }
+}
+
 impl Drop for Round<'_> {
     fn drop(&mut self) {
         self.replica.errands.lock().append(&mut self.errands);

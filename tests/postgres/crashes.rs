@@ -1,14 +1,16 @@
-//! A server that is restarted or crashes under load.
+//! A server that is restarted or crashes.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Claim, Code, Database, Result};
+use leasehold::{Claim, Clock, Code, Database, Result};
 
 use crate::cluster::Cluster;
-use crate::support::{code, eventually};
+use crate::relay::{BAIT, Relay, Trap};
+use crate::support::postgres::Schema;
+use crate::support::{Task, code, eventually, secs};
 use crate::{note, notes, open};
 
 /// Appends to a list by a plain read and a put, which only the lease keeps from losing entries.
@@ -104,4 +106,45 @@ fn calls_fail_while_the_server_is_down_and_the_first_after_it_is_back_succeed() 
     assert_eq!(code(notes(&db).put("a", &"late".into()).under(&lease).wait()), Code::LeaseLost);
     notes(&db).put("b", &"reserved".into()).under(&held).wait().unwrap();
     assert!(idle.locks().exclusive("a").wait().unwrap().fence() > held.fence());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn every_commit_is_synced_unless_a_crash_would_have_the_same_effect() {
+    let (schema, clock) = (Schema::new(), Clock::manual());
+    let (url, sql) = (schema.url(), schema.sql());
+    let relay = Relay::to(&url);
+    let db = Database::builder().clock(clock.clone()).open(&relay.url).wait().unwrap();
+    sql.run(
+        "CREATE TABLE commits (place serial, synced text);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO commits (synced) VALUES (current_setting('synchronous_commit'));
+            RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER note AFTER UPDATE ON leasehold_meta
+            INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()",
+    );
+    let assert_synced = |expected: &[&str]| {
+        let commits = || sql.run("SELECT synced FROM commits ORDER BY place");
+        eventually("the rounds commit", || commits().len() >= expected.len());
+        assert_eq!(commits(), expected);
+        sql.run("DELETE FROM commits");
+    };
+    let lease = || db.locks().exclusive("a").ttl(Duration::MAX).wait().unwrap();
+
+    drop(lease());
+    assert_synced(&["on", "off"]);
+
+    let _held = db.locks().reserve([Claim::exclusive("b")]).ttl(secs(1)).wait().unwrap();
+    let beside_an_expiry = lease();
+    clock.advance(secs(2));
+    drop(beside_an_expiry);
+    assert_synced(&["on", "on", "on"]);
+
+    relay.set(Trap::Delay);
+    let abandoned = Task::pending(db.locks().reserve([Claim::exclusive(BAIT)]));
+    relay.await_delay();
+    drop(abandoned);
+    relay.resume();
+    assert_synced(&["on", "on"]);
 }

@@ -11,7 +11,7 @@ use crate::store::Address;
 /// The server's time, which [`time`] reads.
 macro_rules! now {
     () => {
-        "(extract(epoch FROM clock_timestamp()) * 1000000)::int8"
+        "(date_part('epoch', clock_timestamp()) * 1000000)::int8"
     };
 }
 

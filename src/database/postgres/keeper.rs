@@ -280,7 +280,7 @@ fn round(
     let answer = connection.pipeline(&[query!(BEGIN), lock, survey.query()])?.pop();
     let leases = Leases::new(shared, connection, survey, answer.unwrap_or_default())?;
 
-    let round = Round::begin(shared, leases)?;
+    let mut round = Round::begin(shared, leases)?;
     *has_started = true;
     for job in jobs {
         round.run(&mut **job);

@@ -22,6 +22,7 @@ mod pool;
 mod presence;
 mod query;
 mod reads;
+mod records;
 mod round;
 mod schema;
 mod server;

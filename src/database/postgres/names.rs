@@ -75,7 +75,7 @@ impl Names {
         query!(
             "SELECT CASE WHEN shared THEN pg_advisory_xact_lock_shared(key)
                 ELSE pg_advisory_xact_lock(key) END
-             FROM ROWS FROM (unnest($1::int8[]), unnest($2::bool[])) AS wanted (key, shared)",
+             FROM (SELECT unnest($1::int8[]) AS key, unnest($2::bool[]) AS shared) AS wanted",
             keys,
             shared,
         )

@@ -6,7 +6,7 @@ use super::inbox::Debt;
 use super::leases::Leases;
 use super::mirror::Turn;
 use super::names::Topic;
-use super::query::Query;
+use super::query::{Query, query};
 use crate::error::Result;
 use crate::lock::{self, LeaseJob, Sequel};
 
@@ -14,6 +14,8 @@ pub(super) struct Round<'a> {
     shared: &'a Shared,
     leases: Leases<'a>,
     owed: Option<Debt>,
+    /// Until set, it has only changed what a crash of the server would end anyway.
+    must_last: bool,
     // Before the turn, so that the errands of a round that fails are back for the next one.
     table: lock::Round<'a>,
     turn: Turn<'a>,
@@ -26,15 +28,20 @@ impl<'a> Round<'a> {
         let owed = shared.inbox.owed();
         let mut table = shared.mirror.replica.begin(&mut leases)?;
         leases.reached(&turn);
+        let has_found_an_expiry = table.has_changes();
         table.tend(&mut leases)?;
-        Ok(Self { shared, leases, owed, table, turn })
+        let must_last = has_found_an_expiry || table.has_an_errand_for_a_reservation();
+        Ok(Self { shared, leases, owed, must_last, table, turn })
     }
 
-    pub(super) fn run(&self, job: &mut dyn LeaseJob) {
+    pub(super) fn run(&mut self, job: &mut dyn LeaseJob) {
+        self.must_last = true;
         self.table.with(|access| job.run(access));
     }
 
+    /// For writes that share the round's transaction.
     pub(super) fn connection(&mut self) -> &mut Connection {
+        self.must_last = true;
         self.leases.connection
     }
 
@@ -51,6 +58,10 @@ impl<'a> Round<'a> {
         let is_awaited = saved.is_some() && mirror.replica.has_queue();
         let topics = topic.into_iter().chain(is_awaited.then_some(Topic::Leases));
         let notices: Vec<_> = topics.map(|topic| server.names.notify(topic)).collect();
+        // The next holder then waits for one sync, its own, which covers this commit too.
+        if saved.is_some() && !self.must_last {
+            writes.push(query!("SET LOCAL synchronous_commit = off"));
+        }
         writes.extend(saved);
         self.leases.connection.commit(writes, &notices)?;
 

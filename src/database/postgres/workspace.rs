@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Shared;
-use super::columns::{bigint, column, columns_of, now, number, only, time, unsigned};
+use super::columns::{bigint, column, number, only, time, unsigned};
 use super::connection::Connection;
 use super::query::{Query, query};
 use super::reads::{read_receipt, receipts};
+use super::records::{fetch, store};
 use super::server::check_session;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
@@ -60,31 +61,8 @@ impl<K: Ord, V: Clone> Cached<K, V> {
 impl<'a> Workspace<'a> {
     /// The statements whose answers [`new`](Self::new) takes. Send them once the locks are held.
     pub(super) fn queries(footprint: &Footprint) -> impl Iterator<Item = Query<'_>> {
-        let (collections, ids) = columns_of(&footprint.addresses);
-        let names: Vec<_> = footprint.collections.iter().map(|name| name.as_bytes()).collect();
-        // Each array is flat, and each row in it starts with its place in the input.
-        let records = query!(
-            concat!(
-                "SELECT format, pg_backend_pid(), lease_logged, ",
-                now!(),
-                ", ARRAY (
-                    SELECT unnest((SELECT ARRAY [place, version, floor, len]
-                        FROM @.leasehold_collections WHERE name = wanted.name))
-                    FROM unnest($1::bytea[]) WITH ORDINALITY AS wanted (name, place)
-                 ), ARRAY (
-                    SELECT unnest((SELECT ARRAY [place, version, created]
-                        FROM @.leasehold_records
-                        WHERE collection = wanted.collection AND id = wanted.id AND value IS NOT NULL))
-                    FROM ROWS FROM (unnest($2::bytea[]), unnest($3::bytea[])) WITH ORDINALITY
-                        AS wanted (collection, id, place)
-                 ) FROM @.leasehold_meta"
-            ),
-            names,
-            collections,
-            ids,
-        );
         let retried = (!footprint.receipts.is_empty()).then(|| receipts(&footprint.receipts));
-        [records].into_iter().chain(retried)
+        [fetch(footprint)].into_iter().chain(retried)
     }
 
     pub(super) fn new(
@@ -182,37 +160,6 @@ impl<'a> Workspace<'a> {
 fn tuples<const N: usize>(row: &tokio_postgres::Row, index: usize) -> Result<Vec<[u64; N]>> {
     let numbers = column::<Vec<i64>>(row, index)?.into_iter().map(unsigned);
     Ok(numbers.collect::<Result<Vec<_>>>()?.as_chunks().0.to_vec())
-}
-
-fn store<'a>(rows: &[(&'a Address, &'a Row)], heads: &'a BTreeMap<Arc<str>, Head>) -> Query<'a> {
-    let (collections, ids) = columns_of(rows.iter().map(|(address, _)| *address));
-    let of_rows = |get: fn(&Row) -> Version| -> Vec<_> {
-        rows.iter().map(|(_, row)| bigint(get(row).get())).collect()
-    };
-    let of_heads =
-        |get: fn(&Head) -> u64| -> Vec<_> { heads.values().map(get).map(bigint).collect() };
-    query!(
-        "WITH heads AS (
-            INSERT INTO @.leasehold_collections
-            SELECT unnest($6::bytea[]), unnest($7::int8[]), unnest($8::int8[]), unnest($9::int8[])
-            ON CONFLICT (name)
-            DO UPDATE SET version = excluded.version, floor = excluded.floor, len = excluded.len
-         )
-         INSERT INTO @.leasehold_records
-         SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::int8[]), unnest($4::int8[]),
-            unnest($5::text[])
-         ON CONFLICT (collection, id)
-         DO UPDATE SET version = excluded.version, created = excluded.created, value = excluded.value",
-        collections,
-        ids,
-        of_rows(|row| row.version),
-        of_rows(|row| row.created),
-        rows.iter().map(|(_, row)| row.value.as_deref()).collect::<Vec<_>>(),
-        heads.keys().map(|name| name.as_bytes()).collect::<Vec<_>>(),
-        of_heads(|head| head.version.get()),
-        of_heads(|head| head.floor.get()),
-        of_heads(|head| head.len),
-    )
 }
 
 impl View for Workspace<'_> {
