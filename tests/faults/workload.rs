@@ -84,8 +84,13 @@ pub fn visits(seed: u64) -> impl Iterator<Item = Visit> {
         let hold = (rng.u8(..100) < 40).then(|| hold(&mut rng, cell));
         let steps = (0..rng.u8(1..8)).map(|_| {
             let step = step(&mut rng, hold.as_ref());
-            let queues = hold.is_none() && matches!(step, Step::Write { space: Space::Files, .. });
-            (step, manner(&mut rng, if queues { QUEUE_TIMEOUTS } else { TIMEOUTS }))
+            let timeouts = match step {
+                Step::Write { space: Space::Files, .. } if hold.is_none() => QUEUE_TIMEOUTS,
+                // It has to have time left for its commit.
+                Step::SlowEdit(..) => [1000; 8],
+                _ => TIMEOUTS,
+            };
+            (step, manner(&mut rng, timeouts))
         });
         Visit { cell, steps: steps.collect(), hold }
     })
@@ -139,7 +144,7 @@ fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
         85..92 => Step::Fenced(pick(rng, [Sleep(ms(0)), Sleep(ms(2)), Sleep(STALL), Usurp])),
         92..94 => Step::Revoke,
         94..99 if hold.is_some_and(|hold| hold.ask.exclusive) => {
-            Step::SlowEdit(slot, pick(rng, [Sleep(STALL), Usurp]))
+            Step::SlowEdit(slot, pick(rng, [Sleep(STALL), Usurp, Usurp]))
         }
         94..99 => Step::Renew,
         _ => Step::Stall,

@@ -141,12 +141,14 @@ impl Client {
         if let Meanwhile::Sleep(span) = meanwhile {
             return thread::sleep(span);
         }
-        let manner = Manner::Wait(ms(10));
+        let manner = Manner::Wait(ms(30));
         self.revoke(fence, Manner::Wait(PATIENCE));
         let ask = Ask { cells: cell..cell + 1, exclusive: true, ttl: SHORT_TTL, kind: Kind::Lease };
         let hold = Some(Hold { ask, manner, evicts: false, releases: false });
-        let steps = SLOTS.map(|slot| (Step::Read(Space::Files, slot), manner)).into();
-        self.visit(Visit { cell, hold, steps });
+        self.visit(Visit { cell, hold, steps: Vec::new() });
+        // The successor may as well be somebody who was queued already.
+        let reads = SLOTS.map(|slot| (Step::Read(Space::Files, slot), Manner::Wait(PATIENCE)));
+        self.take_steps(cell, None, reads.into());
     }
 
     /// Records a call, and gives its output if it succeeded.
