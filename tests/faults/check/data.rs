@@ -13,8 +13,8 @@ use crate::history::{
     Action, CELLS, Call, Edit, Operation, Outcome, SLOTS, Seen, Space, Token, Write,
 };
 
-/// A valid history takes milliseconds. Refuting one can take far longer.
-const SEARCH_TIME: Duration = Duration::from_secs(20);
+/// A valid history takes milliseconds, or a second on a busy machine. Refuting one can take far longer.
+const SEARCH_TIME: Duration = Duration::from_secs(60);
 
 pub fn check(history: &[Operation], grants: &Grants<'_>) -> Result<(), Violation> {
     for space in [Space::Store, Space::Files] {
