@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::backend::Isolation;
 use super::draft::Draft;
 use super::engine::Store;
-use super::intent::{Action, Edit, Plan, Receipt};
+use super::intent::{Action, Edit, Plan, Receipt, version_of};
 use super::plans::{self, Proposal};
 use super::read::{self, List};
 use super::record::{Changes, Committed, Merged, Record};
@@ -221,23 +221,30 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     ///
     /// `conflict`, as for [`merge`](Self::merge), and then nothing is written. `invalid_input` if the
     /// draft is of another collection, or was checked out through another `Database`.
+    ///
+    /// # Cancel safety
+    ///
+    /// A draft's commits go one after another. While one is running, and after one was dropped or ended
+    /// in `outcome_unknown`, only a repeat with the same changes and [retry key](Merge::retry_key) is
+    /// accepted. Any other gets `invalid_input`, since it could lose or repeat an edit.
     pub fn commit(&self, draft: &Draft<T>) -> Merge<Committed> {
-        let (shelf, proposals, commits) =
-            (self.shelf.clone(), draft.proposals(&self.shelf), draft.commits());
+        let (shelf, commit) = (self.shelf.clone(), draft.commit_to(&self.shelf));
         Merge::new(self.shelf.clock(), async move |mut terms, mut deadline| {
-            let proposals = proposals?;
-            let addresses = proposals.iter().map(|proposal| proposal.address.clone()).collect();
-            let attempt = terms.attempt(&["commit", &shelf.name], addresses, true)?;
+            let commit = commit?;
+            let addresses = commit.proposals.iter().map(|proposal| proposal.address.clone());
+            let attempt = terms.attempt(&["commit", &shelf.name], addresses.collect(), true)?;
+            let (started, mut found) = (commit.start(attempt.retry)?, Vec::new());
             let write = shelf.store.write(attempt, &mut deadline, |rows| {
-                let plan = plans::merge::<T>(&proposals, &rows, terms.on_conflict, false)?;
-                Ok(Plan {
-                    if_head: terms.if_version.map(|version| (Arc::clone(&shelf.name), version)),
-                    ..plan
-                })
+                found = rows.iter().map(|row| version_of(row.as_ref())).collect();
+                let mut plan =
+                    plans::merge::<T>(&commit.proposals, &rows, terms.on_conflict, false)?;
+                plan.if_head = terms.if_version.map(|version| (Arc::clone(&shelf.name), version));
+                plan.receipt.value = started.mark();
+                Ok(plan)
             });
-            let Receipt { versions, overridden, .. } = write.await?;
-            commits.record(proposals, versions);
-            Ok(Committed { overridden })
+            let outcome = write.await;
+            commit.finish(started, &found, &outcome);
+            Ok(Committed { overridden: outcome?.overridden })
         })
     }
 

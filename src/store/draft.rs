@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::commits::{Commit, Commits};
 use super::plans::{Base, Proposal};
 use super::record::Page;
 use super::shelf::Shelf;
@@ -14,7 +15,6 @@ use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
 use crate::report::Version;
-use crate::sync::Mutex;
 
 /// A working copy of a collection, from [`checkout`](super::Collection::checkout).
 ///
@@ -61,24 +61,11 @@ impl Bases {
     }
 
     fn base(&self, id: &str, touched: Option<&Result<String>>) -> Result<Base> {
-        if let Some(base) = self.committed.0.lock().get(id) {
-            return Ok(base.clone());
+        if let Some(base) = self.committed.base(id) {
+            return Ok(base);
         }
         let text = touched.map(|text| text.as_ref().map_err(Error::duplicate)).transpose()?;
         Ok(self.read_at.get(id).copied().zip(text.cloned()))
-    }
-}
-
-/// What a draft's commits have proposed, so that its next commit proposes only what is new.
-#[derive(Clone, Default)]
-pub(super) struct Commits(Arc<Mutex<BTreeMap<Arc<str>, Base>>>);
-
-impl Commits {
-    pub(super) fn record(&self, proposals: Vec<Proposal>, versions: Vec<Version>) {
-        let bases = proposals.into_iter().zip(versions);
-        self.0.lock().extend(bases.map(|(Proposal { address, mine, .. }, version)| {
-            (address.id, mine.map(|mine| (version, mine)))
-        }));
     }
 }
 
@@ -150,7 +137,11 @@ impl<T: Serialize + DeserializeOwned> Draft<T> {
     }
 
     /// What has changed, to be committed to `shelf`.
-    pub(super) fn proposals(&self, shelf: &Shelf) -> Result<Vec<Proposal>> {
+    pub(super) fn commit_to(&self, shelf: &Shelf) -> Result<Commit> {
+        self.bases.committed.prepare(|| self.proposals(shelf))
+    }
+
+    fn proposals(&self, shelf: &Shelf) -> Result<Vec<Proposal>> {
         if !Arc::ptr_eq(&self.shelf.store, &shelf.store) || self.shelf.name != shelf.name {
             return Err(Error::new(Code::InvalidInput, "the draft is of another collection"));
         }
@@ -164,10 +155,6 @@ impl<T: Serialize + DeserializeOwned> Draft<T> {
             }
         }
         Ok(proposals)
-    }
-
-    pub(super) fn commits(&self) -> Commits {
-        self.bases.committed.clone()
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) struct Plan {
 pub(super) struct Receipt {
     /// The version of each edit's record afterwards.
     pub(super) versions: Vec<Version>,
-    /// The record's JSON, for a write that returns its record.
+    /// The record's JSON, for a write that returns its record. For a commit, the mark of its changes.
     pub(super) value: Option<String>,
     pub(super) overridden: Vec<Conflict>,
 }

@@ -40,6 +40,7 @@ mod batch;
 #[cfg(feature = "files")]
 mod bulk;
 mod collection;
+mod commits;
 mod draft;
 mod engine;
 mod feed;

@@ -1,6 +1,7 @@
 //! The store, on every backend.
 
 mod contention;
+mod drafts;
 mod executors;
 mod feed;
 mod fencing;

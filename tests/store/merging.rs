@@ -20,7 +20,6 @@ on_every_backend!(
     equal_inserts_of_one_id_agree_and_unequal_ones_conflict,
     a_program_that_knows_less_keeps_the_rest,
     a_draft_commits_only_to_its_own_collection,
-    a_draft_that_is_committed_again_sends_only_what_is_new,
     a_deletion_conflicts_with_an_edit_that_its_type_cannot_see,
 );
 
@@ -183,27 +182,6 @@ fn a_draft_commits_only_to_its_own_collection(place: Place) {
     assert_eq!(code(db.collection("other").commit(&draft).wait()), Code::InvalidInput);
     assert_eq!(code(foreign.commit(&draft).wait()), Code::InvalidInput);
     assert_eq!(code(db.batch().put(&foreign, "t", &task("a")).wait()), Code::InvalidInput);
-}
-
-fn a_draft_that_is_committed_again_sends_only_what_is_new(place: Place) {
-    let tasks = tasks(&place.open());
-    tasks.insert("t", &task("first")).wait().unwrap();
-    let mut draft = tasks.checkout().wait().unwrap();
-    draft.insert("t", Task { comments: vec!["once".into()], ..task("second") });
-    draft.insert("brief", task("a"));
-    tasks.commit(&draft).wait().unwrap();
-
-    tasks.update("t", |task| task.votes += 1).wait().unwrap();
-    draft.get_mut("t").unwrap().title = "first".into();
-    draft.remove("brief");
-    for _ in 0..2 {
-        tasks.commit(&draft).wait().unwrap();
-        assert_eq!(
-            value(&tasks, "t"),
-            Task { comments: vec!["once".into()], votes: 1, ..task("first") }
-        );
-        assert_eq!(tasks.len().wait().unwrap(), 1);
-    }
 }
 
 fn a_deletion_conflicts_with_an_edit_that_its_type_cannot_see(place: Place) {
