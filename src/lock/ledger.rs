@@ -95,20 +95,20 @@ impl Ledger {
     /// Does what a step in the lobby has left to do.
     #[inline]
     pub(super) fn follow_up(&self, Followup { called, review_at }: Followup) {
-        if let Some(at) = review_at {
-            self.review_lobby_by(at);
-        }
-        if called.is_some() {
-            Wakes::default().extend(called);
+        if called.is_some() || review_at.is_some() {
+            self.call_and_review(called, review_at);
         }
     }
 
-    #[cold]
-    fn review_lobby_by(&self, at: Time) {
-        self.transact(&mut self.sequel(), |access| {
-            access.state.review_lobby_at = at.min(access.state.review_lobby_at);
-            access.review_lobby();
-        });
+    fn call_and_review(&self, called: Option<Waker>, review_at: Option<Time>) {
+        let mut sequel = self.sequel();
+        sequel.wakes.extend(called);
+        if let Some(at) = review_at {
+            self.transact(&mut sequel, |access| {
+                access.state.review_lobby_at = at.min(access.state.review_lobby_at);
+                access.review_lobby();
+            });
+        }
     }
 
     /// Declare this before any lock that a transaction runs inside.
@@ -164,6 +164,10 @@ impl Access<'_> {
     }
 
     fn table_for_id(&mut self, id: RowId) -> &mut Table {
+        // Otherwise each release of a lease that has moved would move the next.
+        if self.table().row(id).is_some() {
+            return self.table();
+        }
         self.gather(|lobby, table, roused| lobby.surrender_id(id, table, roused))
     }
 

@@ -122,3 +122,14 @@ fn waiters_are_listed_in_the_order_of_arrival_whatever_their_keys() {
     let listed = locks.waiters().wait().unwrap();
     assert!(listed.iter().map(|waiter| waiter.owner.as_ref().unwrap()).eq(&keys));
 }
+
+#[test]
+fn the_release_of_a_lease_that_was_listed_disturbs_no_line() {
+    let (locks, _) = locks();
+    let listed: Vec<_> = (0..500).map(|n| locks.exclusive(n.to_string()).wait().unwrap()).collect();
+    assert_eq!(locks.holders().wait().unwrap().len(), 500);
+    let _held = locks.exclusive("k").wait().unwrap();
+    let waiting = line_up(&locks, "k", "");
+    drop(listed);
+    assert!(!waiting.is_woken());
+}

@@ -77,6 +77,10 @@ impl Table {
         &mut self.rows.journal
     }
 
+    pub(super) fn row(&self, id: RowId) -> Option<&Row> {
+        self.rows.get(id)
+    }
+
     pub(super) fn now(&self) -> Time {
         self.now
     }
@@ -121,10 +125,6 @@ impl Table {
     pub(super) fn clear(&mut self) {
         self.rows = Rows::default();
         self.rows.is_replica = true;
-    }
-
-    pub(super) fn row(&self, id: RowId) -> Option<&Row> {
-        self.rows.get(id)
     }
 
     /// Takes in what other processes did. They have applied the rules already.
