@@ -53,7 +53,7 @@ macro_rules! each_data {
             store::Committed, cache::CacheStats, session::SessionStats, session::SessionInfo,
             session::CloseReason, limit::LimiterStats, limit::PoolStats, Key, lock::LockStats);
         #[cfg(feature = "files")]
-        each!($check: disk_cache::DiskCacheStats);
+        each!($check: disk_cache::DiskCacheStats, files::FilesStats, Sha256, document::Imported);
     };
 }
 

@@ -32,6 +32,7 @@ const DOCUMENT: &str = "the document";
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "What an import has stored."))]
 #[non_exhaustive]
 pub struct Imported {
     /// The members that became collections, each with its number of records.

@@ -21,7 +21,11 @@ use crate::error::{Code, Error, Quoted, Result};
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema), schemars(inline, with = "String"))]
+#[cfg_attr(
+    feature = "schemars-1",
+    derive(schemars::JsonSchema),
+    schemars(inline, with = "String", description = "A SHA-256 in hexadecimal.")
+)]
 #[serde(try_from = "String")]
 pub struct Sha256([u8; 32]);
 

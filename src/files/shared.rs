@@ -28,6 +28,7 @@ const SWEPT_REMEMBERED: usize = 4096;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The counters of a shared folder."))]
 #[non_exhaustive]
 pub struct FilesStats {
     /// Reads that succeeded.

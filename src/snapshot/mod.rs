@@ -56,6 +56,8 @@ use crate::report::Version;
 /// ```
 pub struct Snapshot<T>(Arc<Versioned<T>>);
 
+/// Aligned to lie on another cache line than the count of owners, which every load writes.
+#[repr(align(64))]
 struct Versioned<T> {
     version: Version,
     value: T,
