@@ -29,7 +29,7 @@ fn main() {
                 .unwrap(),
         )
     };
-    let cases: [(&str, usize, Case); 13] = [
+    let cases: [(&str, usize, Case); 14] = [
         ("lease, beside holders of other roots", 1_000, &|n| {
             beside_holders(&LockManager::new(), "", n)
         }),
@@ -64,7 +64,9 @@ fn main() {
             on_sqlite(&|db| {
                 let ids = keys(n);
                 let tasks = filled(&db, &ids);
-                each(&ids, 3_000, |id| tasks.put(id, &task(1)).wait().unwrap())
+                // The first write after the batch sweeps its history.
+                drop(tasks.put(&ids[0], &task(2)).wait().unwrap());
+                each(&ids, 10_000, |id| tasks.put(id, &task(1)).wait().unwrap())
             })
         }),
         ("checkout on SQLite, for each record", 10_000, &|n| {
@@ -77,11 +79,16 @@ fn main() {
             let cache = Cache::builder().capacity(n).build();
             each(&keys(10 * n), 500_000, |key| cache.insert(key.clone(), 0))
         }),
-        ("session hit", 1_000, &|n| {
+        ("session start", 1_000, &|n| {
             let sessions = SessionRegistry::builder().capacity(n).idle(HOUR).build();
-            each(&keys(n), 500_000, |name| {
-                sessions.get_or_init_blocking(name, || Ok(0)).wait().unwrap()
-            })
+            each(&keys(n), n, |name| sessions.get_or_init_blocking(name, || Ok(0)).wait().unwrap())
+        }),
+        ("session hit", 1_000, &|n| {
+            let (sessions, names) =
+                (SessionRegistry::builder().capacity(n).idle(HOUR).build(), keys(n));
+            let get = |name: &String| sessions.get_or_init_blocking(name, || Ok(0)).wait().unwrap();
+            names.iter().for_each(|name| drop(get(name)));
+            each(&names, 500_000, get)
         }),
         ("owners queued for a permit", 1_000, &|n| {
             let (limiter, owners) = (Limiter::builder().total(1).queue(n).build(), keys(n));

@@ -40,7 +40,8 @@ fn main() {
 }
 
 fn write(kind: &str, path: &Path, span: Duration) {
-    let put: Box<dyn Fn(&str, u64)> = if kind == "leasehold" {
+    type Put = Box<dyn Fn(&str, u64)>;
+    let put: Put = if kind == "leasehold" {
         let tasks = Database::open(path).wait().unwrap().collection("tasks");
         Box::new(move |id, serial| drop(tasks.put(id, &task(serial)).wait().unwrap()))
     } else {

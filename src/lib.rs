@@ -66,6 +66,7 @@ mod trace;
 #[cfg(feature = "files")]
 mod atomic_file;
 mod bounds;
+mod by_hash;
 pub mod cache;
 mod clock;
 pub mod database;

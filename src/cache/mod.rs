@@ -42,7 +42,7 @@
 //! - A key's `Eq`, `Borrow` and `Clone` run under a lock, and must not call the cache. Loaders,
 //!   weighers, predicates and destructors may.
 //! - The cache starts no thread of its own. `leasehold-timer` keeps its deadlines, and sweeps run
-//!   on the pool of the `blocking` crate. Nothing wakes while nothing is due to expire, no writer
+//!   on the `leasehold-io` threads. Nothing wakes while nothing is due to expire, no writer
 //!   has had to wait, and the bound holds.
 //!
 //! # When not to use it

@@ -22,7 +22,7 @@
 //! Each open database has one thread, `leasehold-sqlite`, which commits all the writes that are
 //! queued with one sync. While this process waits for a lease or a change, that thread also looks
 //! for other processes' commits: every 0.5 ms at first, and every 20 ms once all has been quiet for a
-//! while. Otherwise it sleeps. Async reads run on the `blocking` crate's thread pool.
+//! while. Otherwise it sleeps. Async reads run on the `leasehold-io` threads.
 //!
 //! Processes take turns to write. One that is stopped in the middle of a commit does block the
 //! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody

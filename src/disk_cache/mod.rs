@@ -46,7 +46,7 @@
 //!
 //! A value has at most 64 MiB of JSON, nested at most 100 levels. A version has at most 1 KiB. The
 //! locks serve the processes of one machine. Only Linux has been tested. For `.await`, all I/O,
-//! serialising and compression run on the `blocking` crate's threads.
+//! serialising and compression run on the `leasehold-io` threads.
 //!
 //! # Format
 //!

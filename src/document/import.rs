@@ -88,8 +88,7 @@ fn split(bytes: &[u8], load: &mut Load) -> Result<Imported> {
 
     let (mut imported, mut names) = (Imported::default(), HashMap::default());
     for Member { key, value } in members {
-        let shown = key.content();
-        let place = format_args!("the member {}", Quoted(&shown));
+        let place = &format!("the member {}", Quoted(&key.content()));
         let name: String = serde_json::from_str(key.text())
             .map_err(|_| invalid("its name holds half of a surrogate pair", place))?;
         if name == MEMBERS {

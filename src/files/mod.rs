@@ -90,7 +90,7 @@
 //! lock files: at most 64 that paths share, and a queue for each. A process that is stopped while it
 //! commits holds one of them, and changes that need that one end with `timed_out`.
 //!
-//! Async calls do their I/O on the `blocking` crate's thread pool. A change holds at most the old
+//! Async calls do their I/O on the `leasehold-io` threads. A change holds at most the old
 //! and the new bytes in memory.
 //!
 //! Only Linux has been tested.

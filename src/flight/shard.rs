@@ -3,10 +3,9 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-
+use crate::by_hash::ByHash;
 use crate::request::{Epoch, Signal};
-use crate::sync::{self, Mutex, Wakes};
+use crate::sync::{Mutex, Wakes};
 
 /// The owner's state for some of the keys, and the flights for the same keys.
 // The state comes first, to share a cache line with the lock that a reader has just taken.
@@ -14,9 +13,7 @@ use crate::sync::{self, Mutex, Wakes};
 pub(crate) struct Shard<K, T, S> {
     pub(crate) state: S,
     serial: u64,
-    /// A shard seldom has two flights at once, so one is kept in place.
-    first: Option<Flight<K, T>>,
-    rest: HashTable<Flight<K, T>>,
+    flights: ByHash<Flight<K, T>>,
 }
 
 struct Flight<K, T> {
@@ -62,7 +59,7 @@ pub(crate) struct Ended<K, T> {
 
 impl<K, T, S> Shard<K, T, S> {
     pub(super) fn new(state: S) -> Self {
-        Self { state, serial: 0, first: None, rest: HashTable::new() }
+        Self { state, serial: 0, flights: ByHash::default() }
     }
 
     /// Keeps `key`, which has no flight, until [`Flights::release`](super::Flights::release).
@@ -75,13 +72,14 @@ impl<K, T, S> Shard<K, T, S> {
     where
         K: Eq + Clone,
     {
-        let held = self.find(hash, |flight| flight.key == *key).map(|flight| flight.ticket);
+        let held =
+            self.flights.find_mut(hash, |flight| flight.key == *key).map(|flight| flight.ticket);
         held.unwrap_or_else(|| self.hold(hash, key.clone()))
     }
 
     /// Sends the followers of a flight to look again, though it goes on.
     pub(crate) fn rouse(&mut self, ticket: Ticket) -> Followers<T> {
-        let flight = self.find(ticket.hash, |flight| flight.ticket == ticket);
+        let flight = self.flights.find_mut(ticket.hash, |flight| flight.ticket == ticket);
         Followers(flight.and_then(|flight| flight.arrival.take()))
     }
 
@@ -90,7 +88,7 @@ impl<K, T, S> Shard<K, T, S> {
     where
         K: Eq,
     {
-        let flight = self.find(hash, |flight| flight.key == *key)?;
+        let flight = self.flights.find_mut(hash, |flight| flight.key == *key)?;
         let arrival = flight.arrival.get_or_insert_with(|| {
             Arc::new(Arrival { value: Mutex::new(None), ended: Signal::default() })
         });
@@ -107,20 +105,17 @@ impl<K, T, S> Shard<K, T, S> {
 
     /// Disowns every load.
     pub(crate) fn void_all(&mut self) -> Vec<Ended<K, T>> {
-        let is_load = |flight: &mut Flight<K, T>| flight.kind == Kind::Load;
-        let loads = self.first.take_if(is_load).into_iter().chain(self.rest.extract_if(is_load));
-        loads.map(Flight::end).collect()
+        self.flights
+            .take_all(|flight| flight.kind == Kind::Load)
+            .into_iter()
+            .map(Flight::end)
+            .collect()
     }
 
     pub(super) fn start(&mut self, hash: u64, key: K, kind: Kind) -> Ticket {
         self.serial += 1;
         let ticket = Ticket { hash, serial: self.serial };
-        let flight = Flight { key, ticket, kind, arrival: None };
-        if self.first.is_none() {
-            self.first = Some(flight);
-        } else {
-            self.rest.insert_unique(hash, flight, |flight| flight.ticket.hash);
-        }
+        self.flights.insert(hash, Flight { key, ticket, kind, arrival: None });
         ticket
     }
 
@@ -129,21 +124,8 @@ impl<K, T, S> Shard<K, T, S> {
         self.remove(ticket.hash, |flight| flight.ticket == ticket)
     }
 
-    fn find(&mut self, hash: u64, is: impl Fn(&Flight<K, T>) -> bool) -> Option<&mut Flight<K, T>> {
-        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && is(flight);
-        self.first.as_mut().filter(|flight| is(flight)).or_else(|| self.rest.find_mut(hash, is))
-    }
-
     fn remove(&mut self, hash: u64, is: impl Fn(&Flight<K, T>) -> bool) -> Option<Ended<K, T>> {
-        let is = |flight: &Flight<K, T>| flight.ticket.hash == hash && is(flight);
-        if let Some(flight) = self.first.take_if(|flight| is(flight)) {
-            return Some(flight.end());
-        }
-        let (flight, _) = self.rest.find_entry(hash, is).ok()?.remove();
-        if let Some(capacity) = sync::sparse(self.rest.len(), self.rest.capacity()) {
-            self.rest.shrink_to(capacity, |flight| flight.ticket.hash);
-        }
-        Some(flight.end())
+        self.flights.take(hash, is).map(Flight::end)
     }
 }
 

@@ -68,7 +68,7 @@
 //!
 //! The lock serves the processes of one machine. Only Linux has been tested.
 //!
-//! For `.await`, reading, merging and writing run on the `blocking` crate's threads. Your closure
+//! For `.await`, reading, merging and writing run on the `leasehold-io` threads. Your closure
 //! runs on the caller, and so does the serialising of a draft in [`JsonFile::commit`].
 
 mod change;

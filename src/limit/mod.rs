@@ -44,7 +44,7 @@
 //!
 //! Deadlines ring on the crate's one `leasehold-timer` thread. [`Limiter::map_blocking`] runs each
 //! call on a `leasehold-map` thread. A pool runs its blocking closures, and drops values that were
-//! idle too long, on the threads of the `blocking` crate.
+//! idle too long, on the `leasehold-io` threads.
 //!
 //! # When not to use them
 //!

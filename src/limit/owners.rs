@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use crate::bounds::LABEL_BYTES;
+use crate::by_hash::ByHash;
 use crate::error::{Quoted, Result};
-use crate::sync::{Hasher, sparse};
+use crate::sync::Hasher;
 
 /// An owner's label. One as long as a UUID needs no allocation.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ impl Owner {
 
 #[derive(Default)]
 pub(super) struct Owners {
-    table: HashTable<Owner>,
+    table: ByHash<Owner>,
     hasher: Hasher,
     serial: u64,
 }
@@ -90,13 +90,14 @@ impl Owners {
     #[inline]
     pub(super) fn enrol(&mut self, name: &Name) -> &mut Owner {
         let hash = self.hasher.hash_one(&name.0[..]);
-        let entry = self.table.entry(hash, |owner| owner.name.0 == name.0, |owner| owner.id.hash);
-        let new = || {
-            self.serial += 1;
-            let id = OwnerId { serial: self.serial, hash };
-            Owner { id, name: Name(SmallVec::from_slice(&name.0)), held: 0, line: None }
-        };
-        entry.or_insert_with(new).into_mut()
+        let is_it = |owner: &Owner| owner.name.0 == name.0;
+        if self.table.find(hash, is_it).is_some() {
+            return self.table.find_mut(hash, is_it).expect("it has just been found");
+        }
+        self.serial += 1;
+        let (id, name) =
+            (OwnerId { serial: self.serial, hash }, Name(SmallVec::from_slice(&name.0)));
+        self.table.insert(hash, Owner { id, name, held: 0, line: None })
     }
 
     pub(super) fn get(&self, id: OwnerId) -> Option<&Owner> {
@@ -106,32 +107,13 @@ impl Owners {
     /// Changes an owner, and forgets it if that leaves it idle.
     #[inline]
     pub(super) fn update<R>(&mut self, id: OwnerId, change: impl FnOnce(&mut Owner) -> R) -> R {
-        let Ok(mut entry) = self.table.find_entry(id.hash, |owner| owner.id == id) else {
-            unreachable!("an owner stays while it holds or waits");
-        };
-        let owner = entry.get_mut();
+        let is_it = |owner: &Owner| owner.id == id;
+        let owner =
+            self.table.find_mut(id.hash, is_it).expect("an owner stays while it holds or waits");
         let output = change(owner);
         if owner.held == 0 && owner.queued() == 0 {
-            entry.remove();
-            if let Some(capacity) = sparse(self.table.len(), self.table.capacity()) {
-                self.table.shrink_to(capacity, |owner| owner.id.hash);
-            }
+            self.table.remove(id.hash, is_it);
         }
         output
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_table_shrinks_when_a_crowd_of_owners_has_gone() {
-        let mut owners = Owners::default();
-        let enrol = |n: u32| owners.enrol(&Name::new(&n.to_string()).unwrap()).id;
-        let ids: Vec<_> = (0..10_000).map(enrol).collect();
-        ids.into_iter().for_each(|id| owners.update(id, |_| ()));
-        assert_eq!(owners.len(), 0);
-        assert!(owners.table.allocation_size() < 32 << 10);
     }
 }

@@ -1,6 +1,5 @@
 //! The request for a lease.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::backend::Backend;
@@ -13,6 +12,7 @@ use super::table::Handle;
 use super::terms::{Terms, terms};
 use crate::error::Result;
 use crate::request::{Options, RequestFuture, request};
+use crate::sync::Share;
 
 /// A request for a [`Lease`], from [`LockManager::acquire`](super::LockManager::acquire) and its
 /// shorthands.
@@ -43,7 +43,7 @@ use crate::request::{Options, RequestFuture, request};
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Acquire {
-    backend: Arc<Backend>,
+    backend: Share<Backend>,
     terms: Terms,
     keep_alive: Option<Duration>,
     options: Options,
@@ -54,7 +54,7 @@ request!(impl[] Acquire => 'static, Lease);
 
 impl Acquire {
     #[inline]
-    pub(super) fn new(backend: Arc<Backend>, claims: Result<Claims>) -> Self {
+    pub(super) fn new(backend: Share<Backend>, claims: Result<Claims>) -> Self {
         Self { backend, terms: Terms::new(claims), keep_alive: None, options: Options::default() }
     }
 

@@ -14,6 +14,7 @@ use super::table::Handle;
 use crate::error::Result;
 use crate::report::Fence;
 use crate::request::{Effect, Request};
+use crate::sync::Share;
 
 /// Claims that are held until this is dropped, its TTL runs out, or its process dies.
 ///
@@ -34,7 +35,7 @@ use crate::request::{Effect, Request};
 /// ```
 #[must_use = "a lease is released when it is dropped"]
 pub struct Lease {
-    backend: Arc<Backend>,
+    backend: Share<Backend>,
     fence: Fence,
     handle: Handle,
     parking: Parking,
@@ -53,7 +54,7 @@ enum Parking {
 impl Lease {
     #[inline]
     pub(super) fn new(
-        backend: Arc<Backend>,
+        backend: Share<Backend>,
         fence: Fence,
         handle: Handle,
         root: Option<RootHash>,
@@ -71,7 +72,7 @@ impl Lease {
     pub(super) fn kept_alive(mut self, ttl: Duration, max: Option<Duration>) -> Result<Self> {
         if let Some(max) = max {
             self.keep_alive =
-                Some(KeepAlive::start(Arc::clone(&self.backend), self.handle, ttl, max)?);
+                Some(KeepAlive::start(Arc::clone(&**self.backend), self.handle, ttl, max)?);
         }
         Ok(self)
     }
@@ -87,7 +88,7 @@ impl Lease {
 
     /// Starts the TTL again from now, and gives the time left.
     pub fn renew(&self) -> Renew {
-        Renew::new(Arc::clone(&self.backend), self.handle)
+        Renew::new(Arc::clone(&**self.backend), self.handle)
     }
 
     /// Runs `work` only if the lease is live, and lets nobody else have its claims until `work`
@@ -109,7 +110,7 @@ impl Lease {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        fenced(Arc::clone(&self.backend), self.handle, work)
+        fenced(Arc::clone(&**self.backend), self.handle, work)
     }
 
     /// Releases the lease and waits until that is recorded, which dropping it does not.
@@ -122,8 +123,8 @@ impl Lease {
     ///
     /// The lease is released whether or not the request finishes.
     pub fn release(mut self) -> Request<()> {
-        let (backend, handle) = (Arc::clone(&self.backend), self.handle);
-        Request::new(&backend.ledger().clock, async move |mut deadline| {
+        let (clock, handle) = (self.backend.ledger().clock.clone(), self.handle);
+        Request::new(&clock, async move |mut deadline| {
             let release =
                 move |access: &mut Access<'_>| access.table_for_handle(handle).release(handle);
             self.backend.run(&mut deadline, Effect::Write, release, drop).await?;

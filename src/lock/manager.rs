@@ -22,6 +22,7 @@ use crate::error::Result;
 use crate::key::Key;
 use crate::report::{Fence, Holder, Waiter};
 use crate::request::{Deadline, Effect, Request};
+use crate::sync::Shares;
 
 /// Grants leases and reservations on path keys. Clones share one table.
 ///
@@ -45,7 +46,7 @@ use crate::request::{Deadline, Effect, Request};
 /// ```
 #[derive(Clone)]
 pub struct LockManager {
-    backend: Arc<Backend>,
+    backend: Arc<Shares<Backend>>,
 }
 
 /// Configures an in-process [`LockManager`].
@@ -72,7 +73,7 @@ impl LockManagerBuilder {
 
     /// Makes the manager.
     pub fn build(self) -> LockManager {
-        LockManager { backend: Backend::local(self.clock) }
+        LockManager::on(Backend::local(self.clock))
     }
 }
 
@@ -90,28 +91,28 @@ impl LockManager {
     /// Requests a lease on `key` that no other may overlap.
     #[inline]
     pub fn exclusive(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(Arc::clone(&self.backend), Claims::one(key.as_ref(), Mode::Exclusive))
+        Acquire::new(self.backend.take(), Claims::one(key.as_ref(), Mode::Exclusive))
     }
 
     /// Requests a lease on `key` that other shared claims may overlap.
     #[inline]
     pub fn shared(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(Arc::clone(&self.backend), Claims::one(key.as_ref(), Mode::Shared))
+        Acquire::new(self.backend.take(), Claims::one(key.as_ref(), Mode::Shared))
     }
 
     /// Requests one lease on up to 1,024 claims, which are granted together or not at all.
     pub fn acquire(&self, claims: impl IntoIterator<Item = Claim>) -> Acquire {
-        Acquire::new(Arc::clone(&self.backend), Claims::new(claims))
+        Acquire::new(self.backend.take(), Claims::new(claims))
     }
 
     /// Requests a reservation on up to 1,024 claims, which are granted together or not at all.
     pub fn reserve(&self, claims: impl IntoIterator<Item = Claim>) -> Reserve {
-        Reserve::new(Arc::clone(&self.backend), Claims::new(claims))
+        Reserve::new(Arc::clone(self.backend.get()), Claims::new(claims))
     }
 
     /// Starts a reservation's TTL again from now, and gives the time left.
     pub fn renew(&self, reservation: ReservationId) -> Renew {
-        Renew::new(Arc::clone(&self.backend), reservation.handle())
+        Renew::new(Arc::clone(self.backend.get()), reservation.handle())
     }
 
     /// Runs `work` under a reservation, as [`Lease::fenced`] does under a lease.
@@ -124,7 +125,7 @@ impl LockManager {
         reservation: ReservationId,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        fenced(Arc::clone(&self.backend), reservation.handle(), work)
+        fenced(Arc::clone(self.backend.get()), reservation.handle(), work)
     }
 
     /// Releases a reservation.
@@ -202,7 +203,7 @@ impl LockManager {
         input: Result<I>,
         work: impl FnOnce(&mut Access<'_>, I) -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        let backend = Arc::clone(&self.backend);
+        let backend = Arc::clone(self.backend.get());
         Request::new(self.clock(), async move |mut deadline| {
             let input = input?;
             backend.run(&mut deadline, effect, |access| work(access, input), |output| output).await
@@ -213,7 +214,11 @@ impl LockManager {
 /// For the parts of the crate that are built on leases.
 impl LockManager {
     pub(crate) fn shared_through(database: Arc<dyn SharedLeases>) -> Self {
-        Self { backend: Arc::new(Backend::Shared(database)) }
+        Self::on(Arc::new(Backend::Shared(database)))
+    }
+
+    fn on(backend: Arc<Backend>) -> Self {
+        Self { backend: Arc::new(Shares::new(backend)) }
     }
 
     pub(crate) fn clock(&self) -> &Clock {
@@ -221,7 +226,7 @@ impl LockManager {
     }
 
     pub(crate) fn ledger(&self) -> &Ledger {
-        self.backend.ledger()
+        self.backend.get().ledger()
     }
 
     /// Gets a lease as one step of a larger request.
@@ -234,8 +239,8 @@ impl LockManager {
     ) -> Result<Lease> {
         let mut ask = Ask::new(claims, ttl);
         (ask.owner, ask.purpose) = (owner, purpose);
-        let (grant, root) = obtain(&self.backend, ask, deadline).await?;
-        Ok(Lease::new(Arc::clone(&self.backend), grant.fence, grant.handle, root))
+        let (grant, root) = obtain(self.backend.get(), ask, deadline).await?;
+        Ok(Lease::new(self.backend.take(), grant.fence, grant.handle, root))
     }
 
     /// The fence of a grant that is live now and claims each of `writes` exclusively.
@@ -246,12 +251,12 @@ impl LockManager {
         deadline: &mut Deadline,
     ) -> Result<Fence> {
         let check = move |access: &mut Access<'_>| access.check_write(handle, &writes);
-        self.backend.run(deadline, Effect::None, check, |fence| fence).await
+        self.backend.get().run(deadline, Effect::None, check, |fence| fence).await
     }
 
     /// Pins a live grant.
     pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<Pin> {
-        pin(&self.backend, handle, deadline).await
+        pin(self.backend.get(), handle, deadline).await
     }
 }
 

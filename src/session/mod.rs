@@ -45,7 +45,7 @@
 //!   `expired`, and earlier ones `not_found`.
 //! - The owner is text that you vouch for. Take it from authentication where you have any.
 //! - The registry starts no thread of its own. `leasehold-timer` keeps its deadlines, and expiry
-//!   and hooks run on the pool of the `blocking` crate. Nothing wakes before the next deadline.
+//!   and hooks run on the `leasehold-io` threads. Nothing wakes before the next deadline.
 //!
 //! # When not to use it
 //!

@@ -9,11 +9,15 @@ mod imp;
 #[cfg(not(all(leasehold_loom, feature = "loom")))]
 #[path = "native.rs"]
 mod imp;
+#[cfg(not(all(leasehold_loom, feature = "loom")))]
+mod pool;
+mod seat;
 mod tally;
 mod wakes;
 
 pub(crate) use crossbeam_utils::CachePadded;
 pub(crate) use imp::*;
+pub(crate) use seat::{Share, Shares};
 pub(crate) use tally::Tally;
 pub(crate) use wakes::Wakes;
 

@@ -8,11 +8,7 @@ pub(crate) use std::sync::atomic;
 /// How many parts a sharded structure has. A power of two.
 pub(crate) const SHARDS: usize = 32;
 
-/// Runs `work` on a thread where it may block.
-pub(crate) fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
-    blocking::unblock(work).detach();
-}
-
+pub(crate) use super::pool::spawn_blocking;
 pub(crate) use parking_lot::RwLock;
 /// An `Arc` whose count the crate makes decisions by, so that loom has to see it.
 pub(crate) use std::sync::Arc as Counted;

@@ -44,8 +44,10 @@ fn more_changes_than_blocking_threads_all_finish() {
     if child_role().is_none() {
         return Child::spawn([""]).join();
     }
-    blocking::set_max_blocking_threads(2.try_into().unwrap());
-    let it = Fixture::new(None);
-    block_on(try_join_all((0..20).map(|key| it.disk.insert([key], key).into_future()))).unwrap();
-    assert_eq!(it.files("entries").len(), 20);
+    crate::support::with_two_io_threads(|| {
+        let it = Fixture::new(None);
+        block_on(try_join_all((0..20).map(|key| it.disk.insert([key], key).into_future())))
+            .unwrap();
+        assert_eq!(it.files("entries").len(), 20);
+    });
 }

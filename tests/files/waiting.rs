@@ -187,11 +187,12 @@ fn more_changes_than_blocking_threads_all_finish() {
     if child_role().is_none() {
         return Child::spawn([""]).join();
     }
-    blocking::set_max_blocking_threads(2.try_into().unwrap());
-    for (db, _place) in live_databases() {
-        let tree = Tree::with(db.locks());
-        let writes = (0..20).map(|name| tree.files.write(name.to_string(), "x").into_future());
-        futures::executor::block_on(try_join_all(writes)).unwrap();
-        assert_eq!(tree.names().len(), 20);
-    }
+    crate::support::with_two_io_threads(|| {
+        for (db, _place) in live_databases() {
+            let tree = Tree::with(db.locks());
+            let writes = (0..20).map(|name| tree.files.write(name.to_string(), "x").into_future());
+            futures::executor::block_on(try_join_all(writes)).unwrap();
+            assert_eq!(tree.names().len(), 20);
+        }
+    });
 }

@@ -4,6 +4,7 @@
 mod child;
 mod executors;
 mod gate;
+mod io_threads;
 mod place;
 mod polling;
 #[cfg(feature = "postgres")]
@@ -16,6 +17,7 @@ pub use self::child::{Child, Role, child_role};
 pub use self::executors::Spawner;
 pub(crate) use self::executors::on_every_executor;
 pub use self::gate::{Gate, never, parked};
+pub use self::io_threads::with_two_io_threads;
 pub use self::place::Place;
 pub(crate) use self::place::{on_every_backend, on_shared_backends};
 pub use self::polling::{Task, waker_calling};

@@ -13,6 +13,9 @@ use super::wire::{Limit, Wire};
 use crate::error::{Code, Error, Result};
 use crate::sync::HashMap;
 
+/// The rows of each query, or which of them failed first and why.
+type Answers = Result<Vec<Vec<Row>>, (usize, Fault)>;
+
 /// What a failure has left of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Health {
@@ -110,12 +113,8 @@ impl Connection {
         Err(fault.described(Code::OutcomeUnknown, "the database was lost while committing"))
     }
 
-    /// The outer error means that none of `queries` was sent. The inner one tells which failed first.
-    fn send(
-        &mut self,
-        queries: &[Query<'_>],
-        afterwards: &[Query<'_>],
-    ) -> Result<Result<Vec<Vec<Row>>, (usize, Fault)>> {
+    /// The outer error means that none of `queries` was sent.
+    fn send(&mut self, queries: &[Query<'_>], afterwards: &[Query<'_>]) -> Result<Answers> {
         for query in queries.iter().chain(afterwards) {
             self.prepare(query.sql)?;
         }

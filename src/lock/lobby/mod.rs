@@ -8,17 +8,15 @@
 //!
 //! A shard is locked alone or inside the table's lock, never around it.
 
-mod by_root;
 mod line;
 mod shard;
 
 use std::hash::BuildHasher;
 use std::task::Waker;
 
-pub(super) use self::by_root::RootHash;
 use self::line::Waiter;
 use self::shard::Shard;
-pub(super) use self::shard::{Answer, Followup, STRIDE};
+pub(super) use self::shard::{Answer, Followup, RootHash, STRIDE};
 use super::claim::{Mode, Target};
 use super::stats::LockStats;
 use super::table::{Ask, RowId, Table};
