@@ -59,7 +59,7 @@ impl<'a> Object<'a> {
     pub(crate) fn by_id(array: Json<'a>) -> Option<Self> {
         let items = array.parts();
         let ids = items.iter().map(Json::id).collect::<Option<_>>()?;
-        Some(Self::new(items, Some(ids))).filter(|object| object.index.len() == object.len())
+        Some(Self::new(items, Some(ids))).filter(|object| object.distinct() == object.len())
     }
 
     fn new(parts: Parts<'a>, ids: Option<Vec<Json<'a>>>) -> Self {
@@ -76,6 +76,11 @@ impl<'a> Object<'a> {
 
     pub(crate) fn len(&self) -> usize {
         self.ids.as_ref().map_or(self.parts.len() / 2, Vec::len)
+    }
+
+    /// How many different keys there are.
+    pub(super) fn distinct(&self) -> usize {
+        self.index.len()
     }
 
     pub(crate) fn key(&self, at: usize) -> Json<'a> {
@@ -107,7 +112,13 @@ impl<'a> Object<'a> {
         (0..self.len()).map(|at| self.key(at))
     }
 
+    /// Whether the member at `at` is the last with its key.
+    pub(crate) fn counts(&self, at: usize) -> bool {
+        self.distinct() == self.len() || self.position(self.key(at)) == Some(at)
+    }
+
+    /// The members that count.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Member<'a>> {
-        (0..self.len()).map(|at| self.member(at))
+        (0..self.len()).filter(|&at| self.counts(at)).map(|at| self.member(at))
     }
 }

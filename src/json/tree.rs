@@ -121,7 +121,7 @@ impl<'a> Json<'a> {
         id.filter(|id| matches!(id.kind(), Kind::String | Kind::Number))
     }
 
-    /// Whether the two differ in nothing but key order, escapes and whitespace.
+    /// Whether the two differ in nothing but key order, overridden keys, escapes and whitespace.
     pub(crate) fn same(self, other: Json<'_>) -> bool {
         if self.0 == other.0 {
             return true;
@@ -129,7 +129,7 @@ impl<'a> Json<'a> {
         match (self.kind(), other.kind()) {
             (Kind::Object, Kind::Object) => {
                 let (ours, theirs) = (self.object(), other.object());
-                ours.len() == theirs.len()
+                ours.distinct() == theirs.distinct()
                     && ours.iter().all(|m| theirs.get(m.key).is_some_and(|v| m.value.same(v)))
             }
             (Kind::Array, Kind::Array) => {

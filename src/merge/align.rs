@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::json::{Json, Kind, Parts};
+use crate::json::{Json, Kind, Member, Parts};
 
 /// Hashes values so that neither order nor the spelling of strings and numbers matters.
 #[derive(Default)]
@@ -17,7 +17,8 @@ impl Digests {
         match value.kind() {
             Kind::Array => value.each_item(|item| sum = sum.wrapping_add(self.of(item))),
             Kind::Object => {
-                value.each_member(|m| sum = sum.wrapping_add(self.pair(m.key, m.value)))
+                let pair = |member: Member<'_>| self.pair(member.key, member.value);
+                sum = value.object().iter().map(pair).fold(0, u64::wrapping_add);
             }
             // Whole numbers are kept apart even where `f64` would round them together.
             Kind::Number => {

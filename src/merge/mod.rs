@@ -11,6 +11,7 @@ mod patch;
 mod rules;
 #[cfg(all(test, not(leasehold_loom)))]
 mod tests;
+mod thin;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -20,7 +21,8 @@ use serde_json::Value;
 pub(crate) use self::align::Pairs;
 pub use self::on_conflict::OnConflict;
 pub(crate) use self::patch::patch;
-use self::rules::{Merged, Whole};
+use self::rules::{Merged, Spots};
+use self::thin::thin;
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::json::{self, VALUE, View, for_views};
@@ -62,20 +64,30 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
         return Ok(Outcome { text: store(mine, current.as_ref())?, conflicts: Vec::new() });
     }
 
-    let attempt = |whole| -> Result<Merged> {
-        let [base, mine] = [base, mine].map(|text| text.map(|text| view(json::read_back(text))));
-        let (base, mine) = (base.transpose()?, mine.transpose()?);
-        Ok(rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, &whole))
-    };
     let fails = |merged: &Merged| on_conflict == OnConflict::Fail && !merged.conflicts.is_empty();
-    let mut merged = attempt(Whole::None)?;
-    // One side's tag beside the other side's fields is no variant of an enum.
-    if let Some(text) = merged.mixture().filter(|_| !fails(&merged)) {
-        match view(json::read_back(text)).map(|read| merged.lossy(&read)) {
-            Ok(lossy) if lossy.is_empty() => {}
-            Ok(lossy) => merged = attempt(Whole::At(lossy))?,
-            Err(_) => merged = attempt(Whole::Conflicting)?,
+    // One side's tag beside the other side's fields is no variant of an enum: it loses a field as
+    // it is read, or cannot be read. This mends the first, and tells of the second.
+    let attempt = |mut whole: Spots| -> Result<(Merged, bool)> {
+        loop {
+            let merged = {
+                let [base, mine] = [base, mine].map(|it| it.map(|it| view(json::read_back(it))));
+                let (base, mine) = (base.transpose()?, mine.transpose()?);
+                rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, &whole)
+            };
+            let mixture = merged.mixture().filter(|_| !fails(&merged));
+            match mixture.map(|text| view(json::read_back(text)).map(|read| merged.lossy(&read))) {
+                Some(Ok(lossy)) if !lossy.is_subset(&whole) => whole.extend(lossy),
+                Some(Err(_)) => return Ok((merged, false)),
+                _ => return Ok((merged, true)),
+            }
         }
+    };
+    let (mut merged, reads) = attempt(Spots::new())?;
+    if !reads {
+        // The preferred side takes whole as little around its conflicts as it can.
+        let mut whole = merged.contested;
+        thin(&mut whole, |whole| Ok(attempt(whole.clone())?.1))?;
+        (merged, _) = attempt(whole)?;
     }
     let text = if fails(&merged) { None } else { store(merged.text.as_deref(), current.as_ref())? };
     Ok(Outcome { text, conflicts: merged.conflicts })

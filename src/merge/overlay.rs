@@ -87,10 +87,11 @@ impl Overlay<'_> {
 
         // A new key takes its place from the type only where the type's order is the stored one.
         let ordered = edited.keys().filter_map(|key| stored.position(key)).is_sorted();
-        let links = edited.iter().map(|member| match stored.position(member.key) {
+        let links = (0..edited.len()).map(|at| match stored.position(edited.key(at)) {
+            _ if !edited.counts(at) => Link::Ignored,
             Some(at) if ordered => Link::Shared(at),
             Some(_) => Link::Ignored,
-            None if self.plan.write_defaults || is_due(&member) => Link::Extra,
+            None if self.plan.write_defaults || is_due(&edited.member(at)) => Link::Extra,
             None => Link::Ignored,
         });
         let slots = weave(stored.len(), links);
@@ -122,7 +123,7 @@ impl Overlay<'_> {
         }
         self.out.key(key);
         // Of equal keys only the last is read, so only the last is changed.
-        match (seen, edited.filter(|_| stored.position(key) == Some(at))) {
+        match (seen, edited.filter(|_| stored.counts(at))) {
             (_, None) => self.out.value(value),
             (Some(seen), Some(edited)) => self.value(value, seen, edited),
             // The type skipped it as empty, but it may hold fields that the type does not know.

@@ -8,13 +8,11 @@ use serde::de::DeserializeOwned;
 
 use super::STORED;
 use super::align::Digests;
-use super::overlay::{Plan, Unseen, overlay};
+use super::overlay::{Plan, overlay};
+use super::thin::thin;
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Result};
 use crate::json::{self, Json, VALUE, for_views};
-
-/// Each try reads the whole value, so the search for aliases must end somewhere.
-const MAX_TRIES: usize = 200;
 
 /// Applies the difference between `seen` and `edited` to `stored`, and gives compact text.
 ///
@@ -65,31 +63,15 @@ impl<T: Serialize + DeserializeOwned> Search<'_, T> {
                 plan.dropped.append(&mut unseen);
                 unseen = overlay(self.texts, &plan).1;
             }
-            if !plan.dropped.is_empty() && self.accepts(&overlay(self.texts, &plan).0)? {
-                let classes: Vec<_> = plan.dropped.iter().copied().collect();
-                self.restore(&mut plan, &classes, &mut 0)?;
-                return Ok(overlay(self.texts, &plan).0);
+            let Plan { write_defaults, mut dropped } = plan;
+            let text = |dropped| overlay(self.texts, &Plan { write_defaults, dropped }).0;
+            if self.accepts(&text(dropped.clone()))?
+                && thin(&mut dropped, |dropped| self.accepts(&text(dropped.clone())))?
+            {
+                return Ok(text(dropped));
             }
         }
         Err(unfit())
-    }
-
-    /// Takes out of the plan every one of `classes` that need not be dropped.
-    fn restore(&self, plan: &mut Plan, classes: &[Unseen], tries: &mut usize) -> Result<()> {
-        *tries += 1;
-        if *tries > MAX_TRIES {
-            return Err(unfit());
-        }
-        classes.iter().for_each(|class| _ = plan.dropped.remove(class));
-        if !self.accepts(&overlay(self.texts, plan).0)? {
-            plan.dropped.extend(classes);
-            if classes.len() > 1 {
-                let (left, right) = classes.split_at(classes.len() / 2);
-                self.restore(plan, left, tries)?;
-                self.restore(plan, right, tries)?;
-            }
-        }
-        Ok(())
     }
 
     /// Whether `text` reads as the edited value. Fails if that value itself does not read.

@@ -10,32 +10,30 @@ use crate::report::Conflict;
 /// Base, mine and current. `None` is a side that has nothing at the place.
 type Sides<'a> = [Option<Json<'a>>; 3];
 
-/// Which objects to take whole, for types whose fields depend on each other.
-pub(super) enum Whole {
-    None,
-    /// Each that has a member in conflict.
-    Conflicting,
-    /// Those at these offsets in the current view.
-    At(BTreeSet<usize>),
-}
+/// An array or an object of the current view, as its depth and its offset. The outer sort first.
+type Spot = (usize, usize);
+pub(super) type Spots = BTreeSet<Spot>;
 
 pub(super) struct Merged {
     /// `None` for a deletion.
     pub(super) text: Option<String>,
     pub(super) conflicts: Vec<Conflict>,
-    /// Each array and object that mixes the sides: from its offset in `text` to the current one's.
-    mixed: BTreeMap<usize, Option<usize>>,
+    /// The arrays and objects that have a conflict somewhere inside.
+    pub(super) contested: Spots,
+    /// Each array and object that mixes the sides, by its offset in `text`.
+    mixed: BTreeMap<usize, Option<Spot>>,
 }
 
-pub(super) fn merge(views: [Option<&View>; 3], on_conflict: OnConflict, whole: &Whole) -> Merged {
+/// Merges the views. Each spot in `whole` is one value, for types whose fields depend on each other.
+pub(super) fn merge(views: [Option<&View>; 3], on_conflict: OnConflict, whole: &Spots) -> Merged {
     let room = views.iter().flatten().map(|view| view.text.len()).max().unwrap_or_default();
     let out = Output(String::with_capacity(room + 1024));
     let prefer_mine = on_conflict == OnConflict::PreferMine;
-    let (path, conflicts, mixed) = Default::default();
-    let mut merge = Merge { views, prefer_mine, whole, out, path, conflicts, mixed };
+    let (path, conflicts, contested, mixed) = Default::default();
+    let mut merge = Merge { views, prefer_mine, whole, out, path, conflicts, contested, mixed };
     merge.place(None, views.map(|view| view.map(View::json)));
-    let Merge { out: Output(text), conflicts, mixed, .. } = merge;
-    Merged { text: Some(text).filter(|text| !text.is_empty()), conflicts, mixed }
+    let Merge { out: Output(text), conflicts, contested, mixed, .. } = merge;
+    Merged { text: Some(text).filter(|text| !text.is_empty()), conflicts, contested, mixed }
 }
 
 impl Merged {
@@ -47,8 +45,8 @@ impl Merged {
     /// The mixed objects that have lost a member in `read`, which is the text once read back.
     ///
     /// That is one side's field of a variant, beside the other side's tag of another variant.
-    pub(super) fn lossy(&self, read: &View) -> BTreeSet<usize> {
-        let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), BTreeSet::new());
+    pub(super) fn lossy(&self, read: &View) -> Spots {
+        let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), Spots::new());
         let mixed = |part: Json<'_>| self.mixed.get(&part.offset_in(text)?);
         let mut open = vec![(Json::trusted(text), read.json())];
         while let Some((merged, seen)) = open.pop() {
@@ -86,57 +84,56 @@ enum Step<'a> {
 struct Merge<'a> {
     views: [Option<&'a View>; 3],
     prefer_mine: bool,
-    whole: &'a Whole,
+    whole: &'a Spots,
     out: Output,
     path: Vec<Step<'a>>,
     conflicts: Vec<Conflict>,
-    mixed: BTreeMap<usize, Option<usize>>,
+    contested: Spots,
+    mixed: BTreeMap<usize, Option<Spot>>,
 }
 
 impl<'a> Merge<'a> {
-    /// Merges one place and writes it, after `key` if it has one. Tells whether it conflicts whole.
-    fn place(&mut self, key: Option<Json<'a>>, sides: Sides<'a>) -> bool {
+    /// Merges one place and writes it, after `key` if it has one.
+    fn place(&mut self, key: Option<Json<'a>>, sides: Sides<'a>) {
         let [base, mine, current] = sides.map(|side| side.map(Json::text));
         if base == mine || base == current {
-            self.write(key, if base == mine { sides[2] } else { sides[1] });
-            return false;
+            return self.write(key, if base == mine { sides[2] } else { sides[1] });
         }
         let (written, conflicts) = (self.out.0.len(), self.conflicts.len());
-        let origin = sides[2].zip(self.views[2]).and_then(|(at, view)| at.offset_in(&view.text));
-        let whole = matches!((self.whole, origin), (Whole::At(all), Some(at)) if all.contains(&at));
+        let offset = sides[2].zip(self.views[2]).and_then(|(at, view)| at.offset_in(&view.text));
+        let spot = offset.map(|offset| (self.path.len(), offset));
+        let whole = spot.is_some_and(|spot| self.whole.contains(&spot));
         if !whole && let Some(containers) = self.containers(sides) {
             key.inspect(|&key| self.out.key(key));
-            self.mixed.insert(self.out.separate(), origin);
+            let start = self.out.separate();
             let merged = match containers[0].kind() {
                 Kind::Object => self.objects(containers, self.hint(sides)),
                 _ => self.arrays(containers, self.hint(sides)),
             };
             if merged {
-                return false;
+                self.mixed.insert(start, spot);
+                return self.contested.extend(spot.filter(|_| self.conflicts.len() > conflicts));
             }
             self.out.0.truncate(written);
-            self.conflicts.truncate(conflicts);
-            self.mixed.split_off(&written);
         }
-        self.atom(key, sides)
+        self.atom(key, sides);
     }
 
-    /// Merges a place as one value. Tells whether it conflicts.
-    fn atom(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) -> bool {
+    /// Merges a place as one value.
+    fn atom(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) {
         let same = |a: Option<Json<'_>>, b: Option<Json<'_>>| match (a, b) {
             (Some(a), Some(b)) => a.same(b),
             _ => a.is_none() && b.is_none(),
         };
-        let (winner, conflicts) = if same(base, mine) || same(mine, current) {
-            (current, false)
+        let winner = if same(base, mine) || same(mine, current) {
+            current
         } else if same(base, current) {
-            (mine, false)
+            mine
         } else {
             self.conflict(sides);
-            (if self.prefer_mine { mine } else { current }, true)
+            if self.prefer_mine { mine } else { current }
         };
         self.write(key, winner);
-        conflicts
     }
 
     fn write(&mut self, key: Option<Json<'_>>, value: Option<Json<'_>>) {
@@ -189,11 +186,8 @@ impl<'a> Merge<'a> {
         self.out.open('{');
         for key in joined_keys(current, mine) {
             self.path.push(Step::Key(key));
-            let conflicts = self.place(Some(key), objects.each_ref().map(|side| side.get(key)));
+            self.place(Some(key), objects.each_ref().map(|side| side.get(key)));
             self.path.pop();
-            if conflicts && matches!(self.whole, Whole::Conflicting) {
-                return false;
-            }
         }
         self.out.close('}');
         true
@@ -274,8 +268,11 @@ impl<'a> Merge<'a> {
 /// The keys of `lead` in order, with those that only `other` has before their next neighbour.
 fn joined_keys<'a>(lead: &Object<'a>, other: &Object<'a>) -> impl Iterator<Item = Json<'a>> {
     let links = other.keys().map(|key| lead.position(key).map_or(Link::Extra, Link::Shared));
-    weave(lead.len(), links).map(|slot| match slot {
-        Slot::Lead(at) => lead.key(at),
-        Slot::Extra(at) => other.key(at),
+    weave(lead.len(), links).filter_map(move |slot| {
+        let (object, at) = match slot {
+            Slot::Lead(at) => (lead, at),
+            Slot::Extra(at) => (other, at),
+        };
+        object.counts(at).then(|| object.key(at))
     })
 }

@@ -112,3 +112,15 @@ fn damage_is_reported_with_its_place_and_without_control_characters() {
         three_way::<u8>(Some("1"), Some("2"), Some("{"), OnConflict::PreferMine, RECORD_BYTES);
     assert_eq!(merge.unwrap_err().code(), Code::Corrupt);
 }
+
+#[test]
+fn a_merge_needs_memory_for_only_a_few_copies_of_the_value() {
+    const SIZE: usize = 100_000;
+    let text = |a: &str, b| format!(r#"{{"a":"{a}","b":"{b}","c":"{}"}}"#, "c".repeat(SIZE));
+    let [base, mine, stored] = [text("", ""), text("mine", ""), text("", "current")];
+    let heap = allocation_counter::measure(|| {
+        let [base, mine, stored] = [&base, &mine, &stored].map(|text| Some(text.as_str()));
+        three_way::<Value>(base, mine, stored, OnConflict::Fail, RECORD_BYTES).unwrap();
+    });
+    assert!(heap.bytes_max < 10 * SIZE as u64, "{heap:?}");
+}

@@ -1,5 +1,6 @@
 //! The rules of merge, one by one and as laws.
 
+mod alignment;
 mod encoding;
 mod laws;
 mod rules;

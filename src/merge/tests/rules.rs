@@ -142,3 +142,27 @@ fn the_error_names_the_first_places_and_reports_all() {
     let places = r#"the whole value, record "t\n1", "/title" and 2 more"#;
     assert_eq!(error.report().message, format!("somebody else has also changed {places}"));
 }
+
+#[test]
+fn an_error_that_names_every_place_counts_no_more() {
+    let error = conflict_error(vec![whole_conflict(None, Some("1"), Some("2")); 3]);
+    assert!(error.report().message.ends_with("the whole value"), "{error}");
+}
+
+#[test]
+fn a_deletion_meets_no_change_in_another_spelling() {
+    type Raw = Box<serde_json::value::RawValue>;
+    assert_eq!(merged::<Raw>("{'a':1,'b':2}", "", r"{'b':2,'\u0061':1}"), "");
+    assert_eq!(merged::<Raw>("{'a':1,'b':2}", r"{'b':2,'\u0061':1}", ""), "");
+}
+
+#[test]
+fn of_equal_keys_only_the_last_counts() {
+    type Raw = Box<serde_json::value::RawValue>;
+    let stored = "{'a':0,'a':1,'b':2}";
+    assert_eq!(merged::<Raw>("{'a':1}", "{'a':3}", stored), "{'a':0,'a':3,'b':2}");
+    assert_eq!(merged::<Raw>("{}", "{'a':1,'a':2}", "{}"), "{'a':2}");
+    assert_eq!(merged::<Raw>("{}", "{'a':1,'a':2}", "{'b':1}"), "{'b':1,'a':2}");
+    assert_eq!(pointers::<Raw>("{'a':2}", "{'a':3}", stored), ["/a"]);
+    assert_eq!(pointers::<Raw>("{'a':1,'a':1}", "{'a':1,'b':2}", ""), [""]);
+}

@@ -105,3 +105,11 @@ fn large_arrays_merge_whole() {
     let text = merged::<Vec<Item>>(&base, &mine, &list(&mut (1..20_000), ",'u':1"));
     assert!(text == list(&mut (1..20_000).rev(), ",'u':1"));
 }
+
+#[test]
+fn items_keep_their_spelling_when_their_array_changes() {
+    assert_eq!(patched::<Vec<f64>>("[1.10,2]", |it| it.insert(1, 0.5)), "[1.10,0.5,2]");
+    let [stored, edited] = ["[{'b':1,'a':1}]", "[{'a':1,'b':2}]"].map(j);
+    let text = crate::merge::patch::<Value>(&stored, &stored, &edited, RECORD_BYTES);
+    assert_eq!(text.unwrap(), j("[{'b':2,'a':1}]"));
+}
