@@ -21,6 +21,8 @@
 
 mod patience;
 mod shard;
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests;
 
 use std::hash::{BuildHasher, Hash};
 use std::mem::{self, ManuallyDrop};

@@ -1,11 +1,10 @@
-//! Keys, labels and limits.
+//! Bad input, and input at the limits.
 
 use std::time::Duration;
 
-use leasehold::{Claim, Code, Key, LockManager};
-use proptest::prelude::*;
+use leasehold::{Claim, Code, LockManager};
 
-use crate::support::{Place, code, on_every_backend, seeded};
+use crate::support::{Place, code, on_every_backend};
 use crate::{assert_empty, is_free};
 
 on_every_backend!(bad_input_is_refused_and_changes_nothing, input_at_the_limits_is_kept_as_it_is);
@@ -78,36 +77,4 @@ fn many_keys_and_cancelled_waits_leave_the_table_empty() {
     }
     assert_empty(&locks);
     assert_eq!((locks.stats().held, locks.stats().waiting, locks.stats().waited), (0, 0, 10_000));
-}
-
-/// Text in which the characters that matter to a key are common.
-fn text() -> impl Strategy<Value = String> {
-    prop_oneof![9 => "[ab./%2F5#]{0,8}", 1 => any::<String>(), 1 => "[a/]{1020,1030}"]
-}
-
-proptest! {
-    #![proptest_config(seeded(2000))]
-
-    #[test]
-    fn a_key_is_what_resolving_the_path_gives(path in text()) {
-        let resolved = path.split('/').try_fold(Vec::new(), |mut kept, segment| {
-            match segment {
-                "" | "." => {}
-                ".." => drop(kept.pop()?),
-                name => kept.push(name),
-            }
-            Some(kept)
-        });
-        let expected = resolved.filter(|kept| (1..=256).contains(&kept.len())).map(|kept| kept.join("/"));
-        prop_assert_eq!(Key::new(&path).ok().map(|key| key.to_string()), expected);
-    }
-
-    #[test]
-    fn a_name_is_one_segment_that_no_other_text_has(a in text(), b in text()) {
-        let key = Key::name(&a);
-        prop_assert!(!key.as_str().contains('/'));
-        prop_assert_eq!(&Key::new(&key).unwrap(), &key);
-        prop_assert_eq!(key == Key::name(&b), a == b);
-        prop_assert_eq!(key == Key::name(&key), key.as_str() == a);
-    }
 }

@@ -13,6 +13,8 @@ mod listing;
 mod queue;
 mod row;
 mod rows;
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests;
 
 pub(super) use self::queue::{Grant, Step};
 pub(super) use self::row::{Ask, PinId, Row, Secrets};

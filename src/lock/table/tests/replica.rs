@@ -1,0 +1,73 @@
+//! Copies of one table in several processes.
+
+use super::*;
+
+const OTHER: ProcessId = ProcessId(8);
+
+fn replica(process: ProcessId) -> Table {
+    let mut table = Table::replica();
+    table.act_as(process);
+    table
+}
+
+/// Carries what has changed across, as a database does.
+fn send(from: &mut Table, to: &mut Table) {
+    let changed = mem::take(&mut from.journal().changed).into_iter().map(|id| {
+        (id, serde_json::from_str(&serde_json::to_string(&from.row(id)).unwrap()).unwrap())
+    });
+    to.copy(from.counter(), changed.collect());
+}
+
+#[test]
+fn a_copy_follows_the_rows_and_wakes_its_waiter_when_another_process_calls_it() {
+    let (mut mine, mut theirs) = (replica(ME), replica(OTHER));
+    let held = theirs.granted(lease("k"));
+    send(&mut theirs, &mut mine);
+    assert_eq!(mine.journal().changed, []);
+    let waiter = mine.queued(lease("k"));
+    send(&mut mine, &mut theirs);
+    #[cfg(feature = "postgres")]
+    assert!(theirs.has_queue());
+
+    theirs.release(held.handle).unwrap();
+    send(&mut theirs, &mut mine);
+    assert!(mine.woken().contains(&waiter));
+    assert!(mine.answered(waiter).unwrap().fence > held.fence);
+    assert_eq!((mine.processes(), mine.journal().vacated.len()), (vec![ME], 0));
+    #[cfg(feature = "postgres")]
+    assert!(!mine.has_queue());
+    mine.clear();
+    assert_eq!(mine.holders(), []);
+}
+
+#[test]
+fn a_dead_process_loses_its_leases_places_and_pins_and_nobody_elses() {
+    let mut table = replica(ME);
+    let mine = table.granted(lease("mine"));
+    let (_, own_pin) = table.pin(mine.handle).unwrap();
+    let lent = table.granted(lease("lent"));
+    table.act_as(OTHER);
+    let leased = table.granted(lease("leased"));
+    let reserved = table.granted(reservation("reserved", None, None));
+    table.queued(lease("mine"));
+    for pinned in [mine, lent] {
+        table.pin(pinned.handle).unwrap();
+    }
+    table.release(mine.handle).unwrap();
+    assert_eq!(table.processes().len(), 2);
+
+    table.bury(OTHER);
+    assert_eq!((table.processes(), table.waiters()), (vec![ME], vec![]));
+    assert_eq!(loss(table.renew(leased.handle, None)), Loss::Disconnected);
+    assert!(table.release(lent.handle).is_ok() && table.release(reserved.handle).is_ok());
+    assert_eq!(table.holders().len(), 1);
+    table.unpin(mine.fence, own_pin);
+    assert_eq!((table.holders(), table.processes()), (vec![], vec![]));
+}
+
+#[test]
+fn a_reservation_depends_on_no_process() {
+    let mut table = replica(ME);
+    table.granted(reservation("k", None, None));
+    assert_eq!(table.processes(), []);
+}

@@ -1,0 +1,29 @@
+//! A released key leaves nothing behind.
+
+use leasehold::{Claim, LockManager};
+
+use crate::queue;
+use crate::support::Place;
+
+const KEYS: usize = 4000;
+
+/// Asserts that `work` leaves the manager far less than a row's size for each key.
+#[track_caller]
+fn assert_leaves_nothing(work: impl FnOnce(&LockManager, &Place)) {
+    let place = Place::memory();
+    let locks = place.open().locks();
+    let heap = allocation_counter::measure(|| work(&locks, &place));
+    assert!(heap.bytes_current < 16 * KEYS as i64, "{heap:?}");
+}
+
+#[test]
+fn keys_that_were_waited_for_leave_nothing() {
+    assert_leaves_nothing(|locks, _| {
+        for key in (0..KEYS).map(|n| n.to_string()) {
+            let held = locks.acquire([Claim::exclusive(&key), Claim::shared("all")]).wait();
+            let waiter = queue(locks, locks.exclusive(&key));
+            drop(held);
+            drop(waiter.finish().unwrap());
+        }
+    });
+}
