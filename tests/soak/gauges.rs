@@ -20,8 +20,8 @@ pub const GAUGES: [Gauge; 7] = [
     Gauge { name: "threads", read: |_| status("Threads:"), slack: WIDTH as u64 + 8 },
     Gauge { name: "threads of the crate", read: |_| own_threads(), slack: 0 },
     Gauge { name: "descriptors", read: |_| entries("/proc/self/fd".as_ref()), slack: 0 },
-    // Its trees are never packed in quite the same way twice.
-    Gauge { name: "database KiB", read: kibibytes, slack: 128 },
+    // The reasons for the last 1,024 lost leases add 200 KiB over the first thousand passes.
+    Gauge { name: "database KiB", read: kibibytes, slack: 256 },
     // The log keeps the length of its longest stretch between two checkpoints.
     Gauge { name: "log KiB", read: |db| kibibytes(&db.with_extension("db-wal")), slack: 4096 },
     Gauge { name: "side files", read: |db| entries_below(db.parent().unwrap()), slack: 0 },
