@@ -47,7 +47,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sqlite` (default) | [`Database::open`] on a file. SQLite is bundled |
-//! | `files` (default) | `Files`, `JsonFile` and `DiskCache` |
+//! | `files` (default) | `Files`, `JsonFile`, `DiskCache`, and importing a JSON document |
 //! | `postgres` | [`Database::open`] on a `postgres://` URL |
 //! | `rmcp-3` | [`Error`] as the result of an rmcp 3 tool |
 //! | `schemars-1` | `JsonSchema` for every type that serialises |
