@@ -27,14 +27,20 @@ static NEW_JOB: Condvar = Condvar::new();
 pub(crate) fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
     let mut pool = POOL.lock();
     pool.jobs.push_back(Box::new(work));
-    if pool.jobs.len() <= pool.free {
-        drop(pool);
-        NEW_JOB.notify_one();
-    } else if pool.threads < MOST_THREADS {
-        // If none can be started, the job waits for a later thread, and its caller for its deadline.
-        if thread::Builder::new().name("leasehold-io".into()).spawn(run).is_ok() {
-            pool.threads += 1;
-            pool.free += 1;
+    pool.recruit();
+}
+
+impl Pool {
+    /// Has one thread look at the queue. It recruits the next, so a burst of quick jobs starts few.
+    fn recruit(&mut self) {
+        if self.free > 0 {
+            NEW_JOB.notify_one();
+        } else if self.threads < MOST_THREADS
+            // If none can be started, a job waits for a later one, and its caller for its deadline.
+            && thread::Builder::new().name("leasehold-io".into()).spawn(run).is_ok()
+        {
+            self.threads += 1;
+            self.free += 1;
         }
     }
 }
@@ -44,6 +50,9 @@ fn run() {
     loop {
         if let Some(job) = pool.jobs.pop_front() {
             pool.free -= 1;
+            if !pool.jobs.is_empty() {
+                pool.recruit();
+            }
             // The panic hook has reported a panic.
             MutexGuard::unlocked(&mut pool, || drop(catch_unwind(AssertUnwindSafe(job))));
             pool.free += 1;
