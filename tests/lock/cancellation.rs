@@ -20,6 +20,9 @@ on_every_backend!(
     a_waker_that_panics_strands_nobody,
 );
 
+/// In one process, a writer behind a writer waits in a line, and a reader waits in the table.
+const IN_LINE_AND_IN_TABLE: [fn(&'static str) -> Claim; 2] = [Claim::exclusive, Claim::shared];
+
 fn a_request_dropped_after_any_poll_leaves_nothing(place: Place) {
     fn drop_after_each_poll<T>(
         locks: &LockManager,
@@ -70,13 +73,15 @@ fn a_request_dropped_while_its_transaction_may_be_running_leaves_nothing(place: 
 
 fn a_waiter_dropped_as_its_turn_comes_passes_the_turn_on(place: Place) {
     let locks = place.open().locks();
-    let held = locks.exclusive("k").wait().unwrap();
-    let (first, second) =
-        (queue(&locks, locks.exclusive("k")), queue(&locks, locks.exclusive("k")));
-    drop(held);
-    first.wait_until_woken();
-    drop(first);
-    drop(second.finish().unwrap());
+    for claim in IN_LINE_AND_IN_TABLE {
+        let held = locks.exclusive("k").wait().unwrap();
+        let (first, second) =
+            (queue(&locks, locks.exclusive("k")), queue(&locks, locks.acquire([claim("k")])));
+        drop(held);
+        first.wait_until_woken();
+        drop(first);
+        drop(second.finish().unwrap());
+    }
 }
 
 fn a_signal_ends_a_wait_but_never_a_lease(place: Place) {
@@ -103,20 +108,24 @@ fn a_dropped_lease_is_released_before_the_next_request(place: Place) {
 }
 
 fn a_waker_can_call_back_in(place: Place) {
-    let db = place.open();
-    let locks = db.locks();
-    let held = locks.exclusive("k").wait().unwrap();
-    let mut waiter = queue(&locks, locks.exclusive("k"));
+    for claim in IN_LINE_AND_IN_TABLE {
+        let db = place.open();
+        let locks = db.locks();
+        let held = locks.exclusive("k").wait().unwrap();
+        let mut waiter = queue(&locks, locks.acquire([claim("k")]));
 
-    let (called_back, result) = channel();
-    let waker = waker_calling(move || {
-        let lease = db.locks().exclusive("other").wait().unwrap();
-        db.collection("c").put("a", &1).under(&lease).wait().unwrap();
-        called_back.send(db.locks().stats().waiting).unwrap();
-    });
-    assert!(waiter.poll_with(&waker).is_pending());
-    drop(held);
-    assert_eq!(result.recv_timeout(PATIENCE), Ok(1));
+        let (called_back, result) = channel();
+        let waker = waker_calling(move || {
+            let lease = db.locks().exclusive("other").wait().unwrap();
+            db.collection("c").put("a", &1).under(&lease).wait().unwrap();
+            called_back.send(db.locks().stats().waiting).unwrap();
+        });
+        assert!(waiter.poll_with(&waker).is_pending());
+        drop(held);
+        assert_eq!(result.recv_timeout(PATIENCE), Ok(1));
+        drop(waiter);
+        flush(&locks);
+    }
 }
 
 fn a_waker_that_panics_strands_nobody(place: Place) {

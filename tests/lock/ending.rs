@@ -86,8 +86,10 @@ fn renewing_restarts_the_ttl_and_keeps_a_waiter_waiting(place: Place) {
 fn a_shortened_ttl_lets_a_waiter_in_sooner(place: Place) {
     let (locks, other) = (place.open().locks(), place.open().locks());
     let lease = locks.exclusive("k").ttl(secs(20)).wait().unwrap();
-    let waiter = queue(&other, other.exclusive("k"));
+    let mut waiter = queue(&other, other.exclusive("k"));
     lease.renew().ttl(secs(1)).wait().unwrap();
+    // The renewal may have woken it, and only the expiry is to do that.
+    assert_waits(&other, &mut waiter);
     place.clock.advance(secs(1));
     drop(waiter.finish().unwrap());
 }

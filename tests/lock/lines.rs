@@ -86,6 +86,23 @@ fn a_short_lease_that_was_granted_from_the_line_expires_in_time() {
 }
 
 #[test]
+fn a_waiter_that_ignores_its_call_is_passed_over_even_if_the_line_moves_into_the_table() {
+    for moves in [false, true] {
+        let (locks, clock) = locks();
+        let held = locks.exclusive("k").wait().unwrap();
+        let (_quiet, mut next) = (line_up(&locks, "k", ""), line_up(&locks, "k", ""));
+        drop(held);
+        if moves {
+            assert_eq!(locks.holders().wait().unwrap(), []);
+        }
+        clock.advance(ms(999));
+        assert!(next.poll().is_pending());
+        clock.advance(ms(1));
+        drop(next.finish().unwrap());
+    }
+}
+
+#[test]
 fn a_signal_ends_a_wait_in_line() {
     let (locks, _) = locks();
     let held = locks.exclusive("k").wait().unwrap();

@@ -73,21 +73,26 @@ fn the_last_of_two_readers_wakes_the_writer() {
 
 #[test]
 fn a_waiter_cancelled_as_it_is_called_passes_its_turn_on() {
-    model(|| {
-        let (locks, _) = locks();
-        let held = locks.exclusive("k").wait().unwrap();
-        let mut first = locks.exclusive("k").timeout(Duration::MAX).into_future();
-        assert!(
-            std::pin::pin!(&mut first).poll(&mut Context::from_waker(Waker::noop())).is_pending()
-        );
+    // Behind the first, a writer waits in a line and a reader in the table.
+    for claim in [Claim::exclusive, Claim::shared] {
+        model(move || {
+            let (locks, _) = locks();
+            let held = locks.exclusive("k").wait().unwrap();
+            let mut first = locks.exclusive("k").timeout(Duration::MAX).into_future();
+            assert!(
+                std::pin::pin!(&mut first)
+                    .poll(&mut Context::from_waker(Waker::noop()))
+                    .is_pending()
+            );
 
-        let (release, cancel) =
-            (thread::spawn(move || drop(held)), thread::spawn(move || drop(first)));
-        drop(locks.exclusive("k").timeout(Duration::MAX).wait().unwrap());
-        release.join().unwrap();
-        cancel.join().unwrap();
-        assert_empty(&locks);
-    });
+            let (release, cancel) =
+                (thread::spawn(move || drop(held)), thread::spawn(move || drop(first)));
+            drop(locks.acquire([claim("k")]).timeout(Duration::MAX).wait().unwrap());
+            release.join().unwrap();
+            cancel.join().unwrap();
+            assert_empty(&locks);
+        });
+    }
 }
 
 #[test]

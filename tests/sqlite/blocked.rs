@@ -4,7 +4,8 @@ use std::fs::File;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use futures::future::try_join_all;
+use futures::future::{RemoteHandle, poll_immediate, try_join_all};
+use leasehold::request::RequestFuture;
 use leasehold::{Clock, Code, Database};
 use rusqlite::Connection;
 
@@ -20,12 +21,26 @@ fn block(place: &Place) -> Connection {
     blocker
 }
 
+/// Spawns a request, and returns once it has been polled and has given its thread back.
+async fn spawn_waiting<T: Send + 'static>(
+    spawner: &Spawner,
+    mut request: RequestFuture<'static, T>,
+) -> RemoteHandle<leasehold::Result<T>> {
+    let (polled, first_poll) = oneshot::channel();
+    let task = spawner.spawn(async move {
+        polled.send(poll_immediate(&mut request).await.is_none()).unwrap();
+        request.await
+    });
+    assert!(first_poll.await.unwrap(), "the request should have had to wait");
+    task
+}
+
 async fn other_tasks_run_on_while_a_commit_waits(spawner: Spawner) {
     let place = Place::sqlite();
     let db = place.open_with(Clock::system());
     let blocker = block(&place);
-    let write = spawner.spawn(numbers(&db).insert("a", &0).into_future());
-    let lease = spawner.spawn(db.locks().exclusive("k").into_future());
+    let write = spawn_waiting(&spawner, numbers(&db).insert("a", &0).into_future()).await;
+    let lease = spawn_waiting(&spawner, db.locks().exclusive("k").into_future()).await;
 
     assert_eq!(code(numbers(&db).insert("b", &0).timeout(ms(20)).await), Code::TimedOut);
     assert_eq!(numbers(&db).len().await.unwrap(), 0);

@@ -2,6 +2,7 @@
 
 use leasehold::store::Draft;
 use leasehold::{Code, Collection};
+use serde_json::Value;
 
 use crate::support::{self, Place, code, on_every_backend};
 use crate::{Task, task, tasks, value};
@@ -107,10 +108,14 @@ fn a_commit_that_failed_can_be_made_again(place: Place) {
 }
 
 fn a_draft_cannot_delete_what_it_was_merged_with(place: Place) {
-    let tasks = tasks(&place.open());
-    let mut draft = draft_with_a_comment(&tasks);
-    tasks.update("t", |task| task.votes += 1).wait().unwrap();
-    tasks.commit(&draft).wait().unwrap();
-    draft.remove("t");
-    assert_eq!(code(tasks.commit(&draft).wait()), Code::Conflict);
+    let db = place.open();
+    let (tasks, untyped) = (tasks(&db), db.collection::<Value>("tasks"));
+    // Only the version tells of an edit of a field that `Task` lacks.
+    for field in ["votes", "unknown"] {
+        let mut draft = draft_with_a_comment(&tasks);
+        untyped.update("t", |task| task[field] = 1.into()).wait().unwrap();
+        tasks.commit(&draft).wait().unwrap();
+        draft.remove("t");
+        assert_eq!(code(tasks.commit(&draft).wait()), Code::Conflict, "{field}");
+    }
 }

@@ -51,8 +51,9 @@ fn a_waiting_follower_is_woken_by_another_process(place: Place) {
 
 fn a_follower_times_out_however_busy_other_collections_are(place: Place) {
     let db = place.open();
-    let follower = support::Task::pending(tasks(&db).changed(Version::ZERO).timeout(secs(1)));
+    let mut follower = support::Task::pending(tasks(&db).changed(Version::ZERO).timeout(secs(1)));
     db.collection("other").put("a", &1).wait().unwrap();
+    assert!(follower.poll().is_pending());
     place.clock.advance(secs(1));
     assert_eq!(code(follower.finish()), Code::TimedOut);
 }

@@ -106,9 +106,13 @@ fn a_write_that_failed_can_be_tried_again_with_its_key(place: Place) {
 fn a_dropped_write_never_lands_after_a_later_one(place: Place) {
     let tasks = tasks(&place.open());
     for spins in 0..60 {
-        let mut dropped = support::Task::new(tasks.put("t", &task("dropped")));
-        let _ = dropped.poll();
-        (0..spins).for_each(|_| thread::yield_now());
+        // The first keeps the database busy, so that the second is often still queued.
+        let mut dropped =
+            ["ahead", "t"].map(|id| support::Task::new(tasks.put(id, &task("dropped"))));
+        for write in &mut dropped {
+            let _ = write.poll();
+            (0..spins).for_each(|_| thread::yield_now());
+        }
         drop(dropped);
 
         let acknowledged = tasks.put("t", &task("acknowledged")).wait().unwrap();
