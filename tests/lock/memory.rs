@@ -17,6 +17,14 @@ fn assert_leaves_nothing(work: impl FnOnce(&LockManager, &Place)) {
 }
 
 #[test]
+fn a_lease_that_nobody_contends_allocates_nothing() {
+    let locks = LockManager::new();
+    let take = || drop(locks.exclusive("src/main.rs").wait().unwrap());
+    take();
+    assert_eq!(allocation_counter::measure(take).count_total, 0);
+}
+
+#[test]
 fn keys_that_were_waited_for_leave_nothing() {
     assert_leaves_nothing(|locks, _| {
         for key in (0..KEYS).map(|n| n.to_string()) {
