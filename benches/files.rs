@@ -22,14 +22,9 @@ const TOPICS: &[(&str, fn())] = &[
 ];
 
 fn main() {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    // `cargo test --benches` passes no `--bench`, and its debug build would take minutes.
-    if !arguments.iter().any(|argument| argument == "--bench") {
-        return;
-    }
-    let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     for (name, topic) in TOPICS {
-        if filter.is_none_or(|filter| name.contains(filter)) {
+        if filter.as_deref().is_none_or(|filter| name.contains(filter)) {
             println!("{name}");
             topic();
         }

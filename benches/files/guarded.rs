@@ -8,7 +8,7 @@ use futures::executor::block_on;
 use leasehold::{Files, LockManager};
 use tempfile::TempDir;
 
-use crate::measure::{print_peak, print_ratio, quantile, text, time};
+use crate::measure::{print_peak, print_ratio, quantile, scaled, text, time};
 
 const PATH: &str = "src/a.rs";
 
@@ -41,7 +41,7 @@ pub fn write_against_a_bare_replace() {
             block_on(smol::unblock(move || bare_replace(&folder, &bytes)));
         };
         let mut times = [(); 4].map(|()| Vec::new());
-        for _ in 0..rounds {
+        for _ in 0..scaled(rounds) {
             times[0].push(time(|| files.write(PATH, &bytes).wait().unwrap()));
             times[1].push(time(|| bare_replace(&folder, &bytes)));
             times[2].push(time(|| block_on(files.write(PATH, &bytes).into_future()).unwrap()));
@@ -54,17 +54,17 @@ pub fn write_against_a_bare_replace() {
 }
 
 pub fn memory() {
-    const SIZE: usize = 50 << 20;
+    let size = scaled(50 << 20);
     let (_root, files) = open();
-    let hash = print_peak("write of 50 MiB, its input included", SIZE, || {
-        files.write(PATH, text(SIZE)).wait().unwrap()
+    let hash = print_peak("write of 50 MiB, its input included", size, || {
+        files.write(PATH, text(size)).wait().unwrap()
     });
-    print_peak("write with an expected hash, its input included", SIZE, || {
-        files.write(PATH, text(SIZE)).if_sha256(hash).wait().unwrap()
+    print_peak("write with an expected hash, its input included", size, || {
+        files.write(PATH, text(size)).if_sha256(hash).wait().unwrap()
     });
-    print_peak("read", SIZE, || files.read(PATH).wait().unwrap());
-    print_peak("append", SIZE, || files.append(PATH, "the end").wait().unwrap());
-    print_peak("edit by `str::replace`", SIZE, || {
+    print_peak("read", size, || files.read(PATH).wait().unwrap());
+    print_peak("append", size, || files.append(PATH, "the end").wait().unwrap());
+    print_peak("edit by `str::replace`", size, || {
         files.edit(PATH, |old| Ok(old.text()?.replace("the end", "a longer end"))).wait().unwrap()
     });
 }

@@ -2,6 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+/// A size or a count, or a sliver of it under `cargo test`, which only shows that this runs.
+pub fn scaled(full: usize) -> usize {
+    if std::env::args().any(|argument| argument == "--bench") { full } else { full.div_ceil(200) }
+}
+
 pub fn time<R>(work: impl FnOnce() -> R) -> Duration {
     let start = Instant::now();
     std::hint::black_box(work());

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::measure::{print_peak, print_ratio, quantile, text, time};
+use crate::measure::{print_peak, print_ratio, quantile, scaled, text, time};
 
 #[derive(Serialize, Deserialize)]
 struct Task {
@@ -29,11 +29,11 @@ fn holding<T>(json: &str) -> (TempDir, JsonFile<T>) {
 
 pub fn json_file() {
     let vote = |tasks: &mut Vec<Task>, at: usize| tasks[at].votes += 1;
-    peaks("tasks, indented", &serde_json::to_string_pretty(&tasks(50_000)).unwrap(), vote);
-    peaks("tasks, compact", &serde_json::to_string(&tasks(50_000)).unwrap(), vote);
-    let digits = serde_json::to_string(&vec![7u8; 2_000_000]).unwrap();
+    peaks("tasks, indented", &serde_json::to_string_pretty(&tasks(scaled(50_000))).unwrap(), vote);
+    peaks("tasks, compact", &serde_json::to_string(&tasks(scaled(50_000))).unwrap(), vote);
+    let digits = serde_json::to_string(&vec![7u8; scaled(2_000_000)]).unwrap();
     peaks("one-digit numbers, compact", &digits, |digits: &mut Vec<u8>, at| digits.push(at as u8));
-    let counts: BTreeMap<_, _> = (0..300_000u32).map(|key| (key, 0)).collect();
+    let counts: BTreeMap<_, _> = (0..scaled(300_000) as u32).map(|key| (key, 0)).collect();
     let count = |counts: &mut BTreeMap<u32, u8>, at| *counts.entry(at as u32).or_default() += 1;
     peaks("a map of small numbers, compact", &serde_json::to_string(&counts).unwrap(), count);
 }
@@ -57,7 +57,7 @@ where
 pub fn json_file_at_ten_times_the_size() {
     let [large, small] = [50_000, 5_000].map(|count| {
         let (_folder, doc) =
-            holding::<Vec<Task>>(&serde_json::to_string_pretty(&tasks(count)).unwrap());
+            holding::<Vec<Task>>(&serde_json::to_string_pretty(&tasks(scaled(count))).unwrap());
         let rounds = [(); 5].map(|()| {
             let mut draft = doc.checkout().wait().unwrap();
             draft.reverse();
@@ -71,10 +71,10 @@ pub fn json_file_at_ten_times_the_size() {
 }
 
 pub fn disk_cache() {
-    const SIZE: usize = 50 << 20;
+    let size = scaled(50 << 20);
     let folder = TempDir::new().unwrap();
     let disk = DiskCache::builder(folder.path()).open().wait().unwrap();
-    let call = || disk.get_or_load_blocking("key", || Ok(text(SIZE))).wait().unwrap();
-    print_peak("load of 50 MiB", SIZE, call);
-    print_peak("hit", SIZE, call);
+    let call = || disk.get_or_load_blocking("key", || Ok(text(size))).wait().unwrap();
+    print_peak("load of 50 MiB", size, call);
+    print_peak("hit", size, call);
 }
