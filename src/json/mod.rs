@@ -75,7 +75,12 @@ fn corrupt(what: impl Display, text: &str, cause: serde_json::Error) -> Error {
 /// Names what people often type into JSON, for which serde says only what it expected.
 fn slip(text: &str, cause: &serde_json::Error) -> Option<&'static str> {
     let line = text.split('\n').nth(cause.line().checked_sub(1)?).filter(|_| cause.is_syntax())?;
-    let rest = line.get(cause.column().checked_sub(1)?..)?;
+    let at = cause.column().checked_sub(1)?;
+    let rest = line.get(at..)?;
+    let before = &text[..line.as_ptr().addr() - text.as_ptr().addr() + at];
+    if rest.starts_with(['}', ']']) && before.trim_end().ends_with(',') {
+        return Some("trailing comma");
+    }
     let slips: [(&[&str], _); 4] = [
         (&["//", "/*", "#"], "JSON has no comments"),
         (&["NaN", "Infinity"], "JSON has no NaN or Infinity"),

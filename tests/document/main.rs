@@ -75,6 +75,8 @@ fn what_cannot_be_kept_is_refused_with_nothing_written(place: Place) {
         (&deep, Code::LimitExceeded, r#""t"[0]"#),
         (&long_id, Code::LimitExceeded, r#""t"[0]"#),
         ("\n\"t\": [,]", Code::Corrupt, "line 2 column 7"),
+        ("\"t\": [1,\n]", Code::Corrupt, "line 2 column 1: trailing comma"),
+        (r#""t": 1,"#, Code::Corrupt, "trailing comma"),
     ];
     for (member, code, why) in refusals {
         let error = import(&db, format!(r#"{{"good": [{{"id": 1}}], {member}}}"#)).wait();
