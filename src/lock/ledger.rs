@@ -262,7 +262,7 @@ impl Access<'_> {
         journal.woken.shrink_to(64);
         journal.vacated.shrink_to(64);
         #[cfg(feature = "tracing")]
-        sequel.mishaps.append(&mut table.mishaps);
+        sequel.mishaps.extend(mem::take(&mut table.mishaps));
 
         // With nobody waiting, expiry can wait for the next call. An alarm that is earlier than
         // needed is left to ring: that is cheaper than moving it at every grant.

@@ -3,7 +3,7 @@
 use leasehold::{Claim, LockManager};
 
 use crate::queue;
-use crate::support::Place;
+use crate::support::{Place, secs};
 
 const KEYS: usize = 4000;
 
@@ -33,5 +33,15 @@ fn keys_that_were_waited_for_leave_nothing() {
             drop(held);
             drop(waiter.finish().unwrap());
         }
+    });
+}
+
+#[test]
+fn a_crowd_of_leases_leaves_nothing_once_they_have_expired_and_been_dropped() {
+    assert_leaves_nothing(|locks, place| {
+        let lease = |n| locks.exclusive(format!("k/{n}")).ttl(secs(1)).wait().unwrap();
+        let _crowd: Vec<_> = (0..KEYS).map(lease).collect();
+        place.clock.advance(secs(1));
+        assert_eq!(locks.holders().wait().unwrap(), []);
     });
 }
