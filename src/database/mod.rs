@@ -24,6 +24,8 @@
 //! for other processes' commits: every 0.5 ms at first, and every 20 ms once all has been quiet for a
 //! while. Otherwise it sleeps. Async reads run on the `leasehold-io` threads.
 //!
+//! The write-ahead log grows to 16 MiB, and each of up to nine connections caches up to 8 MiB.
+//!
 //! Processes take turns to write. One that is stopped in the middle of a commit does block the
 //! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody
 //! else is writing, and a deadline cannot interrupt a system call.

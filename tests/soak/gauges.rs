@@ -21,11 +21,17 @@ pub const GAUGES: [Gauge; 7] = [
     Gauge { name: "threads of the crate", read: |_| own_threads(), slack: 0 },
     Gauge { name: "descriptors", read: |_| entries("/proc/self/fd".as_ref()), slack: 0 },
     // The reasons for the last 1,024 lost leases add 200 KiB over the first thousand passes.
-    Gauge { name: "database KiB", read: kibibytes, slack: 256 },
+    Gauge { name: "database KiB", read: pages_in_kibibytes, slack: 256 },
     // The log keeps the length of its longest stretch between two checkpoints.
     Gauge { name: "log KiB", read: |db| kibibytes(&db.with_extension("db-wal")), slack: 4096 },
     Gauge { name: "side files", read: |db| entries_below(db.parent().unwrap()), slack: 0 },
 ];
+
+/// The file's own length follows this in jumps, at each checkpoint.
+fn pages_in_kibibytes(database: &Path) -> u64 {
+    let size = "SELECT page_count * page_size / 1024 FROM pragma_page_count, pragma_page_size";
+    rusqlite::Connection::open(database).unwrap().query_row(size, [], |row| row.get(0)).unwrap()
+}
 
 fn status(field: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();

@@ -35,6 +35,11 @@ impl Sql {
         Ok(sql)
     }
 
+    /// Lets up to 8 MiB of pages stay in memory. This reads the file, and so can find it busy.
+    pub(super) fn enlarge_cache(&self) -> Result<()> {
+        self.script("PRAGMA cache_size = -8192")
+    }
+
     pub(super) fn set_busy_timeout(&self, timeout: Duration) -> Result<()> {
         self.0.busy_timeout(timeout).map_err(fault)
     }

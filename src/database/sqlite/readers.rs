@@ -40,7 +40,9 @@ impl Readers {
                 Some(sql) => &*sql,
                 none => {
                     self.file.check_in_place()?;
-                    none.insert(Sql::open(self.file.path(), OpenFlags::empty())?)
+                    let sql = Sql::open(self.file.path(), OpenFlags::empty())?;
+                    sql.enlarge_cache()?;
+                    none.insert(sql)
                 }
             };
             let _snapshot =

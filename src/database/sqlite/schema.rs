@@ -72,8 +72,10 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<()> {
         Durability::Full => "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON",
         Durability::Relaxed => "PRAGMA synchronous = NORMAL",
     })?;
-    // After one large commit, the log shrinks back.
-    sql.script("PRAGMA journal_size_limit = 16777216")?;
+    // A page that many commits have changed is copied out of the log once, so a longer log is less
+    // work. After one large commit it shrinks back to that length.
+    sql.script("PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216")?;
+    sql.enlarge_cache()?;
     if journal == Journal::Rollback {
         // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
         sql.set_busy_timeout(Duration::from_millis(20))?;
