@@ -18,7 +18,7 @@ pub const GAUGES: [Gauge; 7] = [
     Gauge { name: "resident KiB", read: |_| status("VmRSS:"), slack: 2560 },
     // The pool for blocking work grows to a thread for each hook that is due at one time.
     Gauge { name: "threads", read: |_| status("Threads:"), slack: WIDTH as u64 + 8 },
-    Gauge { name: "threads of the crate", read: |_| own_threads(), slack: 0 },
+    Gauge { name: "threads of the crate outside that pool", read: |_| own_threads(), slack: 0 },
     Gauge { name: "descriptors", read: |_| entries("/proc/self/fd".as_ref()), slack: 0 },
     // The reasons for the last 1,024 lost leases add 200 KiB over the first thousand passes.
     Gauge { name: "database KiB", read: pages_in_kibibytes, slack: 256 },
@@ -42,7 +42,8 @@ fn own_threads() -> u64 {
     let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
     // One may end while they are being counted.
     let names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
-    names.filter(|name| name.starts_with("leasehold")).count() as u64
+    names.filter(|name| name.starts_with("leasehold") && name.trim() != "leasehold-io").count()
+        as u64
 }
 
 fn kibibytes(file: &Path) -> u64 {
