@@ -37,7 +37,7 @@ const DOCUMENT: &str = "the document";
 pub struct Imported {
     /// The members that became collections, each with its number of records.
     pub collections: BTreeMap<String, u64>,
-    /// The names of the others, which are now in [`members`](super::members).
+    /// The names of the others, which are now in the collection that `members` gives.
     pub members: Vec<String>,
 }
 

@@ -11,8 +11,7 @@ use super::reminder::Reminder;
 use super::turns::{Answer, Caps, LimiterStats, Turns};
 use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::request::RESPONSE_TIME;
-use crate::request::{Deadline, Interrupt, Options};
+use crate::request::{Deadline, Interrupt, Options, RESPONSE_TIME};
 use crate::sync::{Mutex, MutexGuard, Wakes};
 
 pub(super) struct Gate {

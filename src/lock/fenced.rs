@@ -7,7 +7,6 @@ use super::grant::Undo;
 use super::ledger::{Access, Errand};
 use super::table::Handle;
 use crate::error::Result;
-
 use crate::request::{Deadline, Effect, Request, offload};
 
 /// Keeps a grant's claims from everyone else until it is dropped.

@@ -10,7 +10,6 @@ use super::lobby::{Answer, Place, RootHash};
 use super::subject::Subject;
 use super::table::{Ask, Grant, RowId, Step};
 use crate::error::{Code, Error, Result};
-
 use crate::request::{Deadline, Effect, Epoch, Interrupt, Signal};
 
 /// Sends an errand when dropped, unless it has been called off.
