@@ -63,41 +63,27 @@
 #[macro_use]
 mod trace;
 
-#[cfg(feature = "files")]
-mod atomic_file;
 mod bounds;
-mod by_hash;
 pub mod cache;
-mod clock;
 pub mod database;
-#[cfg(feature = "files")]
-pub mod disk_cache;
-#[cfg(feature = "files")]
-pub mod document;
 mod error;
 #[cfg(feature = "files")]
-pub mod files;
-mod flight;
+mod fs;
 mod json;
-#[cfg(feature = "files")]
-pub mod json_file;
 mod key;
 pub mod limit;
 pub mod lock;
 #[cfg(feature = "rmcp-3")]
 mod mcp;
-mod merge;
 pub mod report;
 pub mod request;
+mod rt;
 mod secret;
 pub mod session;
 pub mod snapshot;
 pub mod store;
-mod sweep;
-mod sync;
 
 pub use cache::{Cache, Cached};
-pub use clock::Clock;
 pub use database::Database;
 #[cfg(feature = "files")]
 pub use disk_cache::DiskCache;
@@ -105,12 +91,15 @@ pub use error::{Code, Error, Report, Result};
 #[cfg(feature = "files")]
 pub use files::{Files, Sha256};
 #[cfg(feature = "files")]
+pub use fs::{disk_cache, document, files, json_file};
+pub use json::merge::OnConflict;
+#[cfg(feature = "files")]
 pub use json_file::JsonFile;
 pub use key::Key;
 pub use limit::{Limiter, Permit, Pool, Pooled};
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
-pub use merge::OnConflict;
 pub use report::{Fence, Version};
+pub use rt::Clock;
 pub use session::{Session, SessionId, SessionRegistry};
 pub use snapshot::{Snapshot, SnapshotCell};
 pub use store::{Collection, Record};

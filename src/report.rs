@@ -236,3 +236,47 @@ fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Value>, 
 pub(crate) fn millis(span: Duration) -> u64 {
     span.as_nanos().div_ceil(1_000_000).min((1 << 53) - 1) as u64
 }
+
+/// Shows a span of time in a message, in its two largest units: "250 ms", "1.5 s" or "9 min 1 s".
+pub(crate) struct Readable(pub(crate) Duration);
+
+impl fmt::Display for Readable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let millis = millis(self.0);
+        let seconds = millis / 1000;
+        let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+        let [(count, unit), (rest, lesser_unit)] = match seconds {
+            0 => return write!(f, "{millis} ms"),
+            1..60 => return write!(f, "{} s", (millis / 100) as f64 / 10.0),
+            60..3600 => [(minutes, "min"), (seconds % 60, "s")],
+            3600..86_400 => [(hours, "h"), (minutes % 60, "min")],
+            _ => [(days, "d"), (hours % 24, "h")],
+        };
+        write!(f, "{count} {unit}")?;
+        if rest > 0 { write!(f, " {rest} {lesser_unit}") } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_is_shown_in_its_two_largest_units() {
+        let cases = [
+            (0, "0 ms"),
+            (999, "999 ms"),
+            (1_000, "1 s"),
+            (1_550, "1.5 s"),
+            (59_999, "59.9 s"),
+            (60_000, "1 min"),
+            (541_200, "9 min 1 s"),
+            (3_725_000, "1 h 2 min"),
+            (180_000_000, "2 d 2 h"),
+        ];
+        for (millis, text) in cases {
+            assert_eq!(Readable(Duration::from_millis(millis)).to_string(), text);
+        }
+        assert_eq!(Readable(Duration::MAX).to_string(), "104249991 d 8 h");
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Cache;
 use super::shared::{Shared, Weigher};
-use crate::clock::Clock;
+use crate::rt::Clock;
 
 const DEFAULT_CAPACITY: u64 = 10_000;
 

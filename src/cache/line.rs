@@ -9,10 +9,9 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use crate::clock::Time;
-use crate::flight::Ticket;
-use crate::request::{RESPONSE_TIME, Signal};
-use crate::sync::{Wakes, sparse};
+use crate::rt::single_flight::Ticket;
+use crate::rt::sync::{Wakes, sparse};
+use crate::rt::{RESPONSE_TIME, Signal, Time};
 
 /// The lines of one shard, by the hash of their key.
 #[derive(Default)]

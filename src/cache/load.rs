@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Cached;
 use super::shared::Shared;
 use crate::error::Result;
-use crate::flight::{Patience, Turn, after_miss};
 use crate::request::{Options, RequestFuture, request};
+use crate::rt::single_flight::{Patience, Turn, after_miss};
 
 const LOADING: &str = "the value to load";
 

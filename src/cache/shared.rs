@@ -10,11 +10,10 @@ use smallvec::SmallVec;
 
 use super::table::{Entry, Table};
 use super::{CacheStats, Cached};
-use crate::clock::{Clock, Time};
-use crate::flight::{Flights, Lead};
-use crate::sweep::{Sweep, Sweeper};
-use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{CachePadded, SHARDS, Tally, Wakes};
+use crate::rt::single_flight::{Flights, Lead};
+use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::rt::sync::{CachePadded, SHARDS, Tally, Wakes};
+use crate::rt::{Clock, Sweep, Sweeper, Time};
 
 /// A shard needs about this many entries to tell the popular ones from the rest.
 const SHARD_WEIGHT: u64 = 128;
@@ -347,10 +346,6 @@ fn discard<K, V>(entry: Entry<K, V>) {
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for Shared<K, V> {
-    fn sweeper(&self) -> &Sweeper {
-        &self.sweeper
-    }
-
     fn sweep(&self) {
         let started = self.clock.now();
         self.pass_over(started);

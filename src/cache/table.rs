@@ -14,9 +14,9 @@ use slab::Slab;
 use super::Cached;
 use super::ghosts::Ghosts;
 use super::line::Lines;
-use crate::clock::Time;
-use crate::sync;
-use crate::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use crate::rt::Time;
+use crate::rt::sync;
+use crate::rt::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const MAX_USES: u8 = 3;
 /// The small queue is drained while it has at least one part in this many of the weight.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sync::{self, Counted};
+use crate::rt::sync::{self, Counted};
 
 /// A value from a [`Cache`](super::Cache). It derefs to the value, and cloning it shares the value.
 ///

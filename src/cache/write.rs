@@ -9,8 +9,8 @@ use super::Cached;
 use super::line::{Handover, Place};
 use super::shared::Shared;
 use crate::error::Result;
-use crate::request::Deadline;
-use crate::sync::Wakes;
+use crate::rt::Deadline;
+use crate::rt::sync::Wakes;
 
 /// The turn to write one key, from [`Cache::write`](super::Cache::write). Dropping it ends the turn.
 ///

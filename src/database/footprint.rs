@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::sync::os::Mutex;
+use crate::rt::sync::os::Mutex;
 
 /// Added to the database's file name to name the folder of its lock files.
 pub(crate) const LOCKS_SUFFIX: &str = ".leasehold-locks";

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::location::Location;
 use super::settings::{Durability, Journal, Opened, Settings};
-use crate::clock::Clock;
 use crate::lock::LockManager;
-use crate::request::{Epoch, Request, Signal};
+use crate::request::Request;
+use crate::rt::{Clock, Epoch, Signal};
 use crate::store::{Batch, Collection, Memory, Store};
 
 /// Leases and records in one place, so that a write can be fenced by a lease.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::settings::{Opened, Settings};
 use crate::error::{Code, Error, Result};
-use crate::request::Deadline;
+use crate::rt::Deadline;
 
 /// It has no `Debug`, since a URL may hold a password.
 pub(super) enum Location {

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::clock::Clock;
-use crate::request::Signal;
+use crate::rt::{Clock, Signal};
 use crate::store::Store;
 
 /// The version of the tables and of the JSON in them. It is the same on every backend.

@@ -6,6 +6,7 @@
 mod encoder;
 mod index;
 mod inspect;
+pub(crate) mod merge;
 mod text;
 mod tree;
 

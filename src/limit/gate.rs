@@ -7,12 +7,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::owners::{Name, OwnerId, Ticket};
-use super::reminder::Reminder;
 use super::turns::{Answer, Caps, LimiterStats, Turns};
-use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::request::{Deadline, Interrupt, Options, RESPONSE_TIME};
-use crate::sync::{Mutex, MutexGuard, Wakes};
+use crate::request::Options;
+use crate::rt::sync::{Mutex, MutexGuard, Wakes};
+use crate::rt::{Clock, Deadline, Interrupt, RESPONSE_TIME};
 
 pub(super) struct Gate {
     pub(super) caps: Caps,
@@ -20,7 +19,7 @@ pub(super) struct Gate {
     /// What callers wait for, such as "a permit".
     what: &'static str,
     state: Mutex<State>,
-    reminder: Reminder,
+    timer: crate::rt::Timer,
 }
 
 struct State {
@@ -38,7 +37,11 @@ pub(super) enum Entry {
 impl Gate {
     pub(super) fn new(caps: Caps, clock: Clock, what: &'static str) -> Arc<Self> {
         let state = Mutex::new(State { turns: Turns::new(caps), watched: false });
-        Arc::new(Self { caps, clock, what, state, reminder: Reminder::default() })
+        Arc::new_cyclic(|gate: &std::sync::Weak<Self>| {
+            let gate = gate.clone();
+            let timer = clock.timer(move || gate.upgrade().iter().for_each(Self::pass_over));
+            Self { caps, clock, what, state, timer }
+        })
     }
 
     pub(super) fn stats(&self) -> LimiterStats {
@@ -102,10 +105,8 @@ impl Gate {
         drop(state);
 
         let Some(lapse) = lapse else { return };
-        let gate = Arc::downgrade(self);
-        let ring = move || gate.upgrade().iter().for_each(Self::pass_over);
         // An offer that is yet to be made may lapse sooner than those that stand.
-        if self.reminder.set(&self.clock, lapse.min(now + RESPONSE_TIME), ring).is_err() {
+        if self.timer.schedule(lapse.min(now + RESPONSE_TIME)).is_err() {
             // The waiters report that there is no timer. The next hand-over tries again.
             self.state.lock().watched = false;
         }

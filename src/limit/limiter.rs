@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::gate::{Entry, Gate, Place};
 use super::owners::{Name, OwnerId};
 use super::turns::{Caps, LimiterStats};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::request::{Options, RequestFuture, request};
+use crate::rt::Clock;
 
 /// Caps how many calls run at once, in all and for each owner, and serves owners in turn.
 ///

@@ -14,10 +14,10 @@ use futures_util::stream::FuturesUnordered;
 
 use super::limiter::{Limiter, Permit};
 use super::owners::Name;
-use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::request::{Deadline, Effect, Options, reply};
-use crate::sync::{Wakes, block_on};
+use crate::request::Options;
+use crate::rt::sync::{Wakes, block_on};
+use crate::rt::{Clock, Deadline, Effect, reply};
 
 /// Calls that finish without waiting would otherwise keep the executor's thread to themselves.
 const INPUTS_BETWEEN_YIELDS: usize = 128;

@@ -63,7 +63,6 @@ mod limiter;
 mod map;
 mod owners;
 mod pool;
-mod reminder;
 mod turns;
 
 pub use self::limiter::{Acquire, Limiter, LimiterBuilder, Permit};

@@ -7,9 +7,9 @@ use std::hash::BuildHasher;
 use smallvec::SmallVec;
 
 use crate::bounds::LABEL_BYTES;
-use crate::by_hash::ByHash;
 use crate::error::{Quoted, Result};
-use crate::sync::Hasher;
+use crate::rt::ByHash;
+use crate::rt::sync::Hasher;
 
 /// An owner's label. One as long as a UUID needs no allocation.
 #[derive(Clone)]

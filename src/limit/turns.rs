@@ -11,9 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::owners::{Line, Name, Owner, OwnerId, Owners, Ticket};
-use crate::clock::Time;
-use crate::request::RESPONSE_TIME;
-use crate::sync::Wakes;
+use crate::rt::sync::Wakes;
+use crate::rt::{RESPONSE_TIME, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Caps {

@@ -12,7 +12,7 @@ use super::table::Handle;
 use super::terms::{Terms, terms};
 use crate::error::Result;
 use crate::request::{Options, RequestFuture, request};
-use crate::sync::Share;
+use crate::rt::sync::Share;
 
 /// A request for a [`Lease`], from [`LockManager::acquire`](super::LockManager::acquire) and its
 /// shorthands.

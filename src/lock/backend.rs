@@ -9,10 +9,9 @@ use super::ledger::{Access, Errand, Ledger};
 use super::lobby::{Lobby, STRIDE};
 use super::replica::Replica;
 use super::table::{ProcessId, Table};
-use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::request::{Deadline, Effect, Slot, reply};
-use crate::sync::Wakes;
+use crate::rt::sync::Wakes;
+use crate::rt::{Clock, Deadline, Effect, Slot, reply};
 
 /// A database that runs lease jobs in transactions, in the order in which they were submitted.
 pub(crate) trait SharedLeases: Debug + Send + Sync {

@@ -7,7 +7,8 @@ use super::grant::Undo;
 use super::ledger::{Access, Errand};
 use super::table::Handle;
 use crate::error::Result;
-use crate::request::{Deadline, Effect, Request, offload};
+use crate::request::Request;
+use crate::rt::{Deadline, Effect, offload};
 
 /// Keeps a grant's claims from everyone else until it is dropped.
 pub(crate) type Pin = Undo;

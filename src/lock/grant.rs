@@ -10,7 +10,7 @@ use super::lobby::{Answer, Place, RootHash};
 use super::subject::Subject;
 use super::table::{Ask, Grant, RowId, Step};
 use crate::error::{Code, Error, Result};
-use crate::request::{Deadline, Effect, Epoch, Interrupt, Signal};
+use crate::rt::{Deadline, Effect, Epoch, Interrupt, Signal};
 
 /// Sends an errand when dropped, unless it has been called off.
 #[derive(Debug)]
@@ -92,7 +92,7 @@ fn enter_lobby(backend: &Arc<Backend>, ask: Ask, deadline: &Deadline) -> Entered
     let Some((lobby, ledger, process)) = backend.lobby() else { return Entered::Refused(ask) };
     let now = ledger.clock.now();
     // A waiter in a line sets no alarm, so it would not learn that there is no timer.
-    let may_queue = deadline.at() > now && ledger.clock.has_timer();
+    let may_queue = deadline.at() > now;
     match lobby.door(&ask) {
         Some(door) if door.is_vacant() => {
             let expires_at = now + ask.ttl;

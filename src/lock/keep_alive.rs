@@ -1,16 +1,13 @@
 //! Renews a lease in the background, from the clock's alarms and with no thread of its own.
 
-use std::mem;
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use super::backend::Backend;
 use super::ledger::Errand;
 use super::table::Handle;
-use crate::clock::{Alarm, Time};
 use crate::error::Result;
-use crate::sync::Mutex;
+use crate::rt::{Time, Timer};
 
 /// Keeps a tiny TTL from occupying the timer thread.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
@@ -22,7 +19,7 @@ pub(super) struct KeepAlive {
     handle: Handle,
     ttl: Duration,
     until: Time,
-    next: Mutex<Option<(Time, Alarm)>>,
+    timer: Timer,
 }
 
 impl KeepAlive {
@@ -32,39 +29,29 @@ impl KeepAlive {
         ttl: Duration,
         max: Duration,
     ) -> Result<Arc<Self>> {
-        let now = backend.ledger().clock.now();
-        let keep_alive =
-            Arc::new(Self { backend, handle, ttl, until: now + max, next: Mutex::default() });
+        let clock = backend.ledger().clock.clone();
+        let now = clock.now();
+        let keep_alive = Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = Weak::clone(this);
+            let timer = clock.timer(move || this.upgrade().iter().for_each(|this| this.renew()));
+            Self { backend, handle, ttl, until: now + max, timer }
+        });
         keep_alive.schedule(now)?;
         Ok(keep_alive)
     }
 
-    /// Sets the alarm for the renewal after one made at `renewed`, unless that reached the cap.
-    fn schedule(self: &Arc<Self>, renewed: Time) -> Result<()> {
+    /// Schedules the renewal that follows one made at `renewed`, unless that reached the cap.
+    fn schedule(&self, renewed: Time) -> Result<()> {
         if renewed + self.ttl >= self.until {
             return Ok(());
         }
-        let at = renewed + (self.ttl / 3).max(SHORTEST_PERIOD);
-        let beat = Waker::from(Arc::new(Beat(Arc::downgrade(self))));
-        let mut alarm = Some((at, self.backend.ledger().clock.alarm(at, beat)?));
-        let mut next = self.next.lock();
-        // The alarm may have rung already, and its successor be in place.
-        if next.as_ref().is_none_or(|(other, _)| *other < at) {
-            mem::swap(&mut *next, &mut alarm);
-        }
-        Ok(())
+        self.timer.schedule(renewed + (self.ttl / 3).max(SHORTEST_PERIOD))
     }
-}
 
-struct Beat(Weak<KeepAlive>);
-
-impl Wake for Beat {
-    fn wake(self: Arc<Self>) {
-        let Some(keep_alive) = self.0.upgrade() else { return };
-        let KeepAlive { backend, handle, ttl, until, .. } = &*keep_alive;
-        let now = backend.ledger().clock.now();
-        backend.send(Errand::Extend(*handle, until.since(now).min(*ttl)));
+    fn renew(&self) {
+        let now = self.backend.ledger().clock.now();
+        self.backend.send(Errand::Extend(self.handle, self.until.since(now).min(self.ttl)));
         // This runs from the timer, so the timer has started and scheduling cannot fail.
-        let _ = keep_alive.schedule(now);
+        let _ = self.schedule(now);
     }
 }

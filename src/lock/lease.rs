@@ -13,8 +13,9 @@ use super::renew::Renew;
 use super::table::Handle;
 use crate::error::Result;
 use crate::report::Fence;
-use crate::request::{Effect, Request};
-use crate::sync::Share;
+use crate::request::Request;
+use crate::rt::Effect;
+use crate::rt::sync::Share;
 
 /// Claims that are held until this is dropped, its TTL runs out, or its process dies.
 ///

@@ -9,12 +9,11 @@ use super::claim::Claims;
 use super::lobby::{Followup, Lobby};
 use super::stats::LockStats;
 use super::table::{Ask, Grant, Handle, PinId, ProcessId, RowId, Step, Table};
-use crate::clock::{Alarm, Clock, Time};
 use crate::error::{Error, Result};
 use crate::key::Key;
 use crate::report::{Fence, Waiter};
-use crate::request::Signal;
-use crate::sync::{HashMap, Mutex, Wakes, sparse};
+use crate::rt::sync::{HashMap, Mutex, Wakes, sparse};
+use crate::rt::{Clock, Signal, Time};
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
@@ -23,7 +22,7 @@ pub(crate) struct Ledger {
     pub(super) lobby: Option<Lobby>,
     pub(super) clock: Clock,
     /// Woken when the table is due and somebody here is waiting.
-    on_due: Waker,
+    on_due: crate::rt::Timer,
 }
 
 #[derive(Debug)]
@@ -36,7 +35,6 @@ struct State {
     review_lobby_at: Time,
     settled: Moment,
     alarm_at: Time,
-    alarm: Option<Alarm>,
 }
 
 /// A change that nobody waits for. It cannot fail, and making it twice is harmless.
@@ -64,8 +62,8 @@ impl Ledger {
             review_lobby_at: Time::NEVER,
             settled: Moment::default(),
             alarm_at: Time::NEVER,
-            alarm: None,
         };
+        let on_due = clock.timer(move || on_due.wake_by_ref());
         Self { state: Mutex::new(state), lobby, clock, on_due }
     }
 
@@ -319,16 +317,7 @@ pub(crate) struct Sequel<'a> {
 impl Drop for Sequel<'_> {
     fn drop(&mut self) {
         // Without a timer, each waiter fails when it sets its own deadline.
-        if let Some(at) = self.alarm_at
-            && let Ok(alarm) = self.ledger.clock.alarm(at, self.ledger.on_due.clone())
-        {
-            let mut alarm = Some(alarm);
-            let mut state = self.ledger.state.lock();
-            // Otherwise a later transaction has asked for a different time, and sets it.
-            if state.alarm_at == at {
-                mem::swap(&mut state.alarm, &mut alarm);
-            }
-        }
+        let _ = self.alarm_at.map(|at| self.ledger.on_due.schedule(at));
         #[cfg(feature = "tracing")]
         for (fence, loss, ask) in &self.mishaps {
             super::subject::Subject::for_level(tracing::Level::WARN, ask).lost(*fence, loss);

@@ -17,12 +17,12 @@ use super::reserve::{Reserve, group_id};
 use super::stats::LockStats;
 use super::table::{Ask, Handle};
 use crate::bounds::LABEL_BYTES;
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::key::Key;
 use crate::report::{Fence, Holder, Waiter};
-use crate::request::{Deadline, Effect, Request};
-use crate::sync::Shares;
+use crate::request::Request;
+use crate::rt::sync::Shares;
+use crate::rt::{Clock, Deadline, Effect};
 
 /// Grants leases and reservations on path keys. Clones share one table.
 ///

@@ -7,7 +7,8 @@ use super::backend::Backend;
 use super::ledger::Access;
 use super::policy::check_ttl;
 use super::table::Handle;
-use crate::request::{Effect, Options, RequestFuture, request};
+use crate::request::{Options, RequestFuture, request};
+use crate::rt::Effect;
 
 /// A request to start a TTL again from now. It gives the time left.
 ///

@@ -9,9 +9,9 @@ use std::task::Waker;
 
 use super::ledger::{Access, Errand, Ledger, Moment, Sequel};
 use super::table::{ProcessId, Row, RowId, Table};
-use crate::clock::{Clock, Time};
 use crate::error::{Code, Error, Result};
-use crate::sync::Mutex;
+use crate::rt::sync::Mutex;
+use crate::rt::{Clock, Time};
 
 /// How many changes a database's log keeps. A process that is further behind reads every row.
 const LOG_LENGTH: u64 = 1024;

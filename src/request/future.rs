@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use crate::error::Result;
-use crate::sync;
+use crate::rt::sync;
 
 /// The future of a request. It is `Unpin`, and `Send` if its output is.
 ///

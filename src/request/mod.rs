@@ -18,22 +18,16 @@
 //! # Ok::<(), leasehold::Error>(())
 //! ```
 
-mod deadline;
 mod future;
-mod job;
 mod options;
-mod signal;
 mod text;
 
-pub(crate) use self::deadline::{Deadline, Interrupt};
 pub use self::future::RequestFuture;
-pub(crate) use self::job::{Effect, Slot, offload, reply, run_io};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
-pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub use self::text::OptionalText;
 pub(crate) use self::text::{label, retry_key};
-use crate::clock::Clock;
 use crate::error::Result;
+use crate::rt::{Clock, Deadline};
 
 /// A request that has only the options which all requests have.
 ///

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::deadline::{Cancel, Deadline};
-use crate::clock::Clock;
+use crate::rt::{Cancel, Clock, Deadline};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 

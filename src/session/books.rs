@@ -10,11 +10,11 @@ use super::ledger::{Ledger, Record};
 use super::shared::Shared;
 use super::table::Slot;
 use super::{CloseReason, SessionInfo, SessionStats};
-use crate::clock::Time;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::flight::Follower;
 use crate::report::millis;
-use crate::sync::{self, Counted, MutexGuard};
+use crate::rt::Time;
+use crate::rt::single_flight::Follower;
+use crate::rt::sync::{self, Counted, MutexGuard};
 
 /// The least time until a sweep looks again at a session that it found in use.
 const RECHECK: Duration = Duration::from_millis(10);

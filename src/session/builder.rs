@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Closed, SessionRegistry};
-use crate::clock::Clock;
+use crate::rt::Clock;
 
 /// What a registry does about a new session when it is at its capacity.
 ///

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::ledger::Rank;
 use super::shared::Shared;
 use super::{CloseReason, Closed, SessionId};
-use crate::clock::Time;
-use crate::flight::Ticket;
-use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{Counted, Mutex};
+use crate::rt::Time;
+use crate::rt::single_flight::Ticket;
+use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::rt::sync::{Counted, Mutex};
 
 /// A session in use. It derefs to the value, and cloning it shares the value.
 ///

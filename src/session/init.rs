@@ -8,9 +8,9 @@ use super::entry::Session;
 use super::id::Key;
 use super::shared::Shared;
 use crate::error::Result;
-use crate::flight::{Lead, Patience, Turn, after_miss};
 use crate::request::{Options, RequestFuture, request};
-use crate::sync::{Counted, Wakes};
+use crate::rt::single_flight::{Lead, Patience, Turn, after_miss};
+use crate::rt::sync::{Counted, Wakes};
 
 /// The request of [`SessionRegistry::get_or_init`](super::SessionRegistry::get_or_init) and its
 /// blocking twin.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::id::Key;
 use super::{CloseReason, SessionStats};
-use crate::clock::Time;
-use crate::sync::HashMap;
+use crate::rt::Time;
+use crate::rt::sync::HashMap;
 
 /// How many handles are remembered as having expired.
 const REMEMBERED: usize = 4096;

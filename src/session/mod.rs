@@ -87,8 +87,8 @@ use self::shared::Shared;
 use crate::bounds::LABEL_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::request::{Options, Request};
+use crate::rt::sync::Counted;
 use crate::secret::Secret;
-use crate::sync::Counted;
 
 /// The sessions of one process. Clones share one registry.
 ///

@@ -10,13 +10,11 @@ use super::id::Key;
 use super::ledger::{Ledger, Rank};
 use super::table::Table;
 use super::{Closed, SessionStats};
-use crate::clock::Time;
 use crate::error::Result;
-use crate::flight::{Flights, Ticket};
-use crate::request::{Deadline, Interrupt, Signal};
-use crate::sweep::{Sweep, Sweeper};
-use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::sync::{self, CachePadded, Counted, Mutex, Tally, Wakes};
+use crate::rt::single_flight::{Flights, Ticket};
+use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::rt::sync::{CachePadded, Counted, Mutex, Tally, Wakes};
+use crate::rt::{Deadline, Interrupt, Signal, Sweep, Sweeper, Time};
 
 pub(super) struct Shared<T> {
     /// Locks are taken in this order: the ledger, a flight's, the table's.
@@ -56,7 +54,7 @@ impl<T: Send + Sync + 'static> Shared<T> {
 
     /// The end of every session, whatever ended it.
     fn run_hook(self: Arc<Self>, closed: Closed<T>, ticket: Ticket) {
-        sync::spawn_blocking(move || {
+        crate::rt::spawn_blocking(move || {
             // The panic hook has reported a panic, and the name must come free all the same.
             let _ = catch_unwind(AssertUnwindSafe(|| {
                 event!(DEBUG, owner = ?closed.owner, reason = ?closed.reason, "session closed");
@@ -153,10 +151,6 @@ impl<T> Shared<T> {
 }
 
 impl<T: Send + Sync + 'static> Sweep for Shared<T> {
-    fn sweeper(&self) -> &Sweeper {
-        &self.sweeper
-    }
-
     fn sweep(&self) {
         drop(Books::open(self));
     }

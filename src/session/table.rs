@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 
 use super::entry::Entry;
 use super::id::Key;
-use crate::sync::{self, Counted, Hasher, ReadMostly};
+use crate::rt::sync::{self, Counted, Hasher, ReadMostly};
 
 /// Readers do not get in each other's way, so shards only bound what one write holds up.
 const SHARDS: usize = 8;

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Snapshot, SnapshotReader, Versioned};
-use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
-use crate::request::{Request, Signal};
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::{Mutex, Swap, Wakes};
+use crate::request::Request;
+use crate::rt::sync::atomic::{AtomicU64, Ordering};
+use crate::rt::sync::{Mutex, Swap, Wakes};
+use crate::rt::{Clock, Signal};
 
 /// Holds the present [`Snapshot`] of a value. Clones share one cell.
 ///

@@ -10,7 +10,7 @@ use super::view::{Address, Order, Rows, View};
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json::{self, Json};
-use crate::request::Deadline;
+use crate::rt::Deadline;
 
 /// Records to be inserted together, whose versions will rise in the order of adding.
 pub(crate) struct Load {

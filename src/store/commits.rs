@@ -7,8 +7,8 @@ use super::intent::Receipt;
 use super::plans::{Base, Proposal};
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
+use crate::rt::sync::Mutex;
 use crate::secret::Secret;
-use crate::sync::Mutex;
 
 #[derive(Clone, Default)]
 pub(super) struct Commits(Arc<Mutex<State>>);

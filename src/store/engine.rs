@@ -14,7 +14,7 @@ use super::view::{Address, Row, View};
 use crate::error::{Code, Error, Result};
 use crate::key::Key;
 use crate::lock::{Claims, Handle, Lease, LockManager};
-use crate::request::{Deadline, Effect, reply, run_io};
+use crate::rt::{Deadline, Effect, reply, run_io};
 use crate::secret::Secret;
 
 /// How many races a writer loses before it queues.

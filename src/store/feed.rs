@@ -1,8 +1,8 @@
 //! Tells those who wait in `changed` that the store may have changed.
 
-use crate::request::Signal;
-use crate::sync::Wakes;
-use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::rt::Signal;
+use crate::rt::sync::Wakes;
+use crate::rt::sync::atomic::{AtomicUsize, Ordering};
 
 #[derive(Debug, Default)]
 pub(crate) struct Feed {

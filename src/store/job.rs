@@ -3,8 +3,8 @@
 use super::intent::{Intent, Verdict};
 use super::view::Transaction;
 use crate::error::{Code, Error, Result};
-use crate::request::Slot;
-use crate::sync::Wakes;
+use crate::rt::Slot;
+use crate::rt::sync::Wakes;
 
 /// All that a write can read or change, for a backend that locks and fetches it beforehand.
 #[cfg(feature = "postgres")]

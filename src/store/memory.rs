@@ -9,12 +9,12 @@ use super::backend::{Backend, Isolation};
 use super::feed::Feed;
 use super::job::WriteJob;
 use super::view::{Address, Head, Mutation, Order, Row, Rows, StoredReceipt, Transaction, View};
-use crate::clock::Time;
 use crate::error::Result;
 use crate::lock::{Claims, Handle, LockManager, Sequel};
 use crate::report::Version;
+use crate::rt::Time;
+use crate::rt::sync::{HashMap, Mutex};
 use crate::secret::Secret;
-use crate::sync::{HashMap, Mutex};
 
 #[derive(Debug)]
 pub(crate) struct Memory {

@@ -11,7 +11,7 @@ use super::view::{Address, Row};
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json;
-use crate::merge::{self, OnConflict, Outcome};
+use crate::json::merge::{self, OnConflict, Outcome};
 use crate::report::{Conflict, Version};
 
 /// The version that a record was read at, and its encoding then. `None` if it was absent.

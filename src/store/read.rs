@@ -11,7 +11,8 @@ use super::view::{Address, Head, Order, Row, Rows};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
-use crate::request::{Deadline, OptionalText, Options, Request, RequestFuture, label, request};
+use crate::request::{OptionalText, Options, Request, RequestFuture, label, request};
+use crate::rt::Deadline;
 
 const DEFAULT_PAGE: usize = 100;
 const LONGEST_PAGE: usize = 1_000;

@@ -6,9 +6,8 @@ use super::backend::Isolation;
 use super::engine::Store;
 use super::view::{Address, View};
 use crate::bounds::LABEL_BYTES;
-use crate::clock::Clock;
 use crate::error::{Code, Error, Result};
-use crate::request::Deadline;
+use crate::rt::{Clock, Deadline};
 
 #[derive(Clone, Debug)]
 pub(super) struct Shelf {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::clock::Time;
 use crate::error::Result;
 use crate::lock::{Claims, Handle};
 use crate::report::Version;
+use crate::rt::Time;
 use crate::secret::Secret;
 
 pub(crate) trait View {

@@ -4,13 +4,13 @@ use super::engine::Attempt;
 use super::record::Record;
 use super::view::Address;
 use crate::bounds::RECORD_BYTES;
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::json;
+use crate::json::merge::OnConflict;
 use crate::lock::Handle;
-use crate::merge::OnConflict;
 use crate::report::Version;
-use crate::request::{Deadline, Options, RequestFuture, request};
+use crate::request::{Options, RequestFuture, request};
+use crate::rt::{Clock, Deadline};
 use crate::secret::Secret;
 
 /// The options of a write.

@@ -4,8 +4,8 @@ use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
 
 use super::fault::damaged;
-use crate::clock::{Clock, Time};
 use crate::error::Result;
+use crate::rt::{Clock, Time};
 use crate::store::Address;
 
 /// The server's time, which [`time`] reads.

@@ -11,7 +11,7 @@ use super::fault::Fault;
 use super::query::{Query, query};
 use super::wire::{Limit, Wire};
 use crate::error::{Code, Error, Result};
-use crate::sync::HashMap;
+use crate::rt::sync::HashMap;
 
 /// The rows of each query, or which of them failed first and why.
 type Answers = Result<Vec<Vec<Row>>, (usize, Fault)>;

@@ -3,8 +3,8 @@
 //! Writes to different collections run side by side. A caller that waits for its write orders it by
 //! waiting. One that drops it, or runs out of time, no longer can, and so everyone waits in its place.
 
+use crate::rt::sync::os::{Condvar, Mutex};
 use crate::store::WriteJob;
-use crate::sync::os::{Condvar, Mutex};
 
 type HasGone = Box<dyn Fn() -> bool + Send>;
 

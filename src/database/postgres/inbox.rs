@@ -6,9 +6,9 @@ use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use crate::lock::LeaseJob;
-use crate::request::{Epoch, Signal};
-use crate::sync::Wakes;
-use crate::sync::os::{Condvar, Mutex};
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::{Condvar, Mutex};
+use crate::rt::{Epoch, Signal};
 
 /// Bounds how long one process keeps the lease table locked.
 const LARGEST_GROUP: usize = 256;

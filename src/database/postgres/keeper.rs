@@ -17,7 +17,7 @@ use super::wire::Limit;
 use super::{Shared, THREAD};
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseJob, Sequel};
-use crate::request::Epoch;
+use crate::rt::Epoch;
 
 /// How soon the keeper tries again, after a failure, what no caller will ask for again.
 const RETRY_AFTER: Duration = Duration::from_millis(250);

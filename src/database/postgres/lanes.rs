@@ -11,9 +11,9 @@ use std::{io, mem};
 use super::fault::no_resources;
 use super::writes::{self, Group};
 use super::{Shared, THREAD};
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::{Condvar, Mutex, MutexGuard};
 use crate::store::{Footprint, WriteJob};
-use crate::sync::Wakes;
-use crate::sync::os::{Condvar, Mutex, MutexGuard};
 
 /// Bounds how long one process keeps a collection locked.
 const LARGEST_GROUP: usize = 256;

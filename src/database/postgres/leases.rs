@@ -8,9 +8,9 @@ use super::connection::Connection;
 use super::mirror::Turn;
 use super::query::{Query, query};
 use super::server::check_session;
-use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseHead, LeaseRows, ProcessId, RowId, Sequel, StoredRow};
+use crate::rt::Time;
 
 /// One statement, and so one state: the head, the time, who is dead, and the log after an entry.
 pub(super) struct Survey {

@@ -4,10 +4,10 @@ use std::mem;
 use std::task::Waker;
 
 use super::server::Server;
-use crate::clock::Clock;
 use crate::lock::Replica;
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::os::{Mutex, MutexGuard};
+use crate::rt::Clock;
+use crate::rt::sync::atomic::{AtomicU64, Ordering};
+use crate::rt::sync::os::{Mutex, MutexGuard};
 
 pub(super) struct Mirror {
     pub(super) replica: Replica,

@@ -49,13 +49,12 @@ use self::server::Server;
 use self::url::Url;
 use self::wire::Limit;
 use super::settings::{Opened, Settings};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
-use crate::request::{Deadline, Effect, Signal, offload};
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::Mutex;
+use crate::rt::{Clock, Deadline, Effect, Signal, offload};
 use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
-use crate::sync::Wakes;
-use crate::sync::os::Mutex;
 
 /// The name of every thread that the backend starts.
 const THREAD: &str = "leasehold-postgres";

@@ -7,7 +7,7 @@ use super::fault::Fault;
 use super::server::Server;
 use super::wire::Limit;
 use crate::error::Result;
-use crate::sync::os::{Condvar, Mutex};
+use crate::rt::sync::os::{Condvar, Mutex};
 
 pub(super) struct Pool {
     state: Mutex<State>,

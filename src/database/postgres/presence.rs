@@ -4,7 +4,7 @@ use super::connection::Connection;
 use super::query::query;
 use crate::error::{Error, Result};
 use crate::lock::ProcessId;
-use crate::sync::os::Mutex;
+use crate::rt::sync::os::Mutex;
 
 /// The low bits of a process's id count its sessions. The others are random, and the same in each.
 const SESSION_BITS: u32 = 16;

@@ -8,9 +8,9 @@ use super::connection::Connection;
 use super::query::{Query, query};
 use super::wire::Limit;
 use crate::bounds::RECORD_BYTES;
-use crate::clock::{Clock, Time};
 use crate::error::{Code, Result};
 use crate::report::Version;
+use crate::rt::{Clock, Time};
 use crate::secret::Secret;
 use crate::store::{Address, Head, Isolation, Order, Row, Rows, StoredReceipt, View};
 

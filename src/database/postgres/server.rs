@@ -10,7 +10,7 @@ use super::url::Url;
 use super::wire::Limit;
 use crate::database::settings::{Durability, check_format};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::rt::sync::atomic::{AtomicU64, Ordering};
 
 /// A setting that a server is too old to have is left out. A row's last column says whether the
 /// URL's `options` can override it.

@@ -13,10 +13,10 @@ use super::query::{Query, query};
 use super::reads::{read_receipt, receipts};
 use super::records::{fetch, store};
 use super::server::check_session;
-use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::lock::{Claims, Handle, Replica};
 use crate::report::Version;
+use crate::rt::Time;
 use crate::secret::Secret;
 use crate::store::{
     Address, Footprint, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,

@@ -8,7 +8,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
 
 use super::fault::{commit_fault, fault, unless_busy};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::request::Interrupt;
+use crate::rt::Interrupt;
 
 /// A connection whose statements are cached and whose errors are this crate's.
 #[derive(Debug)]

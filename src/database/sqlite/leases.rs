@@ -5,10 +5,10 @@ use rusqlite::Row;
 use super::connection::Sql;
 use super::fault::lock_file_fault;
 use super::presence::Presence;
-use crate::clock::{Clock, Time};
 use crate::database::settings::check_format;
 use crate::error::Result;
 use crate::lock::{LeaseHead, LeaseRows, ProcessId, RowId, StoredRow};
+use crate::rt::{Clock, Time};
 
 pub(super) struct Leases<'a> {
     pub(super) sql: &'a Sql,

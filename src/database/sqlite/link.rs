@@ -13,13 +13,13 @@ use super::leases::Leases;
 use super::presence::Presence;
 use super::records::Records;
 use super::schema;
-use crate::clock::Clock;
 use crate::database::footprint::{LOCKS_SUFFIX, Listing};
 use crate::database::settings::Settings;
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseJob, Replica, Sequel};
+use crate::rt::Clock;
+use crate::rt::sync::Wakes;
 use crate::store::WriteJob;
-use crate::sync::Wakes;
 
 pub(super) enum Job {
     Lease(Box<dyn LeaseJob>),

@@ -23,9 +23,9 @@ use self::writer::Writer;
 use super::settings::{Opened, Settings};
 use crate::error::Result;
 use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
-use crate::request::{Deadline, Effect, Signal, offload};
+use crate::rt::sync::Wakes;
+use crate::rt::{Deadline, Effect, Signal, offload};
 use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
-use crate::sync::Wakes;
 
 pub(super) async fn open(
     path: PathBuf,

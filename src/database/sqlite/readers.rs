@@ -6,10 +6,10 @@ use super::connection::{Patience, Sql};
 use super::file::DatabaseFile;
 use super::records::Records;
 use super::schema::check_stored_format;
-use crate::clock::Clock;
 use crate::error::{Code, Result};
+use crate::rt::Clock;
+use crate::rt::sync::os::{Condvar, Mutex};
 use crate::store::{Isolation, View};
-use crate::sync::os::{Condvar, Mutex};
 
 const MOST_CONNECTIONS: usize = 8;
 

@@ -1,10 +1,10 @@
 //! The store's rows in SQL.
 
 use super::connection::Sql;
-use crate::clock::{Clock, Time};
 use crate::error::Result;
 use crate::lock::{Claims, Handle, Round};
 use crate::report::Version;
+use crate::rt::{Clock, Time};
 use crate::secret::Secret;
 use crate::store::{
     Address, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use super::link::{Group, Job, Link};
-use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::lock::Replica;
+use crate::rt::Clock;
+use crate::rt::sync::os::{Condvar, Mutex, MutexGuard};
 use crate::store::Feed;
-use crate::sync::os::{Condvar, Mutex, MutexGuard};
 
 /// Bounds how long one process keeps the write lock.
 const LARGEST_GROUP: usize = 256;

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Care, Pool, Shared, Shelf, Step};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::limit::{Limiter, LimiterBuilder};
-use crate::sweep::Sweeper;
-use crate::sync::Mutex;
+use crate::rt::sync::Mutex;
+use crate::rt::{Clock, Sweeper};
 
 const DEFAULT_IDLE: Duration = Duration::from_secs(300);
 

@@ -10,7 +10,8 @@ use super::Shared;
 use crate::error::{Error, Result};
 use crate::limit::gate::Entry;
 use crate::limit::owners::{Name, OwnerId};
-use crate::request::{Deadline, Effect, Options, RequestFuture, offload, request};
+use crate::request::{Options, RequestFuture, request};
+use crate::rt::{Deadline, Effect, offload};
 
 /// The request that [`Pool::get`](super::Pool::get) returns.
 ///

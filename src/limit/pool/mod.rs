@@ -22,8 +22,8 @@ use super::gate::Gate;
 use super::owners::Name;
 use super::turns::LimiterStats;
 use crate::error::Result;
-use crate::sweep::Sweeper;
-use crate::sync::Mutex;
+use crate::rt::Sweeper;
+use crate::rt::sync::Mutex;
 
 /// Lends out a bounded number of values, such as clients of another server, to owners in turn.
 ///

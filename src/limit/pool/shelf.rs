@@ -5,9 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use super::{PoolStats, Shared};
-use crate::clock::Time;
 use crate::limit::LimiterStats;
-use crate::sweep::{Sweep, Sweeper};
+use crate::rt::{Sweep, Time};
 
 /// How soon a sweep that found no free permit tries again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -66,10 +65,6 @@ impl<T> Shared<T> {
 }
 
 impl<T: Send + 'static> Sweep for Shared<T> {
-    fn sweeper(&self) -> &Sweeper {
-        &self.sweeper
-    }
-
     fn sweep(&self) {
         loop {
             let now = self.gate.clock.now();

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use crate::clock::Time;
 use crate::key::Key;
 use crate::lock::table::{Ask, RowId, Table};
+use crate::rt::Time;
 
 #[derive(Debug)]
 pub(super) struct Waiter {

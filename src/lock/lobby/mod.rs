@@ -20,11 +20,11 @@ pub(super) use self::shard::{Answer, Followup, RootHash, STRIDE};
 use super::claim::{Mode, Target};
 use super::stats::LockStats;
 use super::table::{Ask, RowId, Table};
-use crate::clock::{Clock, Time};
 use crate::key::Key;
 use crate::report::{self, Fence};
-use crate::sync::atomic::{AtomicU64, Ordering};
-use crate::sync::{CachePadded, Hasher, Mutex, MutexGuard, SHARDS, shard_of};
+use crate::rt::sync::atomic::{AtomicU64, Ordering};
+use crate::rt::sync::{CachePadded, Hasher, Mutex, MutexGuard, SHARDS, shard_of};
+use crate::rt::{Clock, Time};
 
 #[derive(Debug)]
 pub(super) struct Lobby {

@@ -5,14 +5,12 @@ use std::mem;
 use std::task::Waker;
 
 use super::line::{Awaited, Line, Waiter};
-use crate::by_hash::ByHash;
-use crate::clock::{Clock, Time};
 use crate::key::Key;
 use crate::lock::stats::LockStats;
 use crate::lock::table::{Ask, RowId, Table};
 use crate::report::Fence;
-use crate::request::RESPONSE_TIME;
-use crate::sync::SHARDS;
+use crate::rt::sync::SHARDS;
+use crate::rt::{ByHash, Clock, RESPONSE_TIME, Time};
 
 /// Fences and tickets are dealt out in lanes, so that they are unique without a counter that all
 /// threads share: the table has the multiples of this, and shard `n` has those plus `n + 1`.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::Table;
 use super::row::{Ask, Handle, Held, Lost, PinId, Row, RowId};
 use super::rows::filed;
-use crate::clock::Time;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::key::Key;
 use crate::lock::claim::Claims;
 use crate::report::{Fence, Loss};
+use crate::rt::Time;
 use crate::secret::Secret;
 
 /// How many of the latest losses keep their reason.

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::Table;
 use super::index::Claimants;
 use super::row::{Ask, Row, RowId};
-use crate::clock::Time;
 use crate::error::{Code, Error, Quoted};
 use crate::lock::claim::{Claims, Mode, Target};
 use crate::report::{Holder, Waiter, millis};
+use crate::rt::Time;
 
 /// How many holders, waiters and keys of each an error names. Its reader has a context to fit it in.
 const NAMED: usize = 8;
@@ -56,8 +56,9 @@ impl Table {
         };
         let held = holders.iter().map(|Holder { keys, owner, purpose, expires_in_ms, .. }| {
             format!(
-                "{} is held for {expires_in_ms} ms more by {}",
+                "{} is held for {} more by {}",
                 first(keys),
+                crate::report::Readable(Duration::from_millis(*expires_in_ms)),
                 who(owner, purpose)
             )
         });

@@ -22,9 +22,9 @@ pub(crate) use self::row::{Handle, ProcessId, RowId};
 use self::rows::{Journal, Rows};
 use super::claim::Mode;
 use super::stats::LockStats;
-use crate::clock::Time;
 use crate::key::Key;
 use crate::report::Loss;
+use crate::rt::Time;
 
 #[derive(Debug)]
 pub(crate) struct Table {

@@ -14,12 +14,11 @@ use super::Table;
 use super::index::Claimants;
 use super::row::{Ask, Handle, Held, ProcessId, Row, RowId, Turn, Waiting};
 use super::rows::filed;
-use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::key::Key;
 use crate::lock::claim::{Claims, Mode};
 use crate::report::Fence;
-use crate::request::RESPONSE_TIME;
+use crate::rt::{RESPONSE_TIME, Time};
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::lock) enum Step {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
 use crate::lock::claim::Claims;
 use crate::report::{Fence, Loss};
+use crate::rt::Time;
 use crate::secret::Secret;
 
 /// A waiter's place in the queue, or a grant's fence. Both come from one rising counter.

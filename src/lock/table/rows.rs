@@ -5,10 +5,10 @@ use std::hash::Hash;
 
 use super::index::Index;
 use super::row::{Held, ProcessId, Row, RowId, Turn, Waiting};
-use crate::clock::Time;
 use crate::key::Key;
+use crate::rt::Time;
+use crate::rt::sync::{HashMap, sparse};
 use crate::secret::Secret;
-use crate::sync::{HashMap, sparse};
 
 /// What has happened to the rows since their owner last asked.
 #[derive(Debug, Default)]

@@ -32,10 +32,10 @@ fn a_refusal_says_who_is_in_the_way_and_whether_that_is_the_caller() {
     let refused = table.request(owned("ada", "k"), secs(0)).unwrap_err();
     assert_eq!(
         refused.report().message,
-        r#""k" is held for 30000 ms more by "ada" (your own earlier request); "k" goes first to "bob""#
+        r#""k" is held for 30 s more by "ada" (your own earlier request); "k" goes first to "bob""#
     );
     let late = table.refusal(Some(first), at(10));
-    assert_eq!(late.report().message, r#""k" is held for 20000 ms more by "ada""#);
+    assert_eq!(late.report().message, r#""k" is held for 20 s more by "ada""#);
 }
 
 #[test]

@@ -9,11 +9,11 @@ use std::mem;
 use std::time::Duration;
 
 use super::{Ask, Grant, ProcessId, RowId, Secrets, Step, Table};
-use crate::clock::Time;
 use crate::error::{Code, Result};
 use crate::key::Key;
 use crate::lock::claim::{Claim, Claims};
 use crate::report::Loss;
+use crate::rt::Time;
 use crate::secret::Secret;
 
 const ME: ProcessId = ProcessId(7);

@@ -1,0 +1,195 @@
+//! The public face of a root folder.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::change::{Change, Rename};
+use super::contents::Contents;
+use super::path::{Root, Spelling};
+use super::sha256::Sha256;
+use super::shared::{FilesStats, Shared};
+use super::target::{Target, check_size};
+use crate::error::Result;
+use crate::key::Key;
+use crate::lock::LockManager;
+use crate::request::Request;
+use crate::rt::{Effect, run_io};
+
+/// The files inside one folder, changed under leases. Clones are handles to the same.
+///
+/// The [module's page](super) has the rules.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Files, LockManager};
+///
+/// # let root = tempfile::tempdir()?;
+/// let files = Files::open(&root, &LockManager::new()).wait()?;
+/// files.write("src/a.rs", "fn old() {}\n").wait()?;
+/// files.edit("src/a.rs", |old| Ok(old.text()?.replace("old", "new"))).wait()?;
+/// assert_eq!(files.read("src/a.rs").wait()?.text()?, "fn new() {}\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Files {
+    shared: Arc<Shared>,
+}
+
+impl Files {
+    /// Opens the folder `root`, whose files are to be guarded by `locks`. This writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// `not_found` if there is no such folder, and `invalid_input` if `root` is not a folder.
+    pub fn open(root: impl AsRef<Path>, locks: &LockManager) -> Request<Self> {
+        let (root, manager) = (root.as_ref().to_owned(), locks.clone());
+        Request::new(locks.clock(), async move |mut deadline| {
+            let open = move || Root::open(&root);
+            let root = run_io(&mut deadline, Effect::None, "the disk", open).await?;
+            Ok(Self { shared: Arc::new(Shared::new(root, manager)) })
+        })
+    }
+
+    /// Reads a file whole. This takes no lease, and never sees part of a change.
+    ///
+    /// # Errors
+    ///
+    /// `not_found` if there is no such file, and those of any [path](super#paths).
+    pub fn read(&self, path: impl AsRef<Path>) -> Request<Contents> {
+        self.look(path.as_ref(), |shared, path| {
+            let mut file = Target::find(&shared.root, path)?;
+            let contents = file.read()?.ok_or_else(|| file.not_found())?;
+            shared.count_read();
+            Ok(contents)
+        })
+    }
+
+    /// The lock key of the file or folder that `path` resolves to, which need not exist.
+    ///
+    /// Claim this, and not the path as it was spelled, to keep others' changes off it.
+    ///
+    /// # Errors
+    ///
+    /// `outside_root`, or `invalid_input` for a malformed path or the root itself. No key lies above
+    /// all others, so to keep the whole root, claim each name in it.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # let root = tempfile::tempdir()?;
+    /// # let files = leasehold::Files::open(&root, &leasehold::LockManager::new()).wait()?;
+    /// let key = files.key(root.path().join("docs/../README.md")).wait()?;
+    /// assert_eq!(key.as_str(), "readme.md");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn key(&self, path: impl AsRef<Path>) -> Request<Key> {
+        self.look(path.as_ref(), |shared, path| Ok(shared.root.resolve(path)?.key))
+    }
+
+    /// Replaces a file, or creates it and any folders above it. Gives the new hash.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Change`].
+    pub fn write(
+        &self,
+        path: impl AsRef<Path>,
+        bytes: impl AsRef<[u8]>,
+    ) -> Change<'static, Sha256> {
+        let input = owned(path.as_ref(), bytes.as_ref());
+        Change::new(&self.shared, "write the file", async move |job| {
+            let (path, bytes) = input?;
+            job.write(path, bytes).await
+        })
+    }
+
+    /// Adds to the end of a file, or creates it as [`write`](Self::write) does. Gives the new hash.
+    ///
+    /// The whole file is replaced, so a crash leaves all of `bytes` or none, and the cost grows with
+    /// the file.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Change`].
+    pub fn append(
+        &self,
+        path: impl AsRef<Path>,
+        bytes: impl AsRef<[u8]>,
+    ) -> Change<'static, Sha256> {
+        let input = owned(path.as_ref(), bytes.as_ref());
+        Change::new(&self.shared, "append to the file", async move |job| {
+            let (path, bytes) = input?;
+            job.append(path, bytes).await
+        })
+    }
+
+    /// Replaces a file with what `edit` makes of it, with no other change in between. Gives the new
+    /// hash.
+    ///
+    /// `edit` may borrow. It runs at most once, on the caller, while the lease is held.
+    ///
+    /// # Errors
+    ///
+    /// `not_found` if there is no such file, whatever `edit` returns, and those of any [`Change`].
+    pub fn edit<'a, B: Into<Vec<u8>>>(
+        &self,
+        path: impl AsRef<Path>,
+        edit: impl FnOnce(&Contents) -> Result<B> + Send + 'a,
+    ) -> Change<'a, Sha256> {
+        let path = Spelling::new(path.as_ref());
+        Change::new(&self.shared, "edit the file", async move |job| job.edit(path?, edit).await)
+    }
+
+    /// Moves a file, and creates any folders above its new path. Both paths are claimed together.
+    ///
+    /// Moving a file onto itself succeeds and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of any [`Rename`].
+    pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Rename {
+        Rename::new(&self.shared, [from.as_ref(), to.as_ref()].map(Spelling::new))
+    }
+
+    /// Removes a file. Its folder stays.
+    ///
+    /// # Errors
+    ///
+    /// `not_found` if there is no such file, and those of any [`Change`].
+    pub fn remove(&self, path: impl AsRef<Path>) -> Change<'static, ()> {
+        let path = Spelling::new(path.as_ref());
+        Change::new(&self.shared, "remove the file", async move |job| job.remove(path?).await)
+    }
+
+    /// The counters. This does no I/O.
+    pub fn stats(&self) -> FilesStats {
+        self.shared.stats()
+    }
+
+    fn look<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: fn(&Shared, &Spelling) -> Result<T>,
+    ) -> Request<T> {
+        let (shared, path) = (Arc::clone(&self.shared), Spelling::new(path));
+        Request::new(self.shared.locks.clock(), async move |mut deadline| {
+            let path = path?;
+            run_io(&mut deadline, Effect::None, "the disk", move || work(&shared, &path)).await
+        })
+    }
+}
+
+/// Copies a change's input, unless it is past the limits.
+fn owned(path: &Path, bytes: &[u8]) -> Result<(Spelling, Vec<u8>)> {
+    let path = Spelling::new(path)?;
+    check_size(&path, bytes.len() as u64)?;
+    Ok((path, bytes.to_vec()))
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Files").field("root", &self.shared.root.path).finish_non_exhaustive()
+    }
+}

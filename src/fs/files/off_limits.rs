@@ -1,0 +1,116 @@
+//! The files that must not even be opened: databases, and this crate's own files.
+//!
+//! Closing any descriptor of a file drops all of its process's POSIX locks on it, which is how
+//! SQLite keeps writers apart. So everything here is decided from names and metadata.
+
+use std::io;
+use std::path::Path;
+
+use cap_fs_ext::{DirExt, MetadataExt};
+use cap_std::fs::{Dir, Metadata};
+
+use super::path::{Place, Root, fold};
+use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
+use crate::error::Result;
+use crate::fs::atomic::{failed, identity, is_reserved};
+
+pub(super) fn check(root: &Root, place: &Place) -> Result<()> {
+    let fault = failed("inspect", place.path.as_str());
+    let why = if place.names.iter().any(|name| is_reserved(name.as_ref())) {
+        "has a name that is kept for lock files and temporary files"
+    } else if is_database(&place.dir, place.name_in_dir()).map_err(&fault)? {
+        "is part of a database"
+    } else if is_hard_link_to_ours(root, place).map_err(&fault)? {
+        "is a hard link to part of a database, a lock file or a temporary file"
+    } else {
+        return Ok(());
+    };
+    Err(place.path.invalid(why).with_next_step("Leave it alone: it cannot be read or changed."))
+}
+
+/// Whether `name` is a database or one of its side files, which need not exist yet.
+fn is_database(dir: &Dir, name: &str) -> io::Result<bool> {
+    let side_of = name.rsplit_once('-').filter(|(_, end)| {
+        SIDE_SUFFIXES.iter().any(|suffix| suffix.strip_prefix('-') == Some(&fold(end)))
+    });
+    let open = open_files();
+    for name in [name].into_iter().chain(side_of.map(|(database, _)| database)) {
+        if inspect(dir, format!("{name}{LOCKS_SUFFIX}"))?.is_some() {
+            return Ok(true);
+        }
+        // One that is open here counts under any name, and with its folder tidied away.
+        if !open.is_empty()
+            && let Some(file) = inspect(dir, name)?
+            && open.iter().any(|database| identity(&database.metadata) == identity(&file))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A file does not know its other names, so this looks where ours are known to be.
+fn is_hard_link_to_ours(root: &Root, place: &Place) -> io::Result<bool> {
+    let Some(file) = place.metadata.as_ref().filter(|file| file.nlink() > 1) else {
+        return Ok(false);
+    };
+    for database in open_files() {
+        if let Ok((folder, name)) = locate(&database.path)
+            && is_part_of(&folder, name, file)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(is_ours_in(&place.dir, file)? || is_ours_in(&root.dir, file)?)
+}
+
+fn is_ours_in(dir: &Dir, file: &Metadata) -> io::Result<bool> {
+    for entry in dir.entries()? {
+        let name = entry?.file_name();
+        let is_ours = match name.to_str().and_then(|name| name.strip_suffix(LOCKS_SUFFIX)) {
+            Some(database) => is_part_of(dir, database.as_ref(), file)?,
+            None => is_reserved(&name) && is_or_holds(dir, name.as_ref(), file)?,
+        };
+        if is_ours {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn is_part_of(dir: &Dir, database: &Path, file: &Metadata) -> io::Result<bool> {
+    for suffix in ["", LOCKS_SUFFIX].into_iter().chain(SIDE_SUFFIXES) {
+        let mut name = database.as_os_str().to_owned();
+        name.push(suffix);
+        if is_or_holds(dir, name.as_ref(), file)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether `name` is `file`, or a folder that has it as an entry.
+fn is_or_holds(dir: &Dir, name: &Path, file: &Metadata) -> io::Result<bool> {
+    let is_file = |other: Option<Metadata>| other.is_some_and(|it| identity(&it) == identity(file));
+    match inspect(dir, name)? {
+        Some(folder) if folder.is_dir() => {
+            let folder = dir.open_dir_nofollow(name)?;
+            for entry in folder.entries()? {
+                if is_file(inspect(&folder, entry?.file_name())?) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        }
+        other => Ok(is_file(other)),
+    }
+}
+
+/// A name that a suffix has made too long is as absent as any other.
+fn inspect(dir: &Dir, name: impl AsRef<Path>) -> io::Result<Option<Metadata>> {
+    use io::ErrorKind::{InvalidFilename, NotFound};
+    match dir.symlink_metadata(name) {
+        Err(error) if matches!(error.kind(), NotFound | InvalidFilename) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,161 @@
+//! A file that may be read or changed, and what a change has assumed about it.
+
+use std::io::Read;
+
+use cap_std::fs::{File, Metadata};
+
+use super::contents::Contents;
+use super::off_limits;
+use super::path::{Place, Root, Spelling};
+use super::sha256::Sha256;
+use crate::bounds::FILE_BYTES;
+use crate::error::{Code, Error, Quoted, Result};
+use crate::fs::atomic::{check_writable, failed, identity, if_present, open_unfollowed};
+
+/// A place that is not off limits, and holds a regular file or nothing.
+#[derive(Debug)]
+pub(super) struct Target {
+    pub(super) place: Place,
+    premise: Premise,
+}
+
+/// What has to be so still when a change commits.
+#[derive(Debug)]
+enum Premise {
+    None,
+    Absent,
+    /// The file is kept open so that no other can be given its identity.
+    Unchanged {
+        _file: File,
+        metadata: Metadata,
+    },
+}
+
+impl Target {
+    pub(super) fn find(root: &Root, path: &Spelling) -> Result<Self> {
+        let place = root.resolve(path)?;
+        if let Some(metadata) = &place.metadata {
+            check_regular(path, metadata)?;
+        }
+        off_limits::check(root, &place)?;
+        Ok(Self { place, premise: Premise::None })
+    }
+
+    pub(super) fn find_writable(root: &Root, path: &Spelling) -> Result<Self> {
+        let target = Self::find(root, path)?;
+        match &target.place.metadata {
+            Some(file) => check_writable(file, path).map(|()| target),
+            None if path.as_str().ends_with(std::path::is_separator) => {
+                Err(path.invalid("ends in a slash, so it names a folder and not a file"))
+            }
+            None => Ok(target),
+        }
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.place.metadata.is_some()
+    }
+
+    /// Reads the file if there is one, and from then on assumes that this stays so.
+    pub(super) fn read(&mut self) -> Result<Option<Contents>> {
+        let Place { path, dir, metadata, .. } = &self.place;
+        self.premise = Premise::Absent;
+        let Some(metadata) = metadata else { return Ok(None) };
+        check_size(path, metadata.len())?;
+
+        let (file, fault) =
+            (open_unfollowed(dir, self.place.name().as_ref()), failed("read", path.as_str()));
+        let Some(file) = if_present(file).map_err(&fault)? else { return Ok(None) };
+        let metadata = file.metadata().map_err(&fault)?;
+        check_regular(path, &metadata)?;
+
+        let mut bytes = Vec::with_capacity(check_size(path, metadata.len())?);
+        (&file).take(FILE_BYTES.max as u64 + 1).read_to_end(&mut bytes).map_err(&fault)?;
+        check_size(path, bytes.len() as u64)?;
+        self.premise = Premise::Unchanged { _file: file, metadata };
+        Ok(Some(Contents::new(bytes)))
+    }
+
+    /// Like [`read`](Self::read), but a `conflict` unless the file has the `expected` hash.
+    pub(super) fn read_expecting(&mut self, expected: Option<Sha256>) -> Result<Option<Contents>> {
+        let contents = self.read()?;
+        let why = match (expected, contents.as_ref().map(Contents::sha256)) {
+            (Some(_), None) => "does not exist: it has been removed or moved".to_owned(),
+            (Some(expected), Some(found)) if found != expected => {
+                format!("has changed: its SHA-256 is {found}, not {expected}")
+            }
+            _ => return Ok(contents),
+        };
+        Err(self.place.path.error(Code::Conflict, why))
+    }
+
+    /// Checks the hash, if one is given. Otherwise the file is not read, and may be of any size.
+    pub(super) fn expect(&mut self, expected: Option<Sha256>) -> Result<()> {
+        if expected.is_some() { self.read_expecting(expected).map(drop) } else { Ok(()) }
+    }
+
+    /// For a change that takes the name away, which needs a file that really has it.
+    pub(super) fn expect_to_vacate(&mut self, expected: Option<Sha256>) -> Result<()> {
+        if self.place.is_link {
+            let file = self.place.names.join("/");
+            let why = format!("is a symlink to {}, and either could be meant", Quoted(&file));
+            let advice = "Name the file itself. Symlinks cannot be moved or removed.";
+            return Err(self.place.path.invalid(why).with_next_step(advice));
+        }
+        self.expect(expected)?;
+        if self.exists() { Ok(()) } else { Err(self.not_found()) }
+    }
+
+    pub(super) fn assume_absent(&mut self) {
+        self.premise = Premise::Absent;
+    }
+
+    /// Whether both names are of one file.
+    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+        let [mine, theirs] = [self, other].map(|it| it.place.metadata.as_ref().map(identity));
+        mine.is_some() && mine == theirs
+    }
+
+    /// Looks again, and fails if somebody who ignores the lease has undone what was assumed.
+    pub(super) fn confirm(&self, root: &Root) -> Result<()> {
+        let (then, now) = (&self.place, Self::find_writable(root, &self.place.path)?.place);
+        let folder = |place: &Place| {
+            let metadata = place.dir.dir_metadata();
+            metadata.map(|it| identity(&it)).map_err(failed("inspect", then.path.as_str()))
+        };
+        let state = |file: &Metadata| (identity(file), file.len(), file.modified().ok());
+        let holds = match &self.premise {
+            Premise::None => true,
+            Premise::Absent => now.metadata.is_none(),
+            Premise::Unchanged { metadata, .. } => {
+                now.metadata.as_ref().map(state) == Some(state(metadata))
+            }
+        };
+        // Missing folders may have been made meanwhile, by a change to another file in them.
+        let is_in_place = now.names == then.names
+            && (!then.missing_folders().is_empty() || folder(&now)? == folder(then)?);
+        if holds && is_in_place {
+            return Ok(());
+        }
+        Err(then.path.error(Code::Conflict, "was changed meanwhile by somebody without its lease"))
+    }
+
+    pub(super) fn not_found(&self) -> Error {
+        let why =
+            if self.place.is_link { "is a symlink to a missing file" } else { "does not exist" };
+        self.place.path.error(Code::NotFound, why)
+    }
+}
+
+fn check_regular(path: &Spelling, metadata: &Metadata) -> Result<()> {
+    match metadata {
+        file if file.is_file() => Ok(()),
+        folder if folder.is_dir() => Err(path.invalid("is a folder, not a file")),
+        _ => Err(path.invalid("is a pipe, a socket or a device, not a regular file")),
+    }
+}
+
+pub(super) fn check_size(path: &Spelling, size: u64) -> Result<usize> {
+    let size = usize::try_from(size).ok().filter(|&size| size <= FILE_BYTES.max);
+    size.ok_or_else(|| FILE_BYTES.exceeded(&format!("the file {path}")))
+}

@@ -1,0 +1,171 @@
+//! The public face of a document.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::FILE;
+use super::draft::Draft;
+use super::location::Location;
+use super::requests::{Commit, Update};
+use super::text::Text;
+use crate::error::Result;
+use crate::request::Request;
+use crate::rt::{Clock, Effect, run_io};
+
+/// A handle to a JSON document of type `T`. It is cheap to open and to clone, and caches nothing.
+///
+/// The [module's page](super) describes the file and how it is shared.
+///
+/// # Examples
+///
+/// ```
+/// use std::collections::BTreeMap;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("votes.json");
+/// let votes = leasehold::JsonFile::<BTreeMap<String, u32>>::open(path);
+/// votes.update(|votes| *votes.entry("tabs".into()).or_default() += 1).wait()?;
+/// assert_eq!(votes.read().wait()?["tabs"], 1);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+pub struct JsonFile<T> {
+    location: Arc<Location>,
+    clock: Clock,
+    holds: PhantomData<fn() -> T>,
+}
+
+/// Opens a [`JsonFile`] with other than the default settings.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Clock, JsonFile};
+///
+/// let doc = JsonFile::<Vec<String>>::builder("notes.json").clock(Clock::manual()).open();
+/// assert!(doc.path().ends_with("notes.json"));
+/// ```
+#[must_use]
+pub struct JsonFileBuilder<T>(JsonFile<T>);
+
+impl<T> JsonFileBuilder<T> {
+    /// Sets the clock that deadlines follow.
+    pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
+        self.0.clock = clock.into().unwrap_or(self.0.clock);
+        self
+    }
+
+    /// Makes the handle. This does not touch the disk.
+    pub fn open(self) -> JsonFile<T> {
+        self.0
+    }
+}
+
+impl<T> JsonFile<T> {
+    /// Makes a handle without touching the disk. A relative path starts at the present directory.
+    pub fn open(path: impl AsRef<Path>) -> Self {
+        let location = Arc::new(Location::new(path.as_ref()));
+        Self { location, clock: Clock::system(), holds: PhantomData }
+    }
+
+    /// Like [`open`](Self::open), with settings.
+    pub fn builder(path: impl AsRef<Path>) -> JsonFileBuilder<T> {
+        JsonFileBuilder(Self::open(path))
+    }
+
+    /// The path that it was opened with, made absolute.
+    pub fn path(&self) -> &Path {
+        self.location.path()
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
+    /// Reads the document as it is now. This waits for no writer.
+    ///
+    /// # Errors
+    ///
+    /// `corrupt`, `limit_exceeded` or `storage` if the file cannot be read as a `T`, and
+    /// `invalid_input` if the path names something other than a file.
+    pub fn read(&self) -> Request<T> {
+        self.reading(|location| {
+            Text::value(Text::decode(location.bytes()?, location)?.as_ref(), location)
+        })
+    }
+
+    /// Reads a working copy, to change at leisure and [`commit`](Self::commit).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read).
+    pub fn checkout(&self) -> Request<Draft<T>> {
+        self.reading(|location| Draft::of(location.bytes()?, location))
+    }
+
+    /// Merges what was changed in a working copy into the file.
+    ///
+    /// The draft can be edited further, and its next commit sends only what is new. It does not take
+    /// in others' changes: for those, check out again.
+    ///
+    /// # Errors
+    ///
+    /// Those of a [`Commit`].
+    pub fn commit(&self, draft: &Draft<T>) -> Commit<T> {
+        Commit::new(Arc::clone(&self.location), self.clock.clone(), draft)
+    }
+
+    /// Changes the document in one step, and returns what `change` returns.
+    ///
+    /// `change` runs once, on the caller, while other writers wait. Keep it short, and do not
+    /// change the same file from inside it: that call would time out.
+    ///
+    /// # Errors
+    ///
+    /// Those of an [`Update`].
+    pub fn update<'a, R: Send + 'a>(
+        &self,
+        change: impl FnOnce(&mut T) -> R + Send + 'a,
+    ) -> Update<'a, T, R> {
+        self.try_update(|value| Ok(change(value)))
+    }
+
+    /// Like [`update`](Self::update), but if `change` fails, nothing is written.
+    ///
+    /// # Errors
+    ///
+    /// The error of `change`, and those of [`update`](Self::update).
+    pub fn try_update<'a, R: Send + 'a>(
+        &self,
+        change: impl FnOnce(&mut T) -> Result<R> + Send + 'a,
+    ) -> Update<'a, T, R> {
+        Update::new(Arc::clone(&self.location), self.clock.clone(), Box::new(change))
+    }
+
+    fn reading<R: Send + 'static>(&self, read: fn(&Arc<Location>) -> Result<R>) -> Request<R> {
+        let location = Arc::clone(&self.location);
+        Request::new(&self.clock, move |mut deadline| async move {
+            run_io(&mut deadline, Effect::None, FILE, move || read(&location)).await
+        })
+    }
+}
+
+impl<T> Clone for JsonFile<T> {
+    fn clone(&self) -> Self {
+        Self { location: Arc::clone(&self.location), clock: self.clock.clone(), holds: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for JsonFile<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JsonFile").field("path", &self.path()).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for JsonFileBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JsonFileBuilder").field(&self.0).finish()
+    }
+}

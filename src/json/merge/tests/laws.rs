@@ -1,0 +1,185 @@
+//! What holds for every merge.
+
+use std::collections::BTreeMap;
+
+use proptest::collection::{btree_map, vec};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, contextualize_config};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::OnConflict::{Fail, PreferCurrent, PreferMine};
+use super::*;
+use crate::json::merge::{patch, whole_conflict};
+
+/// Values from so few parts that independent ones often overlap.
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(json!(null)),
+        (0..3).prop_map(Value::from),
+        "[a\"é]".prop_map(Value::from)
+    ];
+    leaf.prop_recursive(4, 24, 4, |inner| {
+        let item = |(id, value)| json!({ "id": id, "v": value });
+        prop_oneof![
+            vec(inner.clone(), 0..4).prop_map(Value::from),
+            vec((0..5, inner.clone()).prop_map(item), 0..4).prop_map(Value::from),
+            btree_map("[ab/]|id", inner, 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn run(sides: [&Value; 3], on_conflict: OnConflict) -> (Option<Value>, usize) {
+    let sides = sides.map(Value::to_string);
+    let outcome = outcome::<Value>(sides.each_ref().map(String::as_str), on_conflict);
+    (outcome.text.as_deref().map(value), outcome.conflicts.len())
+}
+
+/// The model: for each item's id, its fields.
+type Board = BTreeMap<u8, BTreeMap<String, u8>>;
+
+/// Sets or removes a field of an item, or removes the item.
+type Edit = (u8, Option<(String, Option<u8>)>);
+
+fn any_board() -> impl Strategy<Value = Board> {
+    btree_map(0..5u8, btree_map("[abc]", 0..3u8, 0..3), 0..5)
+}
+
+fn any_edits() -> impl Strategy<Value = Vec<Edit>> {
+    use proptest::option::weighted;
+    vec((0..5u8, weighted(0.8, ("[abc]", weighted(0.8, 0..3u8)))), 0..5)
+}
+
+fn edited<'a>(board: &Board, edits: impl IntoIterator<Item = &'a Edit>) -> Board {
+    let mut board = board.clone();
+    for (id, edit) in edits.into_iter().cloned() {
+        match edit {
+            None => _ = board.remove(&id),
+            Some((field, None)) => _ = board.entry(id).or_default().remove(&field),
+            Some((field, Some(n))) => _ = board.entry(id).or_default().insert(field, n),
+        }
+    }
+    board
+}
+
+fn to_json(board: &Board) -> Value {
+    board.iter().map(|(id, fields)| json!({ "id": id, "fields": fields })).collect()
+}
+
+#[derive(Serialize, Deserialize)]
+struct Item {
+    id: u8,
+    fields: BTreeMap<String, u8>,
+}
+
+fn to_board(json: Option<Value>) -> Board {
+    let items: Vec<Item> = serde_json::from_value(json.unwrap()).unwrap();
+    let len = items.len();
+    let board: Board = items.into_iter().map(|item| (item.id, item.fields)).collect();
+    assert_eq!(board.len(), len, "an id came out twice");
+    board
+}
+
+/// The rule for one place, stated apart from the code: `None` is a conflict.
+fn pick<T: PartialEq>([base, mine, current]: [T; 3]) -> Option<T> {
+    if mine == base || mine == current { Some(current) } else { (current == base).then_some(mine) }
+}
+
+proptest! {
+    #![proptest_config(contextualize_config(Config {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(0x1ea5e),
+        failure_persistence: None,
+        ..Config::default()
+    }))]
+
+    #[test]
+    fn an_unchanged_side_yields_the_other(base in any_json(), other in any_json()) {
+        prop_assert_eq!(run([&base, &base, &other], Fail), (Some(other.clone()), 0));
+        prop_assert_eq!(run([&base, &other, &base], Fail), (Some(other), 0));
+    }
+
+    #[test]
+    fn conflicts_do_not_depend_on_sides_or_preference(b in any_json(), m in any_json(), c in any_json()) {
+        let conflicts = run([&b, &m, &c], Fail).1;
+        prop_assert_eq!(run([&b, &c, &m], Fail).1, conflicts);
+        prop_assert_eq!(run([&b, &m, &c], PreferMine).1, conflicts);
+        prop_assert_eq!(run([&b, &m, &c], PreferCurrent).1, conflicts);
+    }
+
+    #[test]
+    fn disjoint_edits_commute(base in any_board(), edits in any_edits(), more in any_edits()) {
+        let all = || edits.iter().chain(&more);
+        let [even, odd] = [0, 1].map(|n| to_json(&edited(&base, all().filter(|e| e.0 % 2 == n))));
+        for [mine, current] in [[&even, &odd], [&odd, &even]] {
+            let (merged, conflicts) = run([&to_json(&base), mine, current], Fail);
+            prop_assert_eq!((to_board(merged), conflicts), (edited(&base, all()), 0));
+        }
+    }
+
+    #[test]
+    fn every_edit_is_in_the_result_or_in_a_conflict(
+        base in any_board(), mine in any_edits(), current in any_edits(),
+    ) {
+        let sides = [base.clone(), edited(&base, &mine), edited(&base, &current)];
+        let (mut expected, mut conflicts) = (Board::new(), 0);
+        for id in 0..5 {
+            let items = sides.each_ref().map(|side| side.get(&id));
+            let item = if let [Some(b), Some(m), Some(c)] = items {
+                Some(["a", "b", "c"].into_iter().filter_map(|key| {
+                    let picked = pick([b, m, c].map(|side| side.get(key)));
+                    conflicts += usize::from(picked.is_none());
+                    Some((key.to_owned(), *picked.unwrap_or(m.get(key))?))
+                }).collect())
+            } else {
+                conflicts += usize::from(pick(items).is_none());
+                pick(items).unwrap_or(items[1]).cloned()
+            };
+            expected.extend(item.map(|item| (id, item)));
+        }
+        let (merged, found) = run(sides.each_ref().map(to_json).each_ref(), PreferMine);
+        prop_assert_eq!((to_board(merged), found), (expected, conflicts));
+    }
+
+    #[test]
+    fn unknown_fields_stay_with_their_items(base in any_board(), edits in any_edits(), turn in 0..5usize) {
+        let mut stored = to_json(&base);
+        for item in stored.as_array_mut().unwrap() {
+            item["unknown"] = item["id"].clone();
+        }
+        let text = patched::<Vec<Item>>(&stored.to_string(), |items| {
+            *items = serde_json::from_value(to_json(&edited(&base, &edits))).unwrap();
+            let turn = turn.min(items.len());
+            items.rotate_left(turn);
+        });
+        for item in value(&text).as_array().unwrap() {
+            let was_stored = base.contains_key(&(item["id"].as_u64().unwrap() as u8));
+            prop_assert_eq!(item.get("unknown"), was_stored.then_some(&item["id"]));
+        }
+        prop_assert_eq!(to_board(Some(value(&text))), edited(&base, &edits));
+    }
+
+    #[test]
+    fn arbitrary_input_never_panics_or_yields_invalid_json(texts in [any_text(), any_text(), any_text()]) {
+        let [a, b, c] = texts.each_ref().map(String::as_str);
+        whole_conflict(Some(a), Some(b), Some(c));
+        let merged = three_way::<Value>(Some(a), Some(b), Some(c), PreferMine, RECORD_BYTES);
+        let raw = three_way::<Box<serde_json::value::RawValue>>(Some(a), Some(b), Some(c), PreferMine, RECORD_BYTES);
+        let results = [merged, raw].map(|merge| merge.ok().and_then(|outcome| outcome.text));
+        for text in results.into_iter().flatten().chain(patch::<Value>(a, b, c, RECORD_BYTES)) {
+            prop_assert!(serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok(), "{}", text);
+        }
+    }
+}
+
+/// JSON that is sound, odd (equal keys, half surrogates, huge numbers), or broken.
+fn any_text() -> impl Strategy<Value = String> {
+    let odd = |json: Value| {
+        format!("{json:#}").replace('b', "a").replace('é', r"\ud800").replace('2', "1e400")
+    };
+    prop_oneof![
+        3 => any_json().prop_map(|json| json.to_string()),
+        3 => any_json().prop_map(odd),
+        1 => r#"[\[\]{}",:\\ 1é]{0,8}"#,
+    ]
+}

@@ -1,0 +1,177 @@
+//! Work that runs on another thread: withdrawn while it is queued, seen through once it starts.
+
+use std::future::poll_fn;
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::deadline::Deadline;
+use crate::error::{Code, Error, Result};
+use crate::rt::sync::{Mutex, Wakes};
+
+/// How long past its deadline a write that has started is waited for. Most finish in that time,
+/// and their caller learns the outcome.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// What it means if a job runs and its caller never hears how it went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// Nothing: the job only reads, or its output undoes it when dropped.
+    None,
+    /// The job may have been applied.
+    Write,
+}
+
+enum State<T> {
+    Queued,
+    Running,
+    Done(Result<T>),
+    /// The caller has its answer, or has stopped waiting for it.
+    Closed,
+}
+
+struct Shared<T> {
+    state: State<T>,
+    waker: Option<Waker>,
+}
+
+/// The worker's end of a job.
+pub(crate) struct Slot<T>(Arc<Mutex<Shared<T>>>);
+
+/// The caller's end of a job. Dropping it withdraws a job that has not started.
+pub(crate) struct Reply<T>(Arc<Mutex<Shared<T>>>);
+
+pub(crate) fn reply<T>() -> (Slot<T>, Reply<T>) {
+    let shared = Arc::new(Mutex::new(Shared { state: State::Queued, waker: None }));
+    (Slot(Arc::clone(&shared)), Reply(shared))
+}
+
+impl<T> Slot<T> {
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        matches!(self.0.lock().state, State::Closed)
+    }
+
+    /// Tells whether the caller has gone, to a thread that does not have the job.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn watch(&self) -> impl Fn() -> bool + use<T> {
+        let slot = Self(Arc::clone(&self.0));
+        move || slot.is_withdrawn()
+    }
+
+    /// Passes the point of no return, unless the job has been withdrawn.
+    #[must_use]
+    pub(crate) fn start(&self) -> bool {
+        let mut shared = self.0.lock();
+        let wanted = matches!(shared.state, State::Queued);
+        if wanted {
+            shared.state = State::Running;
+        }
+        wanted
+    }
+
+    /// Hands the result over, or drops it if the caller has gone. Call it with no lock held.
+    pub(crate) fn finish(self, result: Result<T>, wakes: &mut Wakes) {
+        let mut shared = self.0.lock();
+        if !matches!(shared.state, State::Closed) {
+            shared.state = State::Done(result);
+            wakes.extend(shared.waker.take());
+        }
+    }
+
+    /// Finishes a job that was part of a transaction, and has an `output` if it got to run.
+    pub(crate) fn conclude(
+        self,
+        output: Option<Result<T>>,
+        commit: Result<(), &Error>,
+        wakes: &mut Wakes,
+    ) {
+        match (commit, output) {
+            (Ok(()), Some(output)) => self.finish(output, wakes),
+            // Only a withdrawn job is left out of a transaction that commits.
+            (Ok(()), None) => {}
+            (Err(error), output) => {
+                // Whatever undoes the job is set going before the caller can make another request.
+                drop(output);
+                self.finish(Err(error.duplicate()), wakes);
+            }
+        }
+    }
+}
+
+impl<T> Reply<T> {
+    /// Waits for the result. `what` names the worker, such as "the database".
+    pub(crate) async fn outcome(
+        self,
+        deadline: &mut Deadline,
+        effect: Effect,
+        what: &str,
+    ) -> Result<T> {
+        let interrupt = match deadline.race_io(poll_fn(|cx| self.poll(cx))).await {
+            Ok(result) => return result,
+            Err(interrupt) => interrupt,
+        };
+        if effect == Effect::None || self.withdraw() {
+            return Err(interrupt.waiting_for(what));
+        }
+        deadline.linger(GRACE, poll_fn(|cx| self.poll(cx))).await.unwrap_or_else(|| {
+            let message = format!("stopped waiting for {what}, which has started and may finish");
+            Err(Error::new(Code::OutcomeUnknown, message))
+        })
+    }
+
+    fn withdraw(&self) -> bool {
+        let mut shared = self.0.lock();
+        let queued = matches!(shared.state, State::Queued);
+        if queued {
+            shared.state = State::Closed;
+        }
+        queued
+    }
+
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let mut waker = Some(cx.waker().clone());
+        let mut shared = self.0.lock();
+        match mem::replace(&mut shared.state, State::Closed) {
+            State::Done(result) => return Poll::Ready(result),
+            state => shared.state = state,
+        }
+        mem::swap(&mut shared.waker, &mut waker);
+        Poll::Pending
+    }
+}
+
+impl<T> Drop for Reply<T> {
+    fn drop(&mut self) {
+        let closed = Shared { state: State::Closed, waker: None };
+        // Bound to a name so that an unread result is dropped after the lock is released.
+        let _unread = mem::replace(&mut *self.0.lock(), closed);
+    }
+}
+
+/// Runs `work` on a blocking thread. If it panics, so does the caller.
+pub(crate) async fn offload<T: Send + 'static>(
+    deadline: &mut Deadline,
+    effect: Effect,
+    what: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (slot, reply) = reply();
+    crate::rt::spawn_blocking(move || {
+        if slot.start() {
+            slot.finish(Ok(catch_unwind(AssertUnwindSafe(work))), &mut Wakes::default());
+        }
+    });
+    reply.outcome(deadline, effect, what).await?.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Runs disk I/O that waits for nobody else: directly for a blocking caller, else by [`offload`].
+pub(crate) async fn run_io<T: Send + 'static>(
+    deadline: &mut Deadline,
+    effect: Effect,
+    what: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if deadline.is_blocking() { work() } else { offload(deadline, effect, what, work).await }
+}

@@ -1,0 +1,32 @@
+//! What the crate needs of a runtime, so that it works on any executor and on none.
+//!
+//! | Module | Gives |
+//! |---|---|
+//! | [`sync`] | Locks and atomics, which are loom's in a model |
+//! | [`time`], [`clock`], [`timer`] | Points in time, where they come from, and being woken at one |
+//! | [`deadline`] | The end of all the waits of one request |
+//! | [`signal`] | Waiting for a change, without missing it |
+//! | [`job`], [`blocking`] | Handing work to another thread, and the threads that may block |
+//! | [`single_flight`] | One caller makes a value while the others wait for it |
+
+mod blocking;
+mod by_hash;
+mod clock;
+mod deadline;
+mod job;
+mod signal;
+pub(crate) mod single_flight;
+mod sweep;
+pub(crate) mod sync;
+mod time;
+mod timer;
+
+pub(crate) use self::blocking::spawn_blocking;
+pub(crate) use self::by_hash::ByHash;
+pub use self::clock::Clock;
+pub(crate) use self::deadline::{Cancel, Deadline, Interrupt, TimeLimit, sleep};
+pub(crate) use self::job::{Effect, Slot, offload, reply, run_io};
+pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
+pub(crate) use self::sweep::{Sweep, Sweeper};
+pub(crate) use self::time::Time;
+pub(crate) use self::timer::Timer;

@@ -1,0 +1,34 @@
+//! The primitives of an ordinary build.
+
+pub(crate) use foldhash::fast::RandomState as Hasher;
+pub(crate) use futures_lite::future::block_on;
+pub(crate) use parking_lot::{Mutex, MutexGuard};
+pub(crate) use std::sync::atomic;
+
+/// How many parts a sharded structure has. A power of two.
+pub(crate) const SHARDS: usize = 32;
+
+pub(crate) use parking_lot::RwLock;
+/// An `Arc` whose count the crate makes decisions by, so that loom has to see it.
+pub(crate) use std::sync::Arc as Counted;
+
+/// A pointer that is replaced as a whole, and read without waiting.
+pub(crate) type Swap<T> = arc_swap::ArcSwap<T>;
+
+/// A lock whose readers write no memory in common, and whose writer takes eight locks for that.
+pub(crate) struct ReadMostly<T>(crossbeam_utils::sync::ShardedLock<T>);
+
+impl<T> ReadMostly<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    #[inline]
+    pub(crate) fn read(&self) -> impl std::ops::Deref<Target = T> {
+        self.0.read().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self) -> impl std::ops::DerefMut<Target = T> {
+        self.0.write().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
