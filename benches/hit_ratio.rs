@@ -25,6 +25,8 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    // Cargo starts a benchmark in its package's folder, and paths are typed in the folder above.
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     if args.traces.is_empty() {
         println!("no trace was given: cargo bench --bench hit_ratio -- [--capacity N] TRACE...");
     }
