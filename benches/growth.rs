@@ -3,6 +3,7 @@
 mod common;
 
 use std::hint::black_box;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use common::{filled, folder, is_measuring, keys, task};
@@ -19,17 +20,10 @@ type Case<'a> = &'a dyn Fn(usize) -> Duration;
 
 fn main() {
     let on_sqlite = |case: &dyn Fn(Database) -> Duration| {
-        // Without the sync, which would hide everything else.
         let folder = folder();
-        case(
-            Database::builder()
-                .durability(Durability::Relaxed)
-                .open(folder.path().join("state.db"))
-                .wait()
-                .unwrap(),
-        )
+        case(open(folder.path()))
     };
-    let cases: [(&str, usize, Case); 14] = [
+    let cases: [(&str, usize, Case); 16] = [
         ("lease, beside holders of other roots", 1_000, &|n| {
             beside_holders(&LockManager::new(), "", n)
         }),
@@ -52,6 +46,14 @@ fn main() {
         }),
         ("writers queued on one key on SQLite", 1_000, &|n| {
             on_sqlite(&|db| drain(&db.locks(), n, |_| Claim::exclusive("k")))
+        }),
+        ("put after 1,200 missed lease changes", 10_000, &|n| {
+            after_missed_changes(n, |db, round| {
+                drop(db.collection("tasks").put("a", &task(round)).wait().unwrap());
+            })
+        }),
+        ("lease after 1,200 missed lease changes", 10_000, &|n| {
+            after_missed_changes(n, |db, _| drop(db.locks().exclusive("src/a").wait().unwrap()))
         }),
         ("get on SQLite", 10_000, &|n| {
             on_sqlite(&|db| {
@@ -110,6 +112,38 @@ fn main() {
             large.div_duration_f64(small)
         );
     }
+}
+
+/// Opens a database without the sync, which would hide everything else.
+fn open(folder: &Path) -> Database {
+    let builder = Database::builder().durability(Durability::Relaxed);
+    builder.open(folder.join("state.db")).wait().unwrap()
+}
+
+/// The median time of `call` by a process that was idle while another made 1,200 changes to the
+/// leases. Two handles on one file are two processes as far as the database can tell.
+fn after_missed_changes(reservations: usize, call: impl Fn(&Database, u64)) -> Duration {
+    let folder = folder();
+    let (idle, busy) = (open(folder.path()), open(folder.path()).locks());
+    let reserve = |key: &str| busy.reserve([Claim::exclusive(format!("src/{key}"))]).ttl(HOUR);
+    for keys in keys(reservations).chunks(500) {
+        let requests = keys.iter().map(|key| reserve(key).into_future());
+        block_on(futures::future::try_join_all(requests)).unwrap();
+    }
+    call(&idle, 0);
+
+    let rounds = if is_measuring() { 7 } else { 1 };
+    let round = |round| {
+        for _ in 0..600 {
+            busy.release(reserve("busy").wait().unwrap().id()).wait().unwrap();
+        }
+        let start = Instant::now();
+        call(&idle, round);
+        start.elapsed()
+    };
+    let mut times: Vec<_> = (1..=rounds).map(round).collect();
+    times.sort_unstable();
+    times[times.len() / 2]
 }
 
 fn each<I, R>(inputs: &[I], calls: usize, call: impl Fn(&I) -> R) -> Duration {

@@ -15,21 +15,21 @@ from statistics import median
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
-TARGETS = {
-    "lock_uncontended": {"keyed_lock": 3, "dashmap_tokio": 1},
-    "lock_two_threads": {"keyed_lock": 3, "dashmap_tokio": 1},
-    "lock_hot_key": {"keyed_lock": 1},
-    "lease_handoff": {"poll_10ms": 3},
+TARGETS: dict[str, dict[str, float]] = {
+    "lock_uncontended": {"keyed_lock": 1},
+    "lock_two_threads": {"keyed_lock": 1.5},
+    "lock_hot_key": {"keyed_lock": 0.9},
+    "lease_handoff": {"two_commits": 0.6},
     "session_hit": {"moka": 4, "dashmap": 0.8},
     "cache_hit": {"quick_cache": 1},
-    "cache_hit_ttl": {"moka": 3},
-    "cache_zipf": {"quick_cache": 1, "moka": 5},
-    "snapshot_load": {"arc_swap": 0.9},
-    "snapshot_reader": {"rwlock_arc": 20},
-    "store_get": {"rusqlite": 0.8},
+    "cache_hit_ttl": {"moka": 4},
+    "cache_zipf": {"quick_cache": 1, "moka": 6},
+    "snapshot_load": {"arc_swap": 1},
+    "snapshot_reader": {"arc_swap_cache": 0.95, "rwlock_arc": 20},
+    "store_get": {"rusqlite": 0.9},
     "store_write": {"rusqlite": 0.8, "json_file": 50},
-    "store_write_64": {"rusqlite": 5},
-    "permit_uncontended": {"tokio": 0.5},
+    "store_write_64": {"rusqlite": 8},
+    "permit_uncontended": {"tokio_owned": 0.6},
     "pool_checkout": {"deadpool": 1},
 }
 

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::Instant;
 
 use criterion::measurement::WallTime;
@@ -20,8 +21,11 @@ pub fn run(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("permit_uncontended");
     let limiter = Limiter::builder().total(SIZE).per_owner(3).build();
     awaiting(&mut group, "leasehold", async |call| limiter.acquire(owner(call)).await.unwrap());
-    let semaphore = &Semaphore::new(SIZE);
-    awaiting(&mut group, "tokio", async |_| semaphore.acquire().await.unwrap());
+    // Our permit can move to another task, and so can this one.
+    let semaphore = Arc::new(Semaphore::new(SIZE));
+    awaiting(&mut group, "tokio_owned", async |_| {
+        Arc::clone(&semaphore).acquire_owned().await.unwrap()
+    });
     group.finish();
 
     let mut group = criterion.benchmark_group("pool_checkout");

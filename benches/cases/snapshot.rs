@@ -20,6 +20,10 @@ pub fn run(criterion: &mut Criterion) {
         let mut reader = cell.reader();
         move || **reader.load()
     });
+    reading(criterion, "snapshot_reader/arc_swap_cache", || {
+        let mut cache = arc_swap::Cache::new(&swap);
+        move || **cache.load()
+    });
     reading(criterion, "snapshot_reader/rwlock_arc", || || *Arc::clone(&lock.read().unwrap()));
 }
 

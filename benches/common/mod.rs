@@ -52,7 +52,7 @@ pub fn filled(db: &Database, ids: &[String]) -> Collection<Task> {
     tasks
 }
 
-/// The store as one would write it by hand on rusqlite, with the same durability.
+/// The store as one would write it by hand on rusqlite, with our durability, cache and log.
 pub struct Plain(Connection);
 
 impl Plain {
@@ -61,7 +61,9 @@ impl Plain {
         connection.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
         connection
             .execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+                 PRAGMA cache_size = -8192;
+                 PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216;
                  CREATE TABLE IF NOT EXISTS tasks (id TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID",
             )
             .unwrap();
