@@ -2,13 +2,20 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::gate::{Entry, Gate, Place};
-use super::owners::{Name, OwnerId};
-use super::turns::{Caps, LimiterStats};
+use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::request::{Options, RequestFuture, request};
-use crate::rt::Clock;
+use crate::rt::wait_queue::{Admission, Caps, LimiterStats, OwnerId, OwnerName, QueuedCall};
+use crate::rt::{Clock, FairSemaphore, SemaphorePermit};
+
+/// Checks an owner's label.
+#[inline]
+pub(super) fn owner_name(label: &str) -> Result<OwnerName> {
+    LABEL_BYTES.check("the owner", label.len())?;
+    Ok(OwnerName::new(label))
+}
 
 /// Caps how many calls run at once, in all and for each owner, and serves owners in turn.
 ///
@@ -30,7 +37,7 @@ use crate::rt::Clock;
 /// ```
 #[derive(Clone)]
 pub struct Limiter {
-    pub(super) gate: Arc<Gate>,
+    pub(super) semaphore: Arc<FairSemaphore>,
 }
 
 impl Limiter {
@@ -54,23 +61,23 @@ impl Limiter {
     /// - `timed_out` or `cancelled` if the wait ends first.
     #[inline]
     pub fn acquire(&self, owner: impl AsRef<str>) -> Acquire {
-        self.acquire_as(Name::new(owner.as_ref()))
+        self.acquire_as(owner_name(owner.as_ref()))
     }
 
     /// What is in use and waiting now, and the counts so far.
     pub fn stats(&self) -> LimiterStats {
-        self.gate.stats()
+        self.semaphore.stats()
     }
 
     #[inline]
-    pub(super) fn acquire_as(&self, name: Result<Name>) -> Acquire {
-        Acquire { gate: Arc::clone(&self.gate), name, options: Options::default() }
+    pub(super) fn acquire_as(&self, name: Result<OwnerName>) -> Acquire {
+        Acquire { semaphore: Arc::clone(&self.semaphore), name, options: Options::default() }
     }
 }
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (caps, stats) = (self.gate.caps, self.stats());
+        let (caps, stats) = (self.semaphore.caps, self.stats());
         f.debug_struct("Limiter").field("caps", &caps).field("stats", &stats).finish()
     }
 }
@@ -118,11 +125,11 @@ impl LimiterBuilder {
 
     /// Makes the limiter.
     pub fn build(self) -> Limiter {
-        Limiter { gate: self.gate("a permit") }
+        Limiter { semaphore: self.semaphore("a permit") }
     }
 
-    pub(super) fn gate(self, what: &'static str) -> Arc<Gate> {
-        Gate::new(self.caps, self.clock, what)
+    pub(super) fn semaphore(self, what: &'static str) -> Arc<FairSemaphore> {
+        FairSemaphore::with_caps(self.caps, self.clock, what)
     }
 }
 
@@ -143,37 +150,39 @@ impl LimiterBuilder {
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Acquire {
-    gate: Arc<Gate>,
-    name: Result<Name>,
+    semaphore: Arc<FairSemaphore>,
+    name: Result<OwnerName>,
     options: Options,
 }
 
 impl Acquire {
     #[inline]
     fn start(self) -> RequestFuture<'static, Permit> {
-        let Self { gate, name, options } = self;
+        let Self { semaphore, name, options } = self;
         let name = match name {
             Ok(name) => name,
             Err(error) => return RequestFuture::ready(Err(error)),
         };
-        match gate.enter(&name, &options) {
-            Ok(Entry::Granted(owner)) => RequestFuture::ready(Ok(Permit::new(gate, owner, &name))),
-            Ok(Entry::Queued(place)) => Self::queued(gate, name, options, place),
+        match semaphore.enter(&name, options.timeout != Some(Duration::ZERO)) {
+            Ok(Admission::Granted(owner)) => {
+                RequestFuture::ready(Ok(Permit::new(semaphore, owner, &name)))
+            }
+            Ok(Admission::Queued(call)) => Self::queued(semaphore, name, options, call),
             Err(error) => RequestFuture::ready(Err(error)),
         }
     }
 
     #[cold]
     fn queued(
-        gate: Arc<Gate>,
-        name: Name,
+        semaphore: Arc<FairSemaphore>,
+        name: OwnerName,
         options: Options,
-        place: Place,
+        call: QueuedCall,
     ) -> RequestFuture<'static, Permit> {
-        let mut deadline = options.start(&gate.clock);
+        let mut deadline = options.start(&semaphore.clock);
         RequestFuture::new(async move {
-            let owner = place.granted(&name, &mut deadline).await?;
-            Ok(Permit::new(gate, owner, &name))
+            let owner = call.granted(&name, &mut deadline).await?;
+            Ok(Permit::new(semaphore, owner, &name))
         })
     }
 }
@@ -193,24 +202,16 @@ request!(impl[] Acquire => 'static, Permit);
 /// ```
 #[must_use = "a permit is given back when it is dropped"]
 pub struct Permit {
-    gate: Arc<Gate>,
-    owner: OwnerId,
+    _permit: SemaphorePermit,
 }
 
 impl Permit {
     #[inline]
-    fn new(gate: Arc<Gate>, owner: OwnerId, _name: &Name) -> Self {
-        // Made first, so that a subscriber which panics gives the permit back.
-        let permit = Self { gate, owner };
+    fn new(semaphore: Arc<FairSemaphore>, owner: OwnerId, _name: &OwnerName) -> Self {
+        // The permit is made before the event, so that it is released if a subscriber panics.
+        let permit = Self { _permit: SemaphorePermit::new(semaphore, owner) };
         event!(TRACE, owner = ?_name, "granted a permit");
         permit
-    }
-}
-
-impl Drop for Permit {
-    #[inline]
-    fn drop(&mut self) {
-        self.gate.release(Some(self.owner));
     }
 }
 

@@ -12,11 +12,11 @@ use futures_lite::StreamExt;
 use futures_lite::future::{or, yield_now};
 use futures_util::stream::FuturesUnordered;
 
-use super::limiter::{Limiter, Permit};
-use super::owners::Name;
+use super::limiter::{Limiter, Permit, owner_name};
 use crate::error::{Code, Error, Result};
 use crate::request::Options;
 use crate::rt::sync::{Wakes, block_on};
+use crate::rt::wait_queue::OwnerName;
 use crate::rt::{Clock, Deadline, Effect, reply};
 
 /// Calls that finish without waiting would otherwise keep the executor's thread to themselves.
@@ -86,7 +86,7 @@ impl Limiter {
     {
         let inputs = inputs.into_iter();
         let body = Box::new(move |plan: Plan| {
-            let (call, clock) = (&call, plan.limiter.gate.clock.clone());
+            let (call, clock) = (&call, plan.limiter.semaphore.clock.clone());
             thread::scope(|scope| {
                 let start = |input, permit| on_thread(scope, &clock, permit, move || call(input));
                 block_on(plan.run(inputs, start))
@@ -127,13 +127,13 @@ fn endless(options: Options, clock: &Clock) -> Deadline {
 /// All of a map but its inputs and its call.
 struct Plan {
     limiter: Limiter,
-    name: Result<Name>,
+    name: Result<OwnerName>,
     options: Options,
 }
 
 impl Plan {
     fn new(limiter: &Limiter, owner: &str) -> Self {
-        Self { limiter: limiter.clone(), name: Name::new(owner), options: Options::default() }
+        Self { limiter: limiter.clone(), name: owner_name(owner), options: Options::default() }
     }
 
     async fn run<I, T, Fut: Future<Output = Result<T>>>(
@@ -143,8 +143,8 @@ impl Plan {
     ) -> Vec<Result<T>> {
         let Self { limiter, name, options } = self;
         let timeout = options.timeout;
-        let mut signal = endless(options, &limiter.gate.clock);
-        let width = limiter.gate.caps.width().max(1);
+        let mut signal = endless(options, &limiter.semaphore.clock);
+        let width = limiter.semaphore.caps.most_per_owner().max(1);
         let mut running = FuturesUnordered::new();
         let mut results = Vec::new();
 

@@ -58,14 +58,11 @@
 //!   for itself, until its timeout. Give each level its own limiter.
 //! - **With one caller and no deadline.** A plain semaphore is simpler and a little quicker.
 
-mod gate;
 mod limiter;
 mod map;
-mod owners;
 mod pool;
-mod turns;
 
 pub use self::limiter::{Acquire, Limiter, LimiterBuilder, Permit};
 pub use self::map::{Map, MapBlocking, MapFuture};
 pub use self::pool::{Checkout, Pool, PoolBuilder, PoolStats, Pooled};
-pub use self::turns::LimiterStats;
+pub use crate::rt::wait_queue::LimiterStats;

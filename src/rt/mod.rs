@@ -7,6 +7,7 @@
 //! | [`deadline`] | The end of all the waits of one request |
 //! | [`signal`] | Waiting for a change, without missing it |
 //! | [`job`], [`blocking`] | Handing work to another thread, and the threads that may block |
+//! | [`wait_queue`] | Permits that are handed to waiters fairly |
 //! | [`single_flight`] | One caller makes a value while the others wait for it |
 
 mod blocking;
@@ -20,6 +21,7 @@ mod sweep;
 pub(crate) mod sync;
 mod time;
 mod timer;
+pub(crate) mod wait_queue;
 
 pub(crate) use self::blocking::spawn_blocking;
 pub(crate) use self::by_hash::ByHash;
@@ -30,3 +32,4 @@ pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub(crate) use self::sweep::{Sweep, Sweeper};
 pub(crate) use self::time::Time;
 pub(crate) use self::timer::Timer;
+pub(crate) use self::wait_queue::{FairSemaphore, SemaphorePermit};

@@ -44,7 +44,7 @@ fn a_wait_ends_at_its_deadline_and_says_what_was_in_the_way() {
     clock.advance(ms(1));
     assert_eq!(
         waiter.finish().unwrap_err().to_string(),
-        "timed_out: gave up after 30000 ms of waiting for a permit \
+        "timed_out: gave up after 30 s of waiting for a permit \
          (1 of 1 in use, 1 waiting; \"ada\\n\" holds 1 and may hold 1)"
     );
     drop(held);

@@ -68,7 +68,7 @@ fn one_deadline_covers_the_queue_and_a_connect_that_hangs() {
     clock.advance(secs(10));
     assert_eq!(
         second.finish().unwrap_err().to_string(),
-        "timed_out: gave up after 30000 ms of waiting for a pooled value to be made"
+        "timed_out: gave up after 30 s of waiting for a pooled value to be made"
     );
     assert_idle(pool.stats().checkouts);
 }

@@ -103,10 +103,10 @@ impl<T: Send + 'static> PoolBuilder<T> {
 
     /// Makes the pool, with no value in it yet.
     pub fn build(self) -> Pool<T> {
-        let gate = self.limits.gate("a pooled value");
+        let semaphore = self.limits.semaphore("a pooled value");
         Pool(Arc::new_cyclic(|pool| Shared {
-            sweeper: Sweeper::new(&gate.clock, pool),
-            gate,
+            sweeper: Sweeper::new(&semaphore.clock, pool),
+            semaphore,
             care: self.care,
             shelf: Mutex::new(Shelf::new()),
         }))

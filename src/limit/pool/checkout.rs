@@ -2,15 +2,15 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, mem, thread};
 
 use futures_lite::future::Boxed;
 
 use super::Shared;
 use crate::error::{Error, Result};
-use crate::limit::gate::Entry;
-use crate::limit::owners::{Name, OwnerId};
 use crate::request::{Options, RequestFuture, request};
+use crate::rt::wait_queue::{Admission, OwnerId, OwnerName};
 use crate::rt::{Deadline, Effect, offload};
 
 /// The request that [`Pool::get`](super::Pool::get) returns.
@@ -31,13 +31,13 @@ use crate::rt::{Deadline, Effect, offload};
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Checkout<T> {
     pool: Arc<Shared<T>>,
-    name: Result<Name>,
+    name: Result<OwnerName>,
     options: Options,
 }
 
 impl<T: Send + 'static> Checkout<T> {
     #[inline]
-    pub(super) fn new(pool: Arc<Shared<T>>, name: Result<Name>) -> Self {
+    pub(super) fn new(pool: Arc<Shared<T>>, name: Result<OwnerName>) -> Self {
         Self { pool, name, options: Options::default() }
     }
 
@@ -50,21 +50,21 @@ impl<T: Send + 'static> Checkout<T> {
     fn try_start(self) -> Result<RequestFuture<'static, Pooled<T>>> {
         let Self { pool, name, options } = self;
         let name = name?;
-        Ok(match pool.gate.enter(&name, &options)? {
-            Entry::Granted(owner) => {
+        Ok(match pool.semaphore.enter(&name, options.timeout != Some(Duration::ZERO))? {
+            Admission::Granted(owner) => {
                 let mut seat = Seat::new(pool, owner, &name);
                 if seat.pool.care.probe.is_none()
                     && let Some(value) = seat.reuse()
                 {
                     return Ok(RequestFuture::ready(Ok(seat.lend(value))));
                 }
-                let deadline = options.start(&seat.pool.gate.clock);
+                let deadline = options.start(&seat.pool.semaphore.clock);
                 RequestFuture::new(seat.fill(deadline))
             }
-            Entry::Queued(place) => {
-                let mut deadline = options.start(&pool.gate.clock);
+            Admission::Queued(call) => {
+                let mut deadline = options.start(&pool.semaphore.clock);
                 RequestFuture::new(async move {
-                    let owner = place.granted(&name, &mut deadline).await?;
+                    let owner = call.granted(&name, &mut deadline).await?;
                     Seat::new(pool, owner, &name).fill(deadline).await
                 })
             }
@@ -84,7 +84,7 @@ struct Seat<T> {
 
 impl<T: Send + 'static> Seat<T> {
     #[inline]
-    fn new(pool: Arc<Shared<T>>, owner: OwnerId, _name: &Name) -> Self {
+    fn new(pool: Arc<Shared<T>>, owner: OwnerId, _name: &OwnerName) -> Self {
         let seat = Self { pool, owner, taken: false };
         event!(TRACE, owner = ?_name, "granted a place in the pool");
         seat
@@ -157,7 +157,7 @@ impl<T> Drop for Seat<T> {
         if self.taken {
             self.pool.shelf.lock().discarded += 1;
         }
-        self.pool.gate.release(Some(self.owner));
+        self.pool.semaphore.release(Some(self.owner));
         // Last, since a subscriber may panic, or ask for this very place.
         if self.taken {
             event!(DEBUG, "discarded a pooled value");

@@ -1,4 +1,4 @@
-//! A pool of costly values, behind the same gate as a limiter.
+//! A pool of costly values, behind the same semaphore as a limiter.
 //!
 //! A value that is not on the shelf is always in the hands of a permit's holder: it is shelved or
 //! dropped before that permit is given back. One is made only when the shelf is empty. So there are
@@ -18,12 +18,11 @@ pub use self::builder::PoolBuilder;
 use self::checkout::Step;
 pub use self::checkout::{Checkout, Pooled};
 use self::shelf::Shelf;
-use super::gate::Gate;
-use super::owners::Name;
-use super::turns::LimiterStats;
+use super::limiter::owner_name;
 use crate::error::Result;
-use crate::rt::Sweeper;
 use crate::rt::sync::Mutex;
+use crate::rt::wait_queue::LimiterStats;
+use crate::rt::{FairSemaphore, Sweeper};
 
 /// Lends out a bounded number of values, such as clients of another server, to owners in turn.
 ///
@@ -71,7 +70,7 @@ struct Care<T> {
 }
 
 struct Shared<T> {
-    gate: Arc<Gate>,
+    semaphore: Arc<FairSemaphore>,
     care: Care<T>,
     shelf: Mutex<Shelf<T>>,
     sweeper: Sweeper,
@@ -114,7 +113,7 @@ impl<T: Send + 'static> Pool<T> {
     /// If one of the pool's closures does. No capacity is lost.
     #[inline]
     pub fn get(&self, owner: impl AsRef<str>) -> Checkout<T> {
-        Checkout::new(Arc::clone(&self.0), Name::new(owner.as_ref()))
+        Checkout::new(Arc::clone(&self.0), owner_name(owner.as_ref()))
     }
 
     /// Takes every idle value out, so that you can close them properly. The pool stays open, and no
@@ -125,7 +124,7 @@ impl<T: Send + 'static> Pool<T> {
 
     /// What is idle, in use and waiting now, and the counts so far.
     pub fn stats(&self) -> PoolStats {
-        let checkouts = self.0.gate.stats();
+        let checkouts = self.0.semaphore.stats();
         self.0.shelf.lock().stats(checkouts)
     }
 }
@@ -139,7 +138,7 @@ impl<T> Clone for Pool<T> {
 impl<T: Send + 'static> fmt::Debug for Pool<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pool")
-            .field("caps", &self.0.gate.caps)
+            .field("caps", &self.0.semaphore.caps)
             .field("stats", &self.stats())
             .finish()
     }

@@ -40,7 +40,7 @@ impl<T> Shared<T> {
     pub(super) fn unshelve(&self) -> Option<T> {
         loop {
             let (expires, value) = self.shelf.lock().values.pop_back()?;
-            if !self.gate.clock.has_reached(expires) {
+            if !self.semaphore.clock.has_reached(expires) {
                 return Some(value);
             }
             self.expire(value);
@@ -50,7 +50,7 @@ impl<T> Shared<T> {
     #[inline]
     pub(super) fn shelve(&self, value: T) {
         let mut shelf = self.shelf.lock();
-        let expires = self.gate.clock.after(self.care.idle);
+        let expires = self.semaphore.clock.after(self.care.idle);
         shelf.values.push_back((expires, value));
         drop(shelf);
         self.sweeper.schedule(expires);
@@ -67,16 +67,16 @@ impl<T> Shared<T> {
 impl<T: Send + 'static> Sweep for Shared<T> {
     fn sweep(&self) {
         loop {
-            let now = self.gate.clock.now();
+            let now = self.semaphore.clock.now();
             let Some(&(expires, _)) = self.shelf.lock().values.front() else { return };
             if expires > now {
                 return self.sweeper.schedule(expires);
             }
             // The permit keeps a replacement from being made before this value is gone. If none
             // is free, a checkout is on its way to the shelf, but may yet be cancelled.
-            if !self.gate.set_aside() {
+            let Some(_permit) = self.semaphore.try_acquire() else {
                 return self.sweeper.schedule(now + RETRY);
-            }
+            };
             let mut shelf = self.shelf.lock();
             let due = shelf.values.front().is_some_and(|&(expires, _)| expires <= now);
             let oldest = due.then(|| shelf.values.pop_front()).flatten();
@@ -85,7 +85,6 @@ impl<T: Send + 'static> Sweep for Shared<T> {
                 // The panic hook has reported it, and the other values still need sweeping.
                 let _ = catch_unwind(AssertUnwindSafe(|| self.expire(value)));
             }
-            self.gate.release(None);
         }
     }
 }
