@@ -46,6 +46,14 @@ fn the_file_types_cross_threads() {
         json_file::Update<'_, u8, u8>, disk_cache::GetOrLoad<'_, u8>, document::Export);
 }
 
+#[test]
+fn the_iterators_of_a_draft_cross_threads() {
+    fn crosses<T: Send + Sync + Unpin>(_: T) {}
+    let mut draft = Database::memory().collection::<u8>("counts").checkout().wait().unwrap();
+    crosses(draft.iter());
+    crosses(draft.iter_mut());
+}
+
 macro_rules! each_data {
     ($check:ident) => {
         each!($check: Report, Code, Fence, Version, Reservation, ReservationId, SessionId,
