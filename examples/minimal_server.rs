@@ -5,6 +5,7 @@
 use anyhow::Context;
 use leasehold::{Collection, Database, Record};
 use rmcp::handler::server::wrapper::{Json, Parameters};
+use rmcp::transport::stdio;
 use rmcp::{ServiceExt, tool, tool_router};
 
 /// Behind an alias, rmcp lists no output schema, which a failure's report would not fit.
@@ -32,7 +33,11 @@ impl Counters {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let path = std::env::args_os().nth(1).context("give the path of a database")?;
-    let counters = Counters(Database::open(path).await?.collection("counters"));
-    counters.serve(rmcp::transport::stdio()).await?.waiting().await?;
-    Ok(())
+    let db = Database::open(path).await?;
+    let counters = Counters(db.collection("counters"));
+    let serve = async { anyhow::Ok(counters.serve(stdio()).await?.waiting().await?) };
+    let served = serve.await;
+    // This moves the latest writes out of SQLite's log, so that the file alone holds everything.
+    db.close().await?;
+    served.map(drop)
 }

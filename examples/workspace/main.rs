@@ -15,7 +15,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use clap::Parser;
+use leasehold::Database;
 
 /// A task board and a folder that many agents share over MCP.
 #[derive(Parser)]
@@ -41,25 +43,44 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self) -> anyhow::Result<()> {
+    fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Serve(options) => serve::run(options).await,
-            Self::Demo { db } => demo::run(db).await,
-            Self::Status { db } => status::run(&db).await,
-            Self::Plain { folder } => demo::plain::run(folder).await,
+            Self::Serve(options) => with_database(&options.db, |db| serve::run(db, &options)),
+            Self::Demo { db } => block_on(demo::run(db)),
+            Self::Status { db } => {
+                // Opening would create it, and then show a mistyped path as an idle workspace.
+                let is_missing = database_file(&db).is_some_and(|file| !file.exists());
+                ensure!(!is_missing, "not_found: there is no database at {db:?}");
+                with_database(&db, status::run)
+            }
+            Self::Plain { folder } => block_on(demo::plain::run(folder)),
         }
     }
 }
 
+/// Runs `work` on a database, and closes the database whatever the outcome. Closing moves the latest
+/// writes out of SQLite's log, so that the file alone holds everything.
+fn with_database<F>(location: &Path, work: impl FnOnce(Database) -> F) -> anyhow::Result<()>
+where
+    F: Future<Output = anyhow::Result<()>>,
+{
+    let db = Database::open(location).wait()?;
+    let outcome = block_on(work(db.clone()));
+    // Closing waits for every handle. Those of tasks, such as a stalled HTTP call, end with the runtime.
+    let closed = db.close().wait();
+    outcome.and(closed.map_err(Into::into))
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    // Dropping the runtime would wait for a read of stdin, which cannot be interrupted.
+    runtime.shutdown_background();
+    outcome
+}
+
 fn main() -> ExitCode {
-    let command = Command::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run());
-        // Dropping the runtime would wait for a read of stdin, which cannot be interrupted.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
+    match Command::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log(error);

@@ -18,7 +18,7 @@ pub const MESSAGE_BYTES: usize = 128 << 20;
 pub struct Options {
     /// A SQLite file, which is created if it is missing, or a postgres:// URL.
     #[arg(long, value_name = "PATH_OR_URL")]
-    db: PathBuf,
+    pub db: PathBuf,
     /// The folder that the file tools work in. Give every server on one database the same.
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -31,8 +31,7 @@ pub struct Options {
     session_idle_ms: u64,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    let db = Database::open(&options.db).await?;
+pub async fn run(db: Database, options: &Options) -> anyhow::Result<()> {
     let files = match &options.root {
         Some(root) => Some(Files::open(root, &db.locks()).await?),
         None => None,

@@ -1,19 +1,13 @@
 //! The `status` command: who holds and who waits.
 
 use std::io::{self, Write};
-use std::path::Path;
 
-use anyhow::ensure;
 use leasehold::Database;
 
-use crate::{database_file, printable};
+use crate::printable;
 
-pub async fn run(location: &Path) -> anyhow::Result<()> {
-    // Opening would create it, and then show a mistyped path as an idle workspace.
-    let is_missing = database_file(location).is_some_and(|file| !file.exists());
-    ensure!(!is_missing, "not_found: there is no database at {location:?}");
-    let locks = Database::open(location).await?.locks();
-
+pub async fn run(db: Database) -> anyhow::Result<()> {
+    let locks = db.locks();
     let mut rows = vec![["STATE", "FENCE", "AGENT", "TIME", "PATHS", "PURPOSE"].map(String::from)];
     rows.extend(locks.holders().await?.into_iter().map(|holder| {
         [

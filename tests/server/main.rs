@@ -6,6 +6,7 @@ mod support;
 mod analysis;
 mod claims;
 mod commands;
+mod copying;
 mod edits;
 mod errors;
 mod files;

@@ -22,7 +22,7 @@ pub async fn run(db: Option<PathBuf>) -> Result<()> {
     let root = folder.path();
     let db = db.unwrap_or_else(|| root.join("state.db"));
     // A bad database is reported once, here, and not by every server.
-    leasehold::Database::open(&db).await?;
+    leasehold::Database::open(&db).await?.close().await?;
     writeln!(std::io::stdout(), "{AGENTS} agents at once, each with its own server process.\n")?;
 
     let agents = start(&["plain".as_ref(), root.as_ref()]).await?;
