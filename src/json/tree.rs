@@ -1,16 +1,25 @@
-//! A JSON tree that is only slices of its text, opened one level at a time.
+//! Walks and compares valid JSON as slices of its text.
 //!
-//! Key order, escapes and the digits of numbers are kept because nothing is ever converted. A part
-//! that is not opened costs no memory, and two parts with the same text are equal at a glance.
+//! A [`Json`] is the text of one value. Opening an array or an object gives its [`Parts`], or an
+//! [`Object`] that also finds them by key, and those are slices again. Nothing is ever converted, so
+//! key order, escapes and the digits of numbers are kept. A part that is not opened costs no memory,
+//! and two parts with the same text compare equal without being opened.
+//!
+//! Comparing recurses, so text from outside must first pass [`compact`], which limits its depth.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::hash::BuildHasher;
 
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::index::{Object, Parts};
-use crate::error::Result;
+use super::decode::{VALUE, corrupt};
+use crate::bounds::JSON_DEPTH;
+use crate::error::{Code, Error, Quoted, Result};
 
 /// The text of one valid JSON value, with no whitespace around it.
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +47,7 @@ impl<'a> Json<'a> {
 
     /// Checks the syntax of `text`. A failure is `corrupt`, and names `what`.
     pub(crate) fn parse(text: &'a str, what: impl Display) -> Result<Self> {
-        let raw: &RawValue =
-            serde_json::from_str(text).map_err(|e| super::corrupt(what, text, e))?;
+        let raw: &RawValue = serde_json::from_str(text).map_err(|e| corrupt(what, text, e))?;
         Ok(Self(raw.get()))
     }
 
@@ -103,11 +111,11 @@ impl<'a> Json<'a> {
         self.each_item(&mut push);
         self.each_member(|member| [member.key, member.value].into_iter().for_each(&mut push));
         ends.shrink_to_fit();
-        Parts::new(self.0, ends)
+        Parts { text: self.0, ends }
     }
 
     pub(crate) fn object(self) -> Object<'a> {
-        Object::by_key(self)
+        Object::new(self.parts(), None)
     }
 
     /// The member `id` of an object, if that is a string or a number.
@@ -123,22 +131,86 @@ impl<'a> Json<'a> {
 
     /// Whether the two differ in nothing but key order, overridden keys, escapes and whitespace.
     pub(crate) fn same(self, other: Json<'_>) -> bool {
+        self.equals(other, false)
+    }
+
+    /// Like [`same`](Self::same), but numbers may be spelled differently too, as `2.0` and `2` are.
+    pub(crate) fn equivalent(self, other: Json<'_>) -> bool {
+        self.equals(other, true)
+    }
+
+    fn equals(self, other: Json<'_>, any_spelling: bool) -> bool {
         if self.0 == other.0 {
             return true;
         }
+        let equal = |a: Json<'_>, b: Json<'_>| a.equals(b, any_spelling);
         match (self.kind(), other.kind()) {
             (Kind::Object, Kind::Object) => {
                 let (ours, theirs) = (self.object(), other.object());
-                ours.distinct() == theirs.distinct()
-                    && ours.iter().all(|m| theirs.get(m.key).is_some_and(|v| m.value.same(v)))
+                ours.index.len() == theirs.index.len()
+                    && ours.iter().all(|m| theirs.get(m.key).is_some_and(|v| equal(m.value, v)))
             }
             (Kind::Array, Kind::Array) => {
                 let (ours, theirs) = (self.parts(), other.parts());
-                ours.len() == theirs.len() && ours.iter().zip(theirs.iter()).all(|(a, b)| a.same(b))
+                ours.len() == theirs.len()
+                    && ours.iter().zip(theirs.iter()).all(|(a, b)| equal(a, b))
             }
             (Kind::String, Kind::String) => self.content() == other.content(),
+            (Kind::Number, Kind::Number) => any_spelling && self.canonical() == other.canonical(),
             _ => false,
         }
+    }
+
+    /// The double that is nearest to a number.
+    pub(crate) fn double(self) -> f64 {
+        self.0.parse().unwrap_or_default()
+    }
+
+    /// A form of a scalar that all its spellings share: a number's sign, significant digits and
+    /// power of ten, or the content of anything else.
+    fn canonical(self) -> (bool, Cow<'a, str>, i64) {
+        if self.kind() != Kind::Number {
+            return (false, self.content(), 0);
+        }
+        let unsigned = self.0.trim_start_matches('-');
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let Ok(exponent) = exponent.parse::<i32>() else { return (false, self.content(), 0) };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let (digits, end) = match fraction.trim_end_matches('0') {
+            "" => (Cow::Borrowed(whole.trim_matches('0')), whole.trim_end_matches('0').len()),
+            kept => {
+                let digits = [whole, kept].concat();
+                (Cow::Owned(digits.trim_start_matches('0').to_owned()), digits.len())
+            }
+        };
+        if digits.is_empty() {
+            return (false, digits, 0);
+        }
+        (self.0.starts_with('-'), digits, i64::from(exponent) + whole.len() as i64 - end as i64)
+    }
+
+    /// The strings, keys and numbers at every depth, in the order of the text.
+    pub(crate) fn scalars(self) -> impl Iterator<Item = Json<'a>> {
+        let (bytes, mut at) = (self.0.as_bytes(), 0);
+        std::iter::from_fn(move || {
+            let is_start = |byte: &u8| matches!(byte, b'"' | b'-' | b'0'..=b'9');
+            let start = at + bytes[at..].iter().position(is_start)?;
+            at = start + 1;
+            if bytes[start] == b'"' {
+                loop {
+                    at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)? + 1;
+                    if bytes[at - 1] == b'"' {
+                        break;
+                    }
+                    at += 1;
+                }
+            } else {
+                let goes_on =
+                    |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+                at += bytes[at..].iter().take_while(goes_on).count();
+            }
+            Some(Json(&self.0[start..at]))
+        })
     }
 }
 
@@ -174,4 +246,239 @@ impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for Members<F> {
         }
         Ok(())
     }
+}
+
+/// The values directly inside an array or an object, by position.
+pub(crate) struct Parts<'a> {
+    text: &'a str,
+    /// The offset at which each part ends. A part starts after the punctuation that follows the last.
+    ends: Vec<u32>,
+}
+
+impl<'a> Parts<'a> {
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(crate) fn at(&self, at: usize) -> Json<'a> {
+        self.with_gap(at).1
+    }
+
+    /// A part, and the comma or colon and the whitespace before it.
+    pub(crate) fn with_gap(&self, at: usize) -> (&'a str, Json<'a>) {
+        let from = if at == 0 { 1 } else { self.ends[at - 1] as usize };
+        let text = &self.text[from..self.ends[at] as usize];
+        let gap = text.bytes().take_while(|b| matches!(b, b',' | b':') || b.is_ascii_whitespace());
+        let (gap, part) = text.split_at(gap.count());
+        (gap, Json::trusted(part))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Json<'a>> {
+        (0..self.len()).map(|at| self.at(at))
+    }
+}
+
+/// What finds an entry of an [`Object`]: a member's key, or an item's id.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
+    pub(crate) json: Json<'a>,
+    /// How many earlier items of the array have the same id.
+    pub(crate) repeat: u32,
+}
+
+impl<'a> From<Json<'a>> for Key<'a> {
+    fn from(json: Json<'a>) -> Self {
+        Self { json, repeat: 0 }
+    }
+}
+
+/// An object's members or an array's items in their order, each found by its key in constant time.
+///
+/// Of an object's equal keys only the last counts, as it does for serde_json's maps.
+pub(crate) struct Object<'a> {
+    parts: Parts<'a>,
+    /// The id of each part, if the parts are an array's items.
+    ids: Option<Vec<Json<'a>>>,
+    /// The [`Key::repeat`] of each item. It is empty unless an id is repeated.
+    repeats: Vec<u32>,
+    index: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl<'a> Object<'a> {
+    /// An array's items as members whose keys are their ids, if each item has an id.
+    pub(crate) fn by_id(array: Json<'a>) -> Option<Self> {
+        let items = array.parts();
+        let ids = items.iter().map(Json::id).collect::<Option<_>>()?;
+        let mut object = Self::new(items, Some(ids));
+        if object.index.len() < object.len() {
+            // So far the index finds the last item with an id, so the counts are kept there.
+            let mut counts = vec![0; object.len()];
+            let count = |id| {
+                let count = &mut counts[object.position(id).expect("every id is indexed")];
+                std::mem::replace(count, *count + 1)
+            };
+            object.repeats = object.keys().map(count).collect();
+            object.build_index();
+        }
+        Some(object)
+    }
+
+    fn new(parts: Parts<'a>, ids: Option<Vec<Json<'a>>>) -> Self {
+        let (repeats, index, hasher) = Default::default();
+        let mut object = Self { parts, ids, repeats, index, hasher };
+        object.build_index();
+        object
+    }
+
+    fn build_index(&mut self) {
+        let mut index = HashTable::with_capacity(self.len());
+        let hash = |&at: &u32| self.hash(self.key(at as usize));
+        for at in 0..self.len() as u32 {
+            index
+                .entry(hash(&at), |&other| self.is_at(other, self.key(at as usize)), hash)
+                .insert(at);
+        }
+        self.index = index;
+    }
+
+    fn hash(&self, key: Key<'_>) -> u64 {
+        self.hasher.hash_one((key.json.canonical(), key.repeat))
+    }
+
+    fn is_at(&self, at: u32, key: Key<'_>) -> bool {
+        let found = self.key(at as usize);
+        found.repeat == key.repeat && found.json.equivalent(key.json)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ids.as_ref().map_or(self.parts.len() / 2, Vec::len)
+    }
+
+    pub(crate) fn key(&self, at: usize) -> Key<'a> {
+        let json = self.ids.as_ref().map_or_else(|| self.parts.at(2 * at), |ids| ids[at]);
+        Key { json, repeat: self.repeats.get(at).copied().unwrap_or(0) }
+    }
+
+    pub(crate) fn value(&self, at: usize) -> Json<'a> {
+        self.parts.at(if self.ids.is_some() { at } else { 2 * at + 1 })
+    }
+
+    pub(crate) fn member(&self, at: usize) -> Member<'a> {
+        Member { key: self.key(at).json, value: self.value(at) }
+    }
+
+    pub(crate) fn position<'k>(&self, key: impl Into<Key<'k>>) -> Option<usize> {
+        let key = key.into();
+        self.index.find(self.hash(key), |&at| self.is_at(at, key)).map(|&at| at as usize)
+    }
+
+    pub(crate) fn get<'k>(&self, key: impl Into<Key<'k>>) -> Option<Json<'a>> {
+        self.position(key).map(|at| self.value(at))
+    }
+
+    pub(crate) fn has<'k>(&self, key: impl Into<Key<'k>>) -> bool {
+        self.position(key).is_some()
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Key<'a>> {
+        (0..self.len()).map(|at| self.key(at))
+    }
+
+    /// Each id that more than one item has, once.
+    pub(crate) fn repeated_ids(&self) -> impl Iterator<Item = Json<'a>> {
+        self.keys().filter(|key| key.repeat == 1).map(|key| key.json)
+    }
+
+    /// Whether the member at `at` is the last with its key.
+    pub(crate) fn counts(&self, at: usize) -> bool {
+        self.index.len() == self.len() || self.position(self.key(at)) == Some(at)
+    }
+
+    /// The members that count.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Member<'a>> {
+        (0..self.len()).filter(|&at| self.counts(at)).map(|at| self.member(at))
+    }
+}
+
+/// The bytes of valid JSON that lie outside its strings, with their offsets.
+pub(crate) fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
+    let mut bytes = text.bytes().enumerate();
+    std::iter::from_fn(move || {
+        loop {
+            match bytes.next()? {
+                (_, b'"') => loop {
+                    match bytes.next()?.1 {
+                        b'"' => break,
+                        b'\\' => drop(bytes.next()),
+                        _ => {}
+                    }
+                },
+                other => return Some(other),
+            }
+        }
+    })
+}
+
+/// Removes the whitespace from valid JSON, and refuses it if it nests too deeply.
+///
+/// `depth` is the number of levels that will surround it.
+pub(crate) fn compact(text: &str, mut depth: usize) -> Result<Cow<'_, str>> {
+    let (mut kept, mut from) = (String::new(), 0);
+    for (at, byte) in outside_strings(text) {
+        match byte {
+            b'[' | b'{' => {
+                depth += 1;
+                JSON_DEPTH.check(VALUE, depth)?;
+            }
+            b']' | b'}' => depth -= 1,
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                kept.push_str(&text[from..at]);
+                from = at + 1;
+            }
+            _ => {}
+        }
+    }
+    if kept.is_empty() {
+        return Ok(Cow::Borrowed(&text[from..]));
+    }
+    kept.push_str(&text[from..]);
+    kept.shrink_to_fit();
+    Ok(Cow::Owned(kept))
+}
+
+/// Refuses valid JSON that `serde_json::Value` cannot read, unless `stored` has the same flaw already.
+///
+/// Only raw text can hold such a flaw, and one record with it would fail every listing of its collection.
+pub(crate) fn check_readable(text: &str, stored: Option<&str>) -> Result<()> {
+    let mut new = unreadable_scalars(text).peekable();
+    if new.peek().is_none() {
+        return Ok(());
+    }
+    let known: HashSet<_> = stored.into_iter().flat_map(unreadable_scalars).collect();
+    let Some(token) = new.find(|token| !known.contains(token)) else { return Ok(()) };
+    let shown = Quoted(token.trim_matches('"'));
+    let (message, next_step) = if Json(token).kind() == Kind::String {
+        (
+            format!("the string {shown} holds half of a surrogate pair"),
+            "Send the whole character, or leave it out. The text may have been cut inside an emoji.",
+        )
+    } else {
+        (
+            format!("the number {shown} is too large for a 64-bit float"),
+            "Use a smaller number, or send it as a string.",
+        )
+    };
+    Err(Error::new(Code::InvalidInput, message).with_next_step(next_step))
+}
+
+/// The numbers that are too large for a double, and the strings with half of a surrogate pair.
+fn unreadable_scalars(text: &str) -> impl Iterator<Item = &str> {
+    let is_unreadable = |&Json(token): &Json<'_>| match Json(token).kind() {
+        Kind::Number => {
+            (token.len() > 308 || token.contains(['e', 'E'])) && Json(token).double().is_infinite()
+        }
+        _ => token.contains("\\u") && serde_json::from_str::<String>(token).is_err(),
+    };
+    Json(text).scalars().filter(is_unreadable).map(Json::text)
 }

@@ -196,7 +196,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
             let attempt = terms.attempt(&address.scope("merge"), vec![address.clone()], true)?;
             let write = store.write(attempt, &mut deadline, |rows| {
                 plans::check_row(address, rows[0].as_ref(), terms.if_version)?;
-                plans::merge::<T>(&proposals, &rows, terms.on_conflict, true)
+                let restored = proposals[0].with_stored_numbers(rows[0].as_ref())?.map(|it| [it]);
+                plans::merge::<T>(
+                    restored.as_ref().unwrap_or(&proposals),
+                    &rows,
+                    terms.on_conflict,
+                    true,
+                )
             });
             let receipt = write.await?;
             Ok(Merged { record: record_from(address, &receipt)?, overridden: receipt.overridden })

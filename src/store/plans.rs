@@ -82,6 +82,21 @@ pub(super) fn check_row(
 }
 
 impl Proposal {
+    /// This proposal with the numbers that a client's host respelled or rounded put back, if it has any.
+    pub(super) fn with_stored_numbers(&self, row: Option<&Row>) -> Result<Option<Self>> {
+        let (Some((read_at, base)), Some(mine), Some(stored)) =
+            (&self.base, &self.mine, value_of(row))
+        else {
+            return Ok(None);
+        };
+        let restored = merge::restore_numbers(base, mine, stored, *read_at == version_of(row))?;
+        Ok(restored.map(|[base, mine]| Self {
+            address: self.address.clone(),
+            base: Some((*read_at, base)),
+            mine: Some(mine),
+        }))
+    }
+
     fn merge<T: Serialize + DeserializeOwned>(
         &self,
         row: Option<&Row>,

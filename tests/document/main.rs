@@ -6,6 +6,7 @@ mod support;
 
 use std::sync::Barrier;
 use std::thread;
+use std::time::Duration;
 
 use leasehold::document::{Export, Imported, export, import, members};
 use leasehold::{Code, Database};
@@ -38,8 +39,8 @@ fn every_token_survives_in_its_order(place: Place) {
     let json = r#"{
         "zebra": 1.50,
         "tasks": [
-            {"z": 1e400, "id": 10, "a": -0.0, "a": 123456789012345678901234567890},
-            {"id": 9, "text": "\u00e9é\/\ud800", "nested": [{"id": 1}, {"id": 1}]},
+            {"z": 1e300, "id": 10, "a": -0.0, "a": 123456789012345678901234567890},
+            {"id": 9, "text": "\u00e9é\/\ud83d\ude00", "nested": [{"id": 1}, {"id": 1}]},
             {"id": "b/../\u0041"}, {"id": 9.0}, {"id": 18446744073709551616}
         ],
         "empty": [], "tags": ["b", "a", "a"], "rows": [{"x": 1}, {"id": null}],
@@ -71,6 +72,9 @@ fn what_cannot_be_kept_is_refused_with_nothing_written(place: Place) {
         (r#""": 1"#, Code::InvalidInput, "empty"),
         (r#""\u0067ood": 1"#, Code::InvalidInput, "two of that name"),
         (r#""\ud800": 1"#, Code::InvalidInput, "surrogate"),
+        (r#""t": [{"id": 1, "v": "\ud83d"}]"#, Code::InvalidInput, r#""t"[0]: the string"#),
+        (r#""t": [{"id": "\ud83d"}]"#, Code::InvalidInput, "surrogate"),
+        (r#""n": [1e999]"#, Code::InvalidInput, r#""n": the number "1e999""#),
         (r#""leasehold-document-1": []"#, Code::InvalidInput, "reserved"),
         (&deep, Code::LimitExceeded, r#""t"[0]"#),
         (&long_id, Code::LimitExceeded, r#""t"[0]"#),
@@ -189,6 +193,19 @@ fn a_file_as_an_editor_saves_it_imports_like_a_clean_one() {
         import(&db, bytes).wait().unwrap();
         assert_eq!(export(&db).wait().unwrap(), "{\n  \"é\": [\n    {\"id\":1}\n  ]\n}\n");
     }
+}
+
+#[test]
+fn both_directions_stop_at_the_deadline() {
+    // Each would be refused for its last item, if it got that far.
+    let items: String = (0..2000).map(|id| format!(r#"{{"id":{id}}},"#)).collect();
+    let (db, instant) = (Database::memory(), Duration::from_nanos(1));
+    let late = import(&db, format!(r#"{{"t":[{items}{{}}]}}"#)).timeout(instant).wait();
+    let imported = code(late);
+
+    import(&db, format!(r#"{{"t":[{items}{{"id":"z"}}]}}"#)).wait().unwrap();
+    db.collection("t").put("z", &7).wait().unwrap();
+    assert_eq!([imported, code(export(&db).timeout(instant).wait())], [Code::TimedOut; 2]);
 }
 
 async fn both_directions_can_be_awaited(spawner: Spawner) {

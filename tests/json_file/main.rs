@@ -8,6 +8,7 @@ mod full_disk;
 mod support;
 
 mod layout;
+mod lossless;
 mod merging;
 mod paths;
 mod processes;

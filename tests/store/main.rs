@@ -6,6 +6,7 @@ mod executors;
 mod feed;
 mod fencing;
 mod input;
+mod lossless;
 mod merging;
 mod model;
 mod processes;

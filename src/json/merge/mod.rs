@@ -1,34 +1,44 @@
-//! The rules by which two changes to one JSON value become one. Pure: no I/O, no time, no locks.
+//! Applies changes to stored JSON without losing anything else in it. There is no I/O, time or lock here.
 //!
-//! A merge has two halves. `rules` compares three views, each of them JSON as the caller's type
-//! writes it. `patch` then carries the result over to the stored text, which may hold more.
+//! The stored text may hold more than the caller's type knows: other fields, more digits, another
+//! order of keys. So changes are worked out between *views*, which are texts as that type writes them,
+//! and only the difference is applied to the stored text.
+//!
+//! | Step | Module | From | To |
+//! |---|---|---|---|
+//! | Undo a client's rounding | `numbers` | A base and an edit that a client handed back | The same, with the stored numbers |
+//! | Merge | `rules` | The views base, mine and current | The merged view, and the conflicts |
+//! | Apply | `patch` | The stored text, its view, and the merged view | The text to store |
+//!
+//! An `update` needs only the last step. `align` tells these steps which item of one array is which
+//! item of another, and `output` helps them to write their results.
 
 mod align;
-mod on_conflict;
+mod numbers;
 mod output;
-mod overlay;
 mod patch;
 mod rules;
 #[cfg(all(test, not(leasehold_loom)))]
 mod tests;
-mod thin;
 
+use foldhash::HashSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 #[cfg(feature = "files")]
 pub(crate) use self::align::Pairs;
-pub use self::on_conflict::OnConflict;
+pub(crate) use self::numbers::restore_numbers;
+use self::output::minimize;
+use self::patch::STORED;
 pub(crate) use self::patch::patch;
-use self::rules::{Merged, Spots};
-use self::thin::thin;
+pub use self::rules::OnConflict;
+use self::rules::{Containers, Merged, conflict_at};
+use super::decode::{VALUE, decode, read_back};
+use super::encode::{View, for_views};
+use super::tree::compact;
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::json::{self, VALUE, View, for_views};
 use crate::report::Conflict;
-
-const STORED: &str = "the stored value";
 
 /// What a three-way merge gives.
 #[derive(Debug)]
@@ -41,7 +51,7 @@ pub(crate) struct Outcome {
 
 /// Merges the change from `base` to `mine` into `stored`. `None` is a value that is absent.
 ///
-/// `base` and `mine` are encoded `T`s. The text that comes out is checked as by [`json::encode`].
+/// `base` and `mine` are encoded `T`s. The text that comes out is checked as by `encode`.
 pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
     base: Option<&str>,
     mine: Option<&str>,
@@ -50,13 +60,13 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
     bound: Bound,
 ) -> Result<Outcome> {
     let view = |value: Result<T>| View::of(&value?, for_views(bound));
-    let current = stored.map(|text| view(json::decode(text, STORED))).transpose()?;
+    let current = stored.map(|text| view(decode(text, STORED))).transpose()?;
     let store = |merged: Option<&str>, seen: Option<&View>| match (merged, stored.zip(seen)) {
         (None, _) => Ok(None),
         (Some(new), Some((stored, seen))) => patch::<T>(stored, &seen.text, new, bound).map(Some),
         (Some(new), None) => {
-            json::read_back::<T>(new)?;
-            let text = json::compact(new, 0)?.into_owned();
+            read_back::<T>(new)?;
+            let text = compact(new, 0)?.into_owned();
             bound.check(VALUE, text.len()).map(|()| Some(text))
         }
     };
@@ -65,28 +75,29 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
     }
 
     let fails = |merged: &Merged| on_conflict == OnConflict::Fail && !merged.conflicts.is_empty();
-    // One side's tag beside the other side's fields is no variant of an enum: it loses a field as
-    // it is read, or cannot be read. This mends the first, and tells of the second.
-    let attempt = |mut whole: Spots| -> Result<(Merged, bool)> {
+    // One side's enum tag beside the other side's fields either loses a field as it is read, or
+    // cannot be read. An attempt merges the objects that lose a field again as whole values, and tells
+    // whether its result can be read.
+    let attempt = |mut whole: Containers| -> Result<(Merged, bool)> {
         loop {
             let merged = {
-                let [base, mine] = [base, mine].map(|it| it.map(|it| view(json::read_back(it))));
+                let [base, mine] = [base, mine].map(|it| it.map(|it| view(read_back(it))));
                 let (base, mine) = (base.transpose()?, mine.transpose()?);
                 rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, &whole)
             };
             let mixture = merged.mixture().filter(|_| !fails(&merged));
-            match mixture.map(|text| view(json::read_back(text)).map(|read| merged.lossy(&read))) {
+            match mixture.map(|text| view(read_back(text)).map(|read| merged.lossy(&read))) {
                 Some(Ok(lossy)) if !lossy.is_subset(&whole) => whole.extend(lossy),
                 Some(Err(_)) => return Ok((merged, false)),
                 _ => return Ok((merged, true)),
             }
         }
     };
-    let (mut merged, reads) = attempt(Spots::new())?;
+    let (mut merged, reads) = attempt(Containers::new())?;
     if !reads {
-        // The preferred side takes whole as little around its conflicts as it can.
+        // Take the containers around the conflicts whole from the preferred side, as few as will do.
         let mut whole = merged.contested;
-        thin(&mut whole, |whole| Ok(attempt(whole.clone())?.1))?;
+        minimize(&mut whole, |whole| Ok(attempt(whole.clone())?.1))?;
         (merged, _) = attempt(whole)?;
     }
     let text = if fails(&merged) { None } else { store(merged.text.as_deref(), current.as_ref())? };
@@ -100,13 +111,6 @@ pub(crate) fn whole_conflict(
     stored: Option<&str>,
 ) -> Conflict {
     conflict_at(String::new(), [base, mine, stored])
-}
-
-fn conflict_at(pointer: String, sides: [Option<&str>; 3]) -> Conflict {
-    // What a `Value` cannot hold, such as 1e400, is shown as its text.
-    let show = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-    let [base, mine, current] = sides.map(|side| side.map(show));
-    Conflict { id: None, pointer, base, mine, current }
 }
 
 /// The error for a merge that failed on `conflicts`.
@@ -123,6 +127,20 @@ pub(crate) fn conflict_error(conflicts: Vec<Conflict>) -> Error {
         places += &format!(" and {} more", conflicts.len() - NAMED);
     }
     event!(DEBUG, conflicts = conflicts.len(), %places, "merge conflict");
-    Error::new(Code::Conflict, format!("somebody else has also changed {places}"))
-        .with(|report| report.conflicts = conflicts)
+    let mut message = format!("somebody else has also changed {places}");
+    if let Some(id) = conflicts.iter().take(NAMED).find_map(repeated_id) {
+        message += &format!("; more than one item has the id {id}, so they cannot be told apart");
+    }
+    Error::new(Code::Conflict, message).with(|report| report.conflicts = conflicts)
+}
+
+/// An id that is repeated in the array that `conflict` is over, as a message shows it.
+fn repeated_id(conflict: &Conflict) -> Option<String> {
+    let sides = [&conflict.base, &conflict.mine, &conflict.current];
+    sides.into_iter().filter_map(|side| side.as_ref()?.as_array()).find_map(|items| {
+        let mut met = HashSet::default();
+        let mut ids = items.iter().map(|item| &item["id"]);
+        let id = ids.find(|&id| (id.is_string() || id.is_number()) && !met.insert(id))?;
+        Some(id.as_str().map_or_else(|| id.to_string(), |id| Quoted(id).to_string()))
+    })
 }

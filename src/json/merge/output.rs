@@ -1,11 +1,15 @@
-//! Puts compact JSON together from pieces, and decides the order of two lists' pieces.
+//! What `rules` and `patch` share to build their result: a JSON writer, an order for the entries of
+//! two lists, and a search for the fewest exceptions with which a result reads back.
 
+use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::vec;
 
-use crate::json::Json;
+use crate::error::Result;
+use crate::json::tree::Json;
 
+/// Compact JSON that is put together from pieces. It writes the commas by itself.
 #[derive(Default)]
 pub(super) struct Output(pub(super) String);
 
@@ -38,7 +42,7 @@ impl Output {
     }
 }
 
-/// A position in one of the two lists that [`weave`] joins.
+/// A position in one of the two lists that [`interleave`] joins.
 #[derive(Clone, Copy)]
 pub(super) enum Slot {
     Lead(usize),
@@ -57,7 +61,7 @@ pub(super) enum Link {
 }
 
 /// Every position of a lead list in order, with the extra entries of a second list between them.
-pub(super) fn weave(lead: usize, links: impl IntoIterator<Item = Link>) -> Weave {
+pub(super) fn interleave(lead: usize, links: impl IntoIterator<Item = Link>) -> Interleave {
     // Each extra entry, and the position in the lead list that it goes before.
     let mut extras: Vec<(u32, u32)> = Vec::new();
     let mut placed = 0;
@@ -72,15 +76,15 @@ pub(super) fn weave(lead: usize, links: impl IntoIterator<Item = Link>) -> Weave
         }
     }
     extras.sort_unstable();
-    Weave { extras: extras.into_iter().peekable(), leads: 0..lead }
+    Interleave { extras: extras.into_iter().peekable(), leads: 0..lead }
 }
 
-pub(super) struct Weave {
+pub(super) struct Interleave {
     extras: Peekable<vec::IntoIter<(u32, u32)>>,
     leads: Range<usize>,
 }
 
-impl Iterator for Weave {
+impl Iterator for Interleave {
     type Item = Slot;
 
     fn next(&mut self) -> Option<Slot> {
@@ -89,4 +93,31 @@ impl Iterator for Weave {
             None => self.leads.next().map(Slot::Lead),
         }
     }
+}
+
+/// Each try reads the whole value, so the search must end somewhere.
+const MAX_TRIES: usize = 200;
+
+/// Takes out of `set`, lowest first, every member without which it still `works`.
+///
+/// It tries the members in halves, and tells whether it got to the end within [`MAX_TRIES`]. If not,
+/// the highest members are left untried.
+pub(super) fn minimize<K: Ord + Copy>(
+    set: &mut BTreeSet<K>,
+    mut works: impl FnMut(&BTreeSet<K>) -> Result<bool>,
+) -> Result<bool> {
+    let members: Vec<_> = set.iter().copied().collect();
+    let mut untried = vec![&members[..]];
+    for _ in 0..MAX_TRIES {
+        let Some(some) = untried.pop() else { break };
+        some.iter().for_each(|member| _ = set.remove(member));
+        if !works(set)? {
+            set.extend(some);
+            if some.len() > 1 {
+                let (lower, higher) = some.split_at(some.len() / 2);
+                untried.extend([higher, lower]);
+            }
+        }
+    }
+    Ok(untried.is_empty())
 }

@@ -1,31 +1,141 @@
-//! The three-way rules, on three views of one type. [`OnConflict`] states them.
+//! The three-way rules, which [`OnConflict`] states for users.
+//!
+//! [`merge`] walks base, mine and current together, and writes the result as it goes. Where only one
+//! side changed a place, it copies that side's text without opening it. Where both did, it opens the
+//! place if all three are objects or all three are arrays, and otherwise records a conflict and
+//! writes the preferred side. So there is always a result, and the caller decides whether to store it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::output::{Link, Output, Slot, weave};
-use super::{OnConflict, conflict_at};
-use crate::json::{Hint, Json, Kind, Object, View};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::output::{Link, Output, Slot, interleave};
+use crate::json::encode::{Hint, View};
+use crate::json::tree::{Json, Key, Kind, Object};
 use crate::report::Conflict;
+
+/// What a merge does where both sides changed the same thing in different ways.
+///
+/// # How values merge
+///
+/// A merge compares three values as JSON: the *base* that you read, *mine* that you made of it,
+/// and the *current* one that is stored now. A part that only one side changed takes that side's
+/// value. Where both changed it:
+///
+/// | The part is | It merges |
+/// |---|---|
+/// | An object | Key by key. The order of keys is no change. |
+/// | An array of objects, each with a string or numeric `id` | Item by item, by id. One side's reordering stands. A new item stays before the item that followed it. |
+/// | A `HashSet` or a `BTreeSet` | By membership: both sides' additions and removals stand. |
+/// | Any other array | If both sides only appended. Current's items come first, then mine, even when they are equal. |
+/// | Anything else | If both sides gave it the same value. |
+///
+/// The same new value on both sides is one change: two merges that each turn 4 into 5 leave 5.
+/// Count with `update`, which works on the current value.
+///
+/// All else is a [`Conflict`](crate::report::Conflict), including an edit against a deletion,
+/// unequal insertions of one id or key, two different reorderings, and a change of an enum's
+/// variant against a change inside it. Its pointer counts array items as the current value has
+/// them or, for an item that is gone from there, as mine does.
+///
+/// Items that share an id merge as one value. If both sides changed them, and did more than append,
+/// the whole array conflicts and the error names that id.
+///
+/// # Numbers
+///
+/// A number is the same in any spelling: `2.0` and `2`, `1.10` and `1.1`, `-0` and `0`. A new spelling
+/// on one side gives way to a new value on the other.
+///
+/// A JavaScript host also rounds each number to a double, which changes integers past 2^53.
+/// [`Collection::merge`](crate::Collection::merge) undoes that: where the base has the rounded form
+/// of the stored number, it stands for the stored number, in the base and in mine. There are two limits,
+/// because a rounding looks just like a very small edit:
+///
+/// - If you replace such a number and the record has been written since you read it, that conflicts.
+/// - A number that is exact in the base and rounded in mine is your edit. So have the host hand back both.
+///
+/// # What your type does not know
+///
+/// The three values are compared as your type sees them, and only the difference is applied to the
+/// stored JSON. So fields that the type lacks survive, keys keep their order, and a number that
+/// you did not change keeps every digit. Deleting an object deletes its unknown fields too.
+///
+/// - A field that `#[serde(default)]` filled in is not written until it changes.
+/// - A list, set or map that `skip_serializing_if` left out counts as empty, so two first
+///   additions to it both stand.
+/// - A field stored under an `alias` takes its present name when it changes.
+/// - A result that would not read back as your type is refused with `invalid_input`.
+///
+/// # Items that move or are renumbered
+///
+/// Unknown fields and exact numbers stay with their item, in an `update` as in a merge. The item is
+/// recognised by comparing the value before and after your edit:
+///
+/// | After the edit | It is |
+/// |---|---|
+/// | It has the same `id` | The same item, unless a renumbering explains the array with clearly fewer changes. |
+/// | It has a new `id` | The same item, if its text is unchanged, or if it is in the same place and nothing else changed. Otherwise it is a new item, and inherits nothing. |
+/// | It has no `id` | The item with which it alone shares a member, and failing that the one in its place. |
+/// | It is in another array, or under another key | The item that was removed, if it is unchanged, or has only a new `id`, or keeps its `id` and most of its text. |
+///
+/// Some edits have two readings. Reversing two items and renumbering them, for example, looks just
+/// like exchanging their titles. If the readings would store different things, the write is refused
+/// with `invalid_input`. Make such a change in two writes, or give your type the fields that it lacks.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::OnConflict;
+///
+/// // It can be an argument of a tool.
+/// let choice: OnConflict = serde_json::from_str(r#""prefer_mine""#)?;
+/// assert_eq!(choice, OnConflict::PreferMine);
+/// assert_eq!(OnConflict::default(), OnConflict::Fail);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(
+    feature = "schemars-1",
+    schemars(description = "What to do where somebody else has changed the same thing.")
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// Write nothing, and fail with every conflict listed.
+    #[default]
+    Fail,
+    /// Take my side of each conflict, merge the rest, and list what was overridden.
+    PreferMine,
+    /// Keep the stored side of each conflict, merge the rest, and list what was overridden.
+    PreferCurrent,
+}
 
 /// Base, mine and current. `None` is a side that has nothing at the place.
 type Sides<'a> = [Option<Json<'a>>; 3];
 
-/// An array or an object of the current view, as its depth and its offset. The outer sort first.
-type Spot = (usize, usize);
-pub(super) type Spots = BTreeSet<Spot>;
+/// An array or an object of the current view, as its depth and its offset. Outer ones sort first.
+type Container = (usize, usize);
+pub(super) type Containers = BTreeSet<Container>;
 
 pub(super) struct Merged {
     /// `None` for a deletion.
     pub(super) text: Option<String>,
     pub(super) conflicts: Vec<Conflict>,
     /// The arrays and objects that have a conflict somewhere inside.
-    pub(super) contested: Spots,
+    pub(super) contested: Containers,
     /// Each array and object that mixes the sides, by its offset in `text`.
-    mixed: BTreeMap<usize, Option<Spot>>,
+    mixed: BTreeMap<usize, Option<Container>>,
 }
 
-/// Merges the views. Each spot in `whole` is one value, for types whose fields depend on each other.
-pub(super) fn merge(views: [Option<&View>; 3], on_conflict: OnConflict, whole: &Spots) -> Merged {
+/// Merges base, mine and current. Each container in `whole` merges as one value, which is for types
+/// whose fields depend on each other.
+pub(super) fn merge(
+    views: [Option<&View>; 3],
+    on_conflict: OnConflict,
+    whole: &Containers,
+) -> Merged {
     let room = views.iter().flatten().map(|view| view.text.len()).max().unwrap_or_default();
     let out = Output(String::with_capacity(room + 1024));
     let prefer_mine = on_conflict == OnConflict::PreferMine;
@@ -37,16 +147,16 @@ pub(super) fn merge(views: [Option<&View>; 3], on_conflict: OnConflict, whole: &
 }
 
 impl Merged {
-    /// The text, unless it is simply one side's.
+    /// The text if it mixes the sides. A text that is simply one side's needs no check.
     pub(super) fn mixture(&self) -> Option<&str> {
         self.text.as_deref().filter(|_| !self.mixed.is_empty())
     }
 
     /// The mixed objects that have lost a member in `read`, which is the text once read back.
     ///
-    /// That is one side's field of a variant, beside the other side's tag of another variant.
-    pub(super) fn lossy(&self, read: &View) -> Spots {
-        let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), Spots::new());
+    /// That happens when one side's field of an enum variant lands beside the other side's new tag.
+    pub(super) fn lossy(&self, read: &View) -> Containers {
+        let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), Containers::new());
         let mixed = |part: Json<'_>| self.mixed.get(&part.offset_in(text)?);
         let mut open = vec![(Json::trusted(text), read.json())];
         while let Some((merged, seen)) = open.pop() {
@@ -62,12 +172,14 @@ impl Merged {
                 }
                 (Kind::Array, Kind::Array) => {
                     // Only items with ids are ever mixed.
-                    let Some(seen) = Object::by_id(seen) else { continue };
-                    merged.each_item(|item| {
-                        if let Some(seen) = mixed(item).and_then(|_| seen.get(item.id()?)) {
-                            compare(item, Some(seen));
+                    let [Some(items), Some(seen)] = [merged, seen].map(Object::by_id) else {
+                        continue;
+                    };
+                    for at in 0..items.len() {
+                        if let Some(seen) = mixed(items.value(at)).and(seen.get(items.key(at))) {
+                            compare(items.value(at), Some(seen));
                         }
-                    });
+                    }
                 }
                 _ => {}
             }
@@ -84,12 +196,12 @@ enum Step<'a> {
 struct Merge<'a> {
     views: [Option<&'a View>; 3],
     prefer_mine: bool,
-    whole: &'a Spots,
+    whole: &'a Containers,
     out: Output,
     path: Vec<Step<'a>>,
     conflicts: Vec<Conflict>,
-    contested: Spots,
-    mixed: BTreeMap<usize, Option<Spot>>,
+    contested: Containers,
+    mixed: BTreeMap<usize, Option<Container>>,
 }
 
 impl<'a> Merge<'a> {
@@ -101,9 +213,9 @@ impl<'a> Merge<'a> {
         }
         let (written, conflicts) = (self.out.0.len(), self.conflicts.len());
         let offset = sides[2].zip(self.views[2]).and_then(|(at, view)| at.offset_in(&view.text));
-        let spot = offset.map(|offset| (self.path.len(), offset));
-        let whole = spot.is_some_and(|spot| self.whole.contains(&spot));
-        if !whole && let Some(containers) = self.containers(sides) {
+        let container = offset.map(|offset| (self.path.len(), offset));
+        let whole = container.is_some_and(|container| self.whole.contains(&container));
+        if !whole && let Some(containers) = self.as_containers(sides) {
             key.inspect(|&key| self.out.key(key));
             let start = self.out.separate();
             let merged = match containers[0].kind() {
@@ -111,28 +223,33 @@ impl<'a> Merge<'a> {
                 _ => self.arrays(containers, self.hint(sides)),
             };
             if merged {
-                self.mixed.insert(start, spot);
-                return self.contested.extend(spot.filter(|_| self.conflicts.len() > conflicts));
+                self.mixed.insert(start, container);
+                return self
+                    .contested
+                    .extend(container.filter(|_| self.conflicts.len() > conflicts));
             }
             self.out.0.truncate(written);
         }
-        self.atom(key, sides);
+        self.whole_value(key, sides);
     }
 
     /// Merges a place as one value.
-    fn atom(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) {
-        let same = |a: Option<Json<'_>>, b: Option<Json<'_>>| match (a, b) {
-            (Some(a), Some(b)) => a.same(b),
-            _ => a.is_none() && b.is_none(),
+    fn whole_value(&mut self, key: Option<Json<'a>>, sides @ [base, mine, current]: Sides<'a>) {
+        let winner = |equal: fn(Json<'a>, Json<'a>) -> bool| {
+            let equal = |a: Option<_>, b: Option<_>| match a.zip(b) {
+                Some((a, b)) => equal(a, b),
+                None => a.is_none() && b.is_none(),
+            };
+            if equal(base, mine) || equal(mine, current) {
+                return Some(current);
+            }
+            equal(base, current).then_some(mine)
         };
-        let winner = if same(base, mine) || same(mine, current) {
-            current
-        } else if same(base, current) {
-            mine
-        } else {
+        // A number's new spelling is a change, but one that gives way to any other.
+        let winner = winner(Json::same).or_else(|| winner(Json::equivalent)).unwrap_or_else(|| {
             self.conflict(sides);
             if self.prefer_mine { mine } else { current }
-        };
+        });
         self.write(key, winner);
     }
 
@@ -166,7 +283,7 @@ impl<'a> Merge<'a> {
     }
 
     /// The sides as three objects or three arrays, if that is what they are.
-    fn containers(&self, sides: Sides<'a>) -> Option<[Json<'a>; 3]> {
+    fn as_containers(&self, sides: Sides<'a>) -> Option<[Json<'a>; 3]> {
         let empty = match sides[1].or(sides[2])?.kind() {
             Kind::Object => Json::EMPTY_OBJECT,
             Kind::Array => Json::EMPTY_ARRAY,
@@ -185,8 +302,8 @@ impl<'a> Merge<'a> {
         }
         self.out.open('{');
         for key in joined_keys(current, mine) {
-            self.path.push(Step::Key(key));
-            self.place(Some(key), objects.each_ref().map(|side| side.get(key)));
+            self.path.push(Step::Key(key.json));
+            self.place(Some(key.json), objects.each_ref().map(|side| side.get(key)));
             self.path.pop();
         }
         self.out.close('}');
@@ -196,12 +313,18 @@ impl<'a> Merge<'a> {
     /// Merges item by item, or tells that the arrays must be taken whole.
     fn arrays(&mut self, sides: [Json<'a>; 3], hint: Hint) -> bool {
         self.out.open('[');
-        if let [Some(base), Some(mine), Some(current)] = sides.map(Object::by_id) {
-            self.by_id(sides, &[base, mine, current], hint);
-        } else if hint.set {
-            self.sets(sides);
-        } else if !self.appended(sides) {
-            return false;
+        let items = match sides.map(Object::by_id) {
+            [Some(base), Some(mine), Some(current)] => Some([base, mine, current]),
+            _ => None,
+        };
+        let has_repeats = items.iter().flatten().any(|side| side.repeated_ids().next().is_some());
+        match &items {
+            Some(items) if !has_repeats => self.by_id(sides, items, hint),
+            _ if hint.set => self.sets(sides),
+            // A log may well repeat ids, and both sides' entries belong in it even if they are equal.
+            _ if self.appended(sides) => {}
+            Some(items) if repeats_merge(items) => self.by_id(sides, items, hint),
+            _ => return false,
         }
         self.out.close(']');
         true
@@ -248,12 +371,12 @@ impl<'a> Merge<'a> {
 
     /// Keeps what both sides appended, if that is all that they did.
     fn appended(&mut self, [base, mine, current]: [Json<'a>; 3]) -> bool {
-        let base = base.parts();
+        let (base, written) = (base.parts(), self.out.0.len());
         let mut only_appended = true;
         for (side, from) in [(current, 0), (mine, base.len())] {
             let mut at = 0;
             side.each_item(|item| {
-                only_appended = only_appended && (at >= base.len() || base.at(at).same(item));
+                only_appended = only_appended && (at >= base.len() || base.at(at).equivalent(item));
                 if only_appended && at >= from {
                     self.out.value(item);
                 }
@@ -261,18 +384,43 @@ impl<'a> Merge<'a> {
             });
             only_appended &= at >= base.len();
         }
+        if !only_appended {
+            self.out.0.truncate(written);
+        }
         only_appended
     }
 }
 
+/// Whether, for each repeated id, the items that have it were changed by one side at most.
+///
+/// Such items are told apart only by their order, which a removal or a move would make wrong.
+fn repeats_merge(sides @ [base, mine, current]: &[Object<'_>; 3]) -> bool {
+    sides.iter().flat_map(Object::repeated_ids).all(|json| {
+        let agree = |one: &Object<'_>, other: &Object<'_>| {
+            let items = (0..).map(|repeat| [one, other].map(|side| side.get(Key { json, repeat })));
+            let mut items = items.take_while(|items| items.iter().any(Option::is_some));
+            items.all(|[a, b]| a.zip(b).is_some_and(|(a, b)| a.equivalent(b)))
+        };
+        agree(base, mine) || agree(base, current) || agree(mine, current)
+    })
+}
+
 /// The keys of `lead` in order, with those that only `other` has before their next neighbour.
-fn joined_keys<'a>(lead: &Object<'a>, other: &Object<'a>) -> impl Iterator<Item = Json<'a>> {
+fn joined_keys<'a>(lead: &Object<'a>, other: &Object<'a>) -> impl Iterator<Item = Key<'a>> {
     let links = other.keys().map(|key| lead.position(key).map_or(Link::Extra, Link::Shared));
-    weave(lead.len(), links).filter_map(move |slot| {
+    interleave(lead.len(), links).filter_map(move |slot| {
         let (object, at) = match slot {
             Slot::Lead(at) => (lead, at),
             Slot::Extra(at) => (other, at),
         };
         object.counts(at).then(|| object.key(at))
     })
+}
+
+/// A conflict at `pointer` between the texts of base, mine and current.
+pub(super) fn conflict_at(pointer: String, sides: [Option<&str>; 3]) -> Conflict {
+    // What a `Value` cannot hold, such as 1e400, is shown as its text.
+    let show = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+    let [base, mine, current] = sides.map(|side| side.map(show));
+    Conflict { id: None, pointer, base, mine, current }
 }

@@ -26,7 +26,7 @@ fn value(input: &mut Unstructured, depth: u8) -> Result<Value> {
     let len = 0..input.int_in_range(0..=4)?;
     Ok(match input.int_in_range(0..=if depth == 0 { 0 } else { 3 })? {
         0 => input
-            .choose(&[json!(0), json!(1), json!(1.0), json!("1"), json!("é"), json!(null)])?
+            .choose(&[json!(0), json!(1), json!(1.5), json!("1"), json!("é"), json!(null)])?
             .clone(),
         1 => len.map(|_| value(input, depth - 1)).collect::<Result<_>>()?,
         2 => len.map(|_| item(input, depth - 1)).collect::<Result<_>>()?,

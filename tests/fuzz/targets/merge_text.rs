@@ -18,11 +18,15 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     };
     match record::merge(&raw_base, &raw_mine, current, OnConflict::PreferMine) {
         Ok((text, _)) => drop(RawValue::from_string(text).unwrap()),
-        Err(error) => return assert_eq!(error.code(), Code::LimitExceeded),
+        Err(error) => {
+            return assert!([Code::LimitExceeded, Code::InvalidInput].contains(&error.code()));
+        }
     }
-    // `Value` takes -0.0 for 0.0, and a merge does not.
+    // The model knows only one spelling of each number, and no rounding.
+    let is_plain = |pair: &[u8]| !pair[0].is_ascii_digit() || !b"0123456789.eE".contains(&pair[1]);
     if let [Ok(base), Ok(mine), Ok(value)] = texts.map(serde_json::from_str::<Value>)
         && !input.contains('-')
+        && input.as_bytes().windows(2).all(is_plain)
     {
         model::check([&base, &mine, &value], current);
     }

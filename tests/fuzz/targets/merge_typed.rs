@@ -53,6 +53,9 @@ struct Board {
 #[derive(Arbitrary, Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Task {
     id: Atom,
+    /// Always as `id`, so that no edit looks like a renumbering.
+    #[arbitrary(default)]
+    name: Atom,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     tags: BTreeSet<Atom>,
     #[serde(flatten)]
@@ -120,8 +123,8 @@ impl Board {
             Edit::State(key, Some(state)) => _ = self.states.insert(key, state),
             Edit::State(key, None) => _ = self.states.remove(&key),
             Edit::Task(task) => match self.tasks.iter_mut().find(|old| old.id == task.id) {
-                Some(old) => *old = task,
-                None => self.tasks.push(task),
+                Some(old) => *old = Task { name: task.id, ..task },
+                None => self.tasks.push(Task { name: task.id, ..task }),
             },
             Edit::DropTask(id) => self.tasks.retain(|task| task.id != id),
             Edit::Note(at, note) => {
@@ -170,17 +173,27 @@ impl Board {
     }
 }
 
+/// `None` for a write that was refused because a new task looks like a removed one.
+fn unless_unclear<T>(outcome: leasehold::Result<T>) -> Option<T> {
+    match outcome {
+        Err(error) if error.report().message.starts_with("it is not clear") => None,
+        outcome => Some(outcome.unwrap()),
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|edits: [Vec<Edit>; 3]| {
     let [start, mine, current] = edits;
     let base = Board::default().edited(start);
     let (mine, current) = (base.edited(mine), base.edited(current));
     let stored = current.stored();
-    assert_eq!(current.successor(&record::update(&stored, &mine).unwrap()), mine);
+    let Some(updated) = unless_unclear(record::update(&stored, &mine)) else { return };
+    assert_eq!(current.successor(&updated), mine);
 
     let sides = [&base, &mine, &current].map(Board::parts);
-    let (_, refused) = record::merge(&base, &mine, &stored, Fail).unwrap();
+    let merge = |on_conflict| unless_unclear(record::merge(&base, &mine, &stored, on_conflict));
+    let Some((_, refused)) = merge(Fail) else { return };
     for (on_conflict, preferred) in [(PreferMine, 1), (PreferCurrent, 2)] {
-        let (text, overridden) = record::merge(&base, &mine, &stored, on_conflict).unwrap();
+        let Some((text, overridden)) = merge(on_conflict) else { return };
         assert_eq!(overridden.is_empty(), refused.is_empty());
         let merged = current.successor(&text).parts();
         for part in sides.iter().chain([&merged]).flat_map(BTreeMap::keys) {

@@ -11,6 +11,10 @@ use crate::record;
 pub fn check([base, mine, current]: [&Value; 3], stored: &str) {
     let read = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     assert_eq!(read(&record::update(stored, mine).unwrap()), *mine);
+    // The model does not state the rule for a repeated id.
+    if [base, mine, current].into_iter().any(repeats_an_id) {
+        return;
+    }
 
     for on_conflict in [Fail, PreferMine, PreferCurrent] {
         let (text, conflicts) = record::merge(base, mine, stored, on_conflict).unwrap();
@@ -23,6 +27,17 @@ pub fn check([base, mine, current]: [&Value; 3], stored: &str) {
         for conflict in conflicts.iter().filter(|conflict| conflict.current.is_some()) {
             assert_eq!(conflict.current.as_ref(), current.pointer(&conflict.pointer));
         }
+    }
+}
+
+fn repeats_an_id(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => {
+            let ids: Vec<_> = items.iter().filter_map(|item| item.get("id")).collect();
+            (1..ids.len()).any(|at| ids[..at].contains(&ids[at])) || items.iter().any(repeats_an_id)
+        }
+        Value::Object(members) => members.values().any(repeats_an_id),
+        _ => false,
     }
 }
 

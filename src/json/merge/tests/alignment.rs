@@ -1,8 +1,8 @@
 //! Which item of one array is taken to be which item of another.
 
 use super::j;
-use crate::json::Json;
 use crate::json::merge::align::{Digests, Pairs};
+use crate::json::tree::Json;
 
 /// For each new item the position of its old one, or a dash.
 fn pairs(old: &str, new: &str) -> String {

@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::OnConflict::{Fail, PreferCurrent, PreferMine};
 use super::*;
-use crate::json::merge::{patch, whole_conflict};
+use crate::json::merge::{patch, restore_numbers, whole_conflict};
+use crate::json::tree::Json;
 
 /// Values from so few parts that independent ones often overlap.
 fn any_json() -> impl Strategy<Value = Value> {
@@ -63,12 +64,16 @@ fn edited<'a>(board: &Board, edits: impl IntoIterator<Item = &'a Edit>) -> Board
 }
 
 fn to_json(board: &Board) -> Value {
-    board.iter().map(|(id, fields)| json!({ "id": id, "fields": fields })).collect()
+    board
+        .iter()
+        .map(|(id, fields)| json!({ "id": id, "name": format!("item {id}"), "fields": fields }))
+        .collect()
 }
 
 #[derive(Serialize, Deserialize)]
 struct Item {
     id: u8,
+    name: String,
     fields: BTreeMap<String, u8>,
 }
 
@@ -147,16 +152,105 @@ proptest! {
         for item in stored.as_array_mut().unwrap() {
             item["unknown"] = item["id"].clone();
         }
-        let text = patched::<Vec<Item>>(&stored.to_string(), |items| {
-            *items = serde_json::from_value(to_json(&edited(&base, &edits))).unwrap();
-            let turn = turn.min(items.len());
-            items.rotate_left(turn);
-        });
+        let after = edited(&base, &edits);
+        let mut items: Vec<Item> = serde_json::from_value(to_json(&after)).unwrap();
+        let turn = turn.min(items.len());
+        items.rotate_left(turn);
+        let seen: Vec<Item> = serde_json::from_value(to_json(&base)).unwrap();
+        let [seen, items] = [seen, items].map(|it| json::encode(&it, RECORD_BYTES).unwrap());
+        let Ok(text) = patch::<Vec<Item>>(&stored.to_string(), &seen, &items, RECORD_BYTES) else {
+            // A new item with a removed one's fields may be that one, renumbered and renamed.
+            let removed = || base.iter().filter(|(id, _)| !after.contains_key(id));
+            let mut added = after.iter().filter(|(id, _)| !base.contains_key(id));
+            prop_assert!(added.any(|new| removed().any(|old| old.1 == new.1)));
+            return Ok(());
+        };
         for item in value(&text).as_array().unwrap() {
             let was_stored = base.contains_key(&(item["id"].as_u64().unwrap() as u8));
             prop_assert_eq!(item.get("unknown"), was_stored.then_some(&item["id"]));
         }
         prop_assert_eq!(to_board(Some(value(&text))), edited(&base, &edits));
+    }
+
+    #[test]
+    fn renumbered_items_keep_their_unknown_fields_or_the_write_is_refused(
+        len in 1..7u8,
+        names in Just(Vec::from_iter(0..8u8)).prop_shuffle(),
+        ids in Just(Vec::from_iter(0..9u8)).prop_shuffle(),
+        kept in 0..8usize,
+    ) {
+        let item = |id, name| json!({ "id": id, "name": format!("item {name}"), "fields": {} });
+        let seen: Value = (0..len).map(|n| item(n, n)).collect();
+        let mut stored = seen.clone();
+        for item in stored.as_array_mut().unwrap() {
+            item["unknown"] = item["name"].clone();
+        }
+        let only_renumbered = Vec::from_iter(0..len);
+        for names in [&names[..kept], &only_renumbered] {
+            let edited: Value = ids.iter().zip(names).map(|(&id, &name)| item(id, name)).collect();
+            let [stored, seen, edited] = [&stored, &seen, &edited].map(Value::to_string);
+            let Ok(text) = patch::<Vec<Item>>(&stored, &seen, &edited, RECORD_BYTES) else {
+                prop_assert_ne!(names, &only_renumbered);
+                continue;
+            };
+            for (item, &name) in value(&text).as_array().unwrap().iter().zip(names) {
+                prop_assert!(name >= len || item["unknown"] == item["name"], "{}", text);
+            }
+        }
+    }
+
+    #[test]
+    fn a_trip_through_javascript_changes_no_merge(
+        base in any_board(), mine in any_edits(), current in any_edits(), has_others: bool,
+    ) {
+        // Every id and some values are numbers that the trip changes.
+        let text = |board: &Board, [id, one]: [&str; 2]| {
+            let text = to_json(board).to_string().replace(r#""id":"#, r#""id":123456789"#);
+            let text = (0..5).fold(text, |text, n| text.replace(&format!("789{n}"), &format!("789{n}{id}")));
+            text.replace(":1,", &format!(":{one},")).replace(":1}", &format!(":{one}}}"))
+        };
+        let exact = ["123456789", "1.0"];
+        let host = |board| {
+            let rounded = |number: &Value| format!("{}", number.as_u64().unwrap() as f64);
+            let items = value(&text(board, exact));
+            let ids = items.as_array().unwrap().iter().map(|item| &item["id"]);
+            ids.fold(text(board, [exact[0], "1"]), |text, id| text.replace(&id.to_string(), &rounded(id)))
+        };
+        // A host could not write the exact id of a new item.
+        let mine = edited(&base, mine.iter().filter(|edit| base.contains_key(&edit.0)));
+        let stored = text(&edited(&base, current.iter().filter(|_| has_others)), exact);
+        let merge = |[base, mine]: [String; 2]| {
+            let outcome = outcome::<Value>([&base, &mine, &stored], PreferCurrent);
+            (outcome.text.unwrap(), outcome.conflicts.len())
+        };
+        let handed_back = [host(&base), host(&mine)];
+        let restored = restore_numbers(&handed_back[0], &handed_back[1], &stored, !has_others);
+        let (text_by_host, conflicts_by_host) = merge(restored.unwrap().unwrap_or(handed_back));
+        let (text, conflicts) = merge([text(&base, exact), text(&mine, exact)]);
+        prop_assert!(Json::trusted(&text).equivalent(Json::trusted(&text_by_host)), "{} {}", text, text_by_host);
+        prop_assert_eq!(conflicts_by_host, conflicts);
+    }
+
+    #[test]
+    fn a_repeated_id_changes_no_merge_of_other_items(
+        base in any_board(), mine in any_edits(), current in any_edits(),
+    ) {
+        let sides = [base.clone(), edited(&base, &mine), edited(&base, &current)].map(|it| to_json(&it));
+        let with_twins = |side: &Value| {
+            let twin = |n| json!({ "id": 9, "n": n });
+            [twin(1)].into_iter().chain(side.as_array().unwrap().clone()).chain([twin(2)]).collect::<Value>()
+        };
+        let (merged, conflicts) = run(sides.each_ref(), PreferMine);
+        let beside_twins = run(sides.each_ref().map(with_twins).each_ref(), PreferMine);
+        prop_assert_eq!(beside_twins, (merged.as_ref().map(with_twins), conflicts));
+    }
+
+    #[test]
+    fn raw_text_is_accepted_exactly_if_every_reader_can_read_it(text in any_text()) {
+        if let Ok(raw) = serde_json::value::RawValue::from_string(text.clone()) {
+            let is_readable = serde_json::from_str::<Value>(&text).is_ok();
+            prop_assert_eq!(json::encode(&raw, RECORD_BYTES).is_ok(), is_readable);
+        }
     }
 
     #[test]

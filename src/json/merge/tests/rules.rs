@@ -115,10 +115,30 @@ fn other_arrays_conflict_on_anything_but_appending() {
 }
 
 #[test]
-fn repeated_or_missing_ids_make_an_array_an_ordinary_one() {
-    assert_eq!(pointers::<Value>(&list("aab"), &list("aa"), &list("aabc")), [""]);
-    assert_eq!(pointers::<Value>("[{'id':1},{}]", "[{}]", "[{'id':1},{},{'id':2}]"), [""]);
+fn items_that_share_an_id_merge_as_one_value() {
+    assert_order("aab", "aa", "aabc", "aac");
+    assert_order("aab", "ab", "aac", "ac");
+    assert_eq!(pointers::<Value>(&list("aab"), &list("ab"), &list("aaab")), [""]);
     assert_order("aa", "aam", "aac", "aacm");
+}
+
+#[test]
+fn a_number_in_a_new_spelling_gives_way_to_a_new_value() {
+    type Raw = Box<serde_json::value::RawValue>;
+    for (one, other) in [("2.0", "2"), ("-0", "0.00"), ("1.10", "11E-1"), ("0.05e+3", "50")] {
+        assert_eq!(merged::<Raw>(one, other, "7"), "7");
+        assert_eq!(merged::<Raw>(one, "7", other), "7");
+        assert_eq!(merged::<Raw>("7", one, other), other);
+    }
+    for (one, other) in [("2", "20"), ("-1", "1"), ("0.1", "0.01"), ("1", "1.00000000000000000001")]
+    {
+        assert_eq!(pointers::<Raw>(one, other, "7"), [""]);
+    }
+}
+
+#[test]
+fn a_missing_id_makes_an_array_an_ordinary_one() {
+    assert_eq!(pointers::<Value>("[{'id':1},{}]", "[{}]", "[{'id':1},{},{'id':2}]"), [""]);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn unknown_fields_follow_ids() {
         tasks[0].n = 1;
         tasks[1].id = 4;
     });
-    assert_eq!(text, "[{'id':3,'n':1,'u':3},{'id':4,'n':0},{'id':1,'n':0,'u':1}]");
+    assert_eq!(text, "[{'id':3,'n':1,'u':3},{'id':4,'n':0,'u':2},{'id':1,'n':0,'u':1}]");
 }
 
 #[test]
@@ -90,6 +90,31 @@ fn items_that_look_alike_keep_their_own_unknown_fields() {
     let stored = "[{'text':'a','n':0,'u':1},{'text':'a','n':0},{'text':'a','n':0,'u':3}]";
     let text = patched::<Vec<Note>>(stored, |notes| notes[0].n = 1);
     assert_eq!(text, stored.replacen("'n':0", "'n':1", 1));
+}
+
+#[test]
+fn removing_one_of_two_items_that_look_alike_is_refused_if_they_hide_different_things() {
+    let [one, two] = ["[{'text':'a','n':0}]", "[{'text':'a','n':0},{'text':'a','n':0}]"].map(j);
+    let remove = |stored| super::super::patch::<Vec<Note>>(&j(stored), &two, &one, RECORD_BYTES);
+    let error = remove("[{'text':'a','n':0,'u':1},{'text':'a','n':0,'u':2}]").unwrap_err();
+    assert_eq!(error.code(), crate::Code::InvalidInput);
+    let alike = remove("[{'text':'a','n':0,'u':1},{'text':'a','n':0,'u':1}]");
+    assert_eq!(alike.unwrap(), j("[{'text':'a','n':0,'u':1}]"));
+}
+
+#[test]
+fn counts_that_happen_to_meet_are_no_renumbering() {
+    let tasks = |[a, b, c]: [u8; 3]| {
+        format!("[{{'id':1,'n':{a},'u':1}},{{'id':2,'n':{b},'u':2}},{{'id':3,'n':{c},'u':3}}]")
+    };
+    let count = |tasks: &mut Vec<Task>| tasks.iter_mut().for_each(|task| task.n += 1);
+    assert_eq!(patched(&tasks([0, 1, 2]), count), tasks([1, 2, 3]));
+    let rotate = |tasks: &mut Vec<Task>| {
+        tasks.remove(0);
+        tasks.push(Task { id: 4, n: 0 });
+    };
+    let rotated = "[{'id':2,'n':0,'u':2},{'id':3,'n':0,'u':3},{'id':4,'n':0}]";
+    assert_eq!(patched(&tasks([0, 0, 0]), rotate), rotated);
 }
 
 #[test]
