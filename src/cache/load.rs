@@ -4,11 +4,11 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use super::Cached;
-use super::shared::Shared;
+use super::inner::CacheInner;
+use super::value::Cached;
 use crate::error::Result;
-use crate::request::{Options, RequestFuture, request};
-use crate::rt::single_flight::{Patience, Turn, after_miss};
+use crate::request::{LoadDeadlines, Options, RequestFuture, after_miss, request};
+use crate::rt::single_flight::Joined;
 
 const LOADING: &str = "the value to load";
 
@@ -34,7 +34,7 @@ const LOADING: &str = "the value to load";
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct GetOrLoad<'a, K, V, Q: ?Sized, F> {
     pub(super) options: Options,
-    pub(super) cache: &'a Shared<K, V>,
+    pub(super) cache: &'a CacheInner<K, V>,
     pub(super) key: &'a Q,
     pub(super) load: F,
     pub(super) ttl: Option<Duration>,
@@ -68,30 +68,32 @@ where
     fn miss(self, hash: u64) -> RequestFuture<'a, Cached<V>> {
         let Self { options, cache, key, load, ttl } = self;
         let blocking = options.blocking;
-        let mut patience = Patience::new(options, &cache.clock);
+        let mut deadlines = LoadDeadlines::new(options, &cache.clock);
         let find = move |table: &_, _: &K| cache.find(table, hash, key);
-        let land = move |lead, value| cache.land(lead, hash, || key.to_owned(), value, ttl);
+        let complete =
+            move |leader, value| cache.complete_load(leader, hash, || key.to_owned(), value, ttl);
         // The usual miss of a blocking caller waits for nobody, and needs no future of its own.
-        if blocking && let Ok(turn) = cache.flights.try_join(hash, key.to_owned(), find) {
-            return RequestFuture::ready(match turn {
-                Turn::Found(value) => Ok(value),
-                Turn::Lead(lead) => {
-                    patience.run_here(LOADING, load()).map(|value| land(lead, value))
+        if blocking && let Ok(joined) = cache.flights.try_join(hash, key.to_owned(), find) {
+            return RequestFuture::ready(match joined {
+                Joined::Found(value) => Ok(value),
+                Joined::Leader(leader) => {
+                    deadlines.run_here(LOADING, load()).map(|value| complete(leader, value))
                 }
             });
         }
         after_miss(blocking, async move {
-            let lead =
-                match cache.flights.join(hash, key.to_owned(), patience.for_others(), find).await {
-                    Ok(Turn::Found(value)) => return Ok(value),
-                    Ok(Turn::Lead(lead)) => lead,
-                    Err(interrupt) => {
-                        return Err(
-                            interrupt.waiting_for("another call's load or write of this key")
-                        );
-                    }
-                };
-            patience.run(LOADING, load()).await.map(|value| land(lead, value))
+            let leader = match cache
+                .flights
+                .join(hash, key.to_owned(), deadlines.for_others(), find)
+                .await
+            {
+                Ok(Joined::Found(value)) => return Ok(value),
+                Ok(Joined::Leader(leader)) => leader,
+                Err(interrupt) => {
+                    return Err(interrupt.waiting_for("another call's load or write of this key"));
+                }
+            };
+            deadlines.run(LOADING, load()).await.map(|value| complete(leader, value))
         })
     }
 }

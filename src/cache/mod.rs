@@ -51,14 +51,12 @@
 //! store, and what must be closed in a [session registry](crate::session). For a single value, a
 //! [snapshot cell](crate::snapshot) is simpler.
 
-mod builder;
-mod ghosts;
-mod line;
+mod inner;
 mod load;
-mod shared;
 mod table;
 mod value;
 mod write;
+mod writers;
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -67,13 +65,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::builder::CacheBuilder;
+use self::inner::{CacheInner, Weigher};
 pub use self::load::GetOrLoad;
-use self::shared::Shared;
 pub use self::value::{CacheStats, Cached};
 pub use self::write::WriteGuard;
 use crate::error::Result;
 use crate::request::{Options, Request};
+use crate::rt::Clock;
 
 /// A bounded map of values that can be made again. Clones share one cache.
 ///
@@ -87,12 +85,17 @@ use crate::request::{Options, Request};
 /// assert_eq!(*squares.get(&12).unwrap(), 144);
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-pub struct Cache<K, V>(Arc<Shared<K, V>>);
+pub struct Cache<K, V>(Arc<CacheInner<K, V>>);
 
 impl<K: Hash + Eq, V> Cache<K, V> {
     /// Starts to set up a cache.
     pub fn builder() -> CacheBuilder<K, V> {
-        CacheBuilder::new()
+        CacheBuilder {
+            max_weight: DEFAULT_CAPACITY,
+            weigher: None,
+            ttl: None,
+            clock: Clock::system(),
+        }
     }
 
     /// The value of `key`, if there is one. This waits for no load and no write guard.
@@ -150,7 +153,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     /// The guard shuts out other guards and loads of this key alone. It does not shut out
     /// [`insert`](Self::insert) or [`invalidate`](Self::invalidate), which never wait. Writers
     /// are served in the order in which they were first polled. If one ignores its wake-up for a
-    /// second, the others go ahead of it.
+    /// second, the others go ahead of it, and it has twice as long the next time.
     ///
     /// # Errors
     ///
@@ -219,5 +222,80 @@ impl<K, V> Clone for Cache<K, V> {
 impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache").finish_non_exhaustive()
+    }
+}
+
+const DEFAULT_CAPACITY: u64 = 10_000;
+
+/// Sets up a [`Cache`].
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use leasehold::Cache;
+///
+/// let pages = Cache::builder()
+///     .max_weight(64 << 20, |url: &String, body: &Vec<u8>| url.len() + body.len())
+///     .ttl(Duration::from_secs(300))
+///     .build();
+/// pages.insert("/".to_owned(), vec![0; 99]);
+/// assert_eq!(pages.stats().weight, 100);
+/// ```
+#[must_use]
+pub struct CacheBuilder<K, V> {
+    max_weight: u64,
+    weigher: Option<Weigher<K, V>>,
+    ttl: Option<Duration>,
+    clock: Clock,
+}
+
+impl<K, V> CacheBuilder<K, V> {
+    /// Bounds the number of entries, in place of any other bound: 10,000 by default.
+    ///
+    /// Memory is taken as entries arrive, so `usize::MAX` is a way to have no bound.
+    pub fn capacity(self, entries: impl Into<Option<usize>>) -> Self {
+        let Some(entries) = entries.into() else { return self };
+        Self { max_weight: entries as u64, weigher: None, ..self }
+    }
+
+    /// Bounds the total weight of the entries, in place of any other bound.
+    ///
+    /// `weigher` runs once for each value, with no lock held. A weight counts as at least 1 and at
+    /// most 2^40. A value that is heavier than `max` is handed to its callers and not kept.
+    pub fn max_weight(
+        self,
+        max: u64,
+        weigher: impl Fn(&K, &V) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        Self { max_weight: max, weigher: Some(Box::new(weigher)), ..self }
+    }
+
+    /// Sets how long an entry lives after it is stored. By default it lives until it is evicted.
+    pub fn ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
+        Self { ttl: ttl.into().or(self.ttl), ..self }
+    }
+
+    /// Sets the clock for TTLs and deadlines.
+    pub fn clock(self, clock: impl Into<Option<Clock>>) -> Self {
+        Self { clock: clock.into().unwrap_or(self.clock), ..self }
+    }
+
+    /// Makes the cache.
+    pub fn build(self) -> Cache<K, V>
+    where
+        K: Send + Sync + 'static,
+        V: Send + Sync + 'static,
+    {
+        Cache(CacheInner::new(self.max_weight, self.weigher, self.ttl, self.clock))
+    }
+}
+
+impl<K, V> fmt::Debug for CacheBuilder<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("max_weight", &self.max_weight)
+            .field("ttl", &self.ttl)
+            .finish_non_exhaustive()
     }
 }

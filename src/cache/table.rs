@@ -11,9 +11,8 @@ use std::mem;
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::Cached;
-use super::ghosts::Ghosts;
-use super::line::Lines;
+use super::value::Cached;
+use super::writers::WriterQueues;
 use crate::rt::Time;
 use crate::rt::sync;
 use crate::rt::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -36,36 +35,37 @@ struct Slot<K, V> {
     prev: u32,
     next: u32,
     uses: AtomicU8,
-    queue: Which,
+    queue: QueueKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Which {
+enum QueueKind {
     Small,
     Main,
 }
 
-/// A ring of slots. `front` means nothing while it is empty.
+/// One of the two queues, as a circular list of slots. `front` means nothing while it is empty.
 #[derive(Default)]
-struct Queue {
+struct Ring {
     front: u32,
     len: u32,
     weight: u64,
 }
 
-// In the order of cache lines: what a hit reads, beside the lock; what a load writes; the rest.
+// The fields that a hit reads come first, to share a cache line with the shard's lock. Those that a
+// load writes come next.
 #[repr(C)]
 pub(super) struct Table<K, V> {
     index: HashTable<u32>,
     slots: Slab<Slot<K, V>>,
-    queues: [Queue; 2],
+    queues: [Ring; 2],
     pub(super) loads: u64,
     pub(super) evictions: u64,
     ghosts: Ghosts,
     /// No entry expires before this.
     next_expiry: Time,
     pub(super) expired: u64,
-    pub(super) lines: Lines,
+    pub(super) writers: WriterQueues<K>,
 }
 
 /// The index takes its buckets from the low bits of a hash, and its tags from the high ones.
@@ -85,7 +85,7 @@ impl<K, V> Table<K, V> {
             loads: 0,
             evictions: 0,
             expired: 0,
-            lines: Lines::default(),
+            writers: WriterQueues::new(),
         }
     }
 
@@ -141,7 +141,7 @@ impl<K, V> Table<K, V> {
     /// Adds an entry whose key is not here, once `make_room` has evicted for it.
     pub(super) fn add(&mut self, hash: u64, entry: Entry<K, V>, make_room: impl FnOnce(&mut Self)) {
         let hash = hash as u32;
-        let queue = if self.ghosts.take(hash) { Which::Main } else { Which::Small };
+        let queue = if self.ghosts.take(hash) { QueueKind::Main } else { QueueKind::Small };
         make_room(self);
         if entry.expires < self.next_expiry {
             self.next_expiry = entry.expires;
@@ -198,30 +198,30 @@ impl<K, V> Table<K, V> {
         let mut passed = [0; 2];
         loop {
             let [small, main] = &self.queues;
-            let which = match (passed[0] < small.len, passed[1] < main.len) {
+            let kind = match (passed[0] < small.len, passed[1] < main.len) {
                 (false, false) => return None,
-                (true, true) if small.weight < self.weight() / SMALL_PART => Which::Main,
-                (true, _) => Which::Small,
-                (false, true) => Which::Main,
+                (true, true) if small.weight < self.weight() / SMALL_PART => QueueKind::Main,
+                (true, _) => QueueKind::Small,
+                (false, true) => QueueKind::Main,
             };
-            let at = self.queues[which as usize].front;
+            let at = self.queues[kind as usize].front;
             let slot = &self.slots[at as usize];
             let uses = slot.uses.load(Relaxed);
-            if uses > 0 && which == Which::Small {
+            if uses > 0 && kind == QueueKind::Small {
                 slot.uses.store(0, Relaxed);
                 self.unlink(at);
-                self.link(at, Which::Main);
-                passed[Which::Main as usize] = 0;
+                self.link(at, QueueKind::Main);
+                passed[QueueKind::Main as usize] = 0;
             } else if uses > 0 {
                 slot.uses.store(uses - 1, Relaxed);
-                self.queues[which as usize].front = slot.next;
-                passed[which as usize] = 0;
+                self.queues[kind as usize].front = slot.next;
+                passed[kind as usize] = 0;
             } else if slot.entry.value.is_in_use() {
-                self.queues[which as usize].front = slot.next;
-                passed[which as usize] += 1;
+                self.queues[kind as usize].front = slot.next;
+                passed[kind as usize] += 1;
             } else {
                 let slot = self.take(at);
-                if which == Which::Small {
+                if kind == QueueKind::Small {
                     self.ghosts.add(slot.hash, self.slots.len());
                 }
                 self.evictions += 1;
@@ -252,8 +252,8 @@ impl<K, V> Table<K, V> {
     }
 
     /// Puts a slot at the back of a queue.
-    fn link(&mut self, at: u32, which: Which) {
-        let queue = &mut self.queues[which as usize];
+    fn link(&mut self, at: u32, kind: QueueKind) {
+        let queue = &mut self.queues[kind as usize];
         if queue.len == 0 {
             queue.front = at;
             self.slots[at as usize].prev = at;
@@ -262,7 +262,7 @@ impl<K, V> Table<K, V> {
         let prev = mem::replace(&mut self.slots[next as usize].prev, at);
         self.slots[prev as usize].next = at;
         let slot = &mut self.slots[at as usize];
-        (slot.prev, slot.next, slot.queue) = (prev, next, which);
+        (slot.prev, slot.next, slot.queue) = (prev, next, kind);
         queue.len += 1;
         queue.weight += slot.entry.weight;
     }
@@ -295,5 +295,35 @@ impl<K, V> Table<K, V> {
                 self.put(slot);
             }
         }
+    }
+}
+
+/// A short memory of the keys that were evicted before their second use, which S3-FIFO calls ghosts.
+///
+/// It is a table of hashes without chaining, in which a newer hash overwrites an older one. That
+/// forgets at about the pace of a queue of the same length, for four bytes a key and one memory
+/// access. A false match only keeps an entry in the cache for longer.
+#[derive(Default)]
+struct Ghosts(Box<[u32]>);
+
+impl Ghosts {
+    /// Remembers `hash`, among about as many as there are `entries`.
+    fn add(&mut self, hash: u32, entries: usize) {
+        let wanted = entries.max(8);
+        if !(wanted / 2..=wanted * 2).contains(&self.0.len()) {
+            self.0 = vec![0; wanted].into();
+        }
+        let bucket = self.bucket(hash);
+        self.0[bucket] = hash;
+    }
+
+    /// Forgets `hash`, and says whether it was remembered.
+    fn take(&mut self, hash: u32) -> bool {
+        let bucket = self.bucket(hash);
+        self.0.get_mut(bucket).filter(|ghost| **ghost == hash).map(|ghost| *ghost = 0).is_some()
+    }
+
+    fn bucket(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.0.len() as u64) >> 32) as usize
     }
 }

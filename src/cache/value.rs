@@ -32,7 +32,8 @@ impl<V> Cached<V> {
         Self(Counted::new(value))
     }
 
-    /// Asked of the cache's own copy under the write lock, where a "no" cannot go out of date.
+    /// Whether anybody else has this value. The cache asks its own copy under the write lock, where
+    /// nobody can clone it, so an answer of `false` stays true.
     pub(super) fn is_in_use(&self) -> bool {
         sync::is_shared(&self.0)
     }

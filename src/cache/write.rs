@@ -1,13 +1,15 @@
 //! The guard that makes writers of one key take turns.
 
+use std::fmt;
+use std::future::poll_fn;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, mem};
 
-use super::Cached;
-use super::line::{Handover, Place};
-use super::shared::Shared;
+use super::inner::CacheInner;
+use super::value::Cached;
+use super::writers::Writer;
 use crate::error::Result;
 use crate::rt::Deadline;
 use crate::rt::sync::Wakes;
@@ -31,47 +33,47 @@ use crate::rt::sync::Wakes;
 /// ```
 #[must_use = "the turn ends when this is dropped"]
 pub struct WriteGuard<K, V> {
-    cache: Arc<Shared<K, V>>,
+    cache: Arc<CacheInner<K, V>>,
     key: K,
     hash: u64,
-    place: Place,
+    /// `None` until the request is first polled.
+    writer: Option<Writer>,
     /// Keeps the entry from being evicted during the turn.
     in_use: Option<Cached<V>>,
 }
 
 impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
     pub(super) async fn acquire(
-        cache: Arc<Shared<K, V>>,
+        cache: Arc<CacheInner<K, V>>,
         key: K,
         deadline: &mut Deadline,
     ) -> Result<Self> {
-        // Made before the wait, so that its drop gives up the place in line as well.
+        // The guard is made before the wait, so that dropping it also leaves the queue.
         let hash = cache.flights.hash(&key);
-        let mut guard = Self { cache, key, hash, place: Place::default(), in_use: None };
-        let mut waited = false;
-        loop {
-            let epoch = guard.place.called.epoch();
-            if guard.try_take_turn() {
-                guard.in_use = guard.get();
-                return Ok(guard);
-            }
-            if !mem::replace(&mut waited, true) {
-                guard.cache.flights.count_wait();
-            }
-            let called = deadline.race(guard.place.called.after(epoch)).await;
-            called.map_err(|why| why.waiting_for("another call's write of this key"))?;
-        }
+        let mut guard = Self { cache, key, hash, writer: None, in_use: None };
+        let turn = deadline.race(poll_fn(|cx| guard.poll_turn(cx))).await;
+        turn.map_err(|why| why.waiting_for("another call's write of this key"))?;
+        guard.in_use = guard.get();
+        Ok(guard)
     }
 
-    /// A load that is in the way is voided.
-    fn try_take_turn(&mut self) -> bool {
-        let Self { cache, key, hash, place, .. } = self;
-        let (_voided, taken) = cache.flights.write(*hash, |shard| {
-            let voided = shard.void(*hash, &*key);
+    /// Joins the key's queue on the first poll, and disowns any load of the key.
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { cache, key, hash, writer, .. } = self;
+        let is_first_poll = writer.is_none();
+        let (mut waker, mut wakes) = (Some(cx.waker().clone()), Wakes::default());
+        let (_disowned, has_turn) = cache.flights.write(*hash, |shard| {
+            let writers = &mut shard.state.writers;
+            let writer = writer.get_or_insert_with(|| writers.join(*hash, key, &mut wakes));
+            let disowned = shard.disown(*hash, &*key);
             let hold = shard.hold_or_share(*hash, key);
-            (voided, shard.state.lines.try_take(*hash, hold, place))
+            shard.state.writers.poll(writer, hold, &mut waker, &cache.clock, &mut wakes);
+            (disowned, writer.has_turn())
         });
-        taken
+        if is_first_poll && !has_turn {
+            cache.flights.count_wait();
+        }
+        if has_turn { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// The key's present value.
@@ -98,18 +100,14 @@ impl<K: Hash + Eq + Clone, V> WriteGuard<K, V> {
 
 impl<K, V> Drop for WriteGuard<K, V> {
     fn drop(&mut self) {
-        let Self { cache, hash, place, .. } = &*self;
+        let Self { cache, hash, writer: Some(writer), .. } = &*self else { return };
         let mut wakes = Wakes::default();
-        let (lapse, _ended) = cache.flights.write(*hash, |shard| {
-            match shard.state.lines.leave(*hash, place, || cache.clock.now(), &mut wakes) {
-                Some(Handover::Offered(until)) => (Some(until), None),
-                Some(Handover::Vacant(hold)) => (None, shard.end(hold)),
-                None => (None, None),
-            }
+        let (next_lapse, _removed) = cache.flights.write(*hash, |shard| {
+            let (hold, next_lapse, removed) =
+                shard.state.writers.leave(writer, &cache.clock, &mut wakes);
+            (next_lapse, (removed, hold.and_then(|hold| shard.end(hold))))
         });
-        if let Some(lapse) = lapse {
-            cache.sweeper.schedule(lapse);
-        }
+        cache.sweeper.schedule(next_lapse);
     }
 }
 

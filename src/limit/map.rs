@@ -59,8 +59,9 @@ impl Limiter {
                 call.await
             }
         };
-        let body = Box::new(|plan: Plan| MapFuture(Box::pin(plan.run(inputs, start))));
-        Map { plan: Plan::new(self, owner.as_ref()), body }
+        let body =
+            Box::new(|settings: MapSettings| MapFuture(Box::pin(settings.run(inputs, start))));
+        Map { settings: MapSettings::new(self, owner.as_ref()), body }
     }
 
     /// Like [`map`](Self::map), but each call runs on a thread of its own, named `leasehold-map`.
@@ -85,14 +86,14 @@ impl Limiter {
         T: Send + 'a,
     {
         let inputs = inputs.into_iter();
-        let body = Box::new(move |plan: Plan| {
-            let (call, clock) = (&call, plan.limiter.semaphore.clock.clone());
+        let body = Box::new(move |settings: MapSettings| {
+            let (call, clock) = (&call, settings.limiter.semaphore.clock.clone());
             thread::scope(|scope| {
                 let start = |input, permit| on_thread(scope, &clock, permit, move || call(input));
-                block_on(plan.run(inputs, start))
+                block_on(settings.run(inputs, start))
             })
         });
-        MapBlocking { plan: Plan::new(self, owner.as_ref()), body }
+        MapBlocking { settings: MapSettings::new(self, owner.as_ref()), body }
     }
 }
 
@@ -124,14 +125,14 @@ fn endless(options: Options, clock: &Clock) -> Deadline {
     Options { timeout: Some(Duration::MAX), ..options }.start(clock)
 }
 
-/// All of a map but its inputs and its call.
-struct Plan {
+/// Everything about a map except its inputs and its call.
+struct MapSettings {
     limiter: Limiter,
     name: Result<OwnerName>,
     options: Options,
 }
 
-impl Plan {
+impl MapSettings {
     fn new(limiter: &Limiter, owner: &str) -> Self {
         Self { limiter: limiter.clone(), name: owner_name(owner), options: Options::default() }
     }
@@ -144,12 +145,12 @@ impl Plan {
         let Self { limiter, name, options } = self;
         let timeout = options.timeout;
         let mut signal = endless(options, &limiter.semaphore.clock);
-        let width = limiter.semaphore.caps.most_per_owner().max(1);
+        let most_running = limiter.semaphore.caps.most_per_owner().max(1);
         let mut running = FuturesUnordered::new();
         let mut results = Vec::new();
 
         for index in 0.. {
-            if running.len() == width {
+            if running.len() == most_running {
                 results.extend(running.next().await);
             }
             if (index + 1) % INPUTS_BETWEEN_YIELDS == 0 {
@@ -167,7 +168,7 @@ impl Plan {
                 }
                 pending().await
             };
-            // The calls go first, so that none that could end is in the way of this input.
+            // The running calls are polled first, so that one which can finish frees its permit.
             let permit = or(meanwhile, permit).await;
             match permit.unwrap_or_else(|end| Err(end.waiting_for("a permit"))) {
                 Ok(permit) => {
@@ -206,8 +207,8 @@ impl Plan {
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Map<'a, T> {
-    plan: Plan,
-    body: Box<dyn FnOnce(Plan) -> MapFuture<'a, T> + Send + 'a>,
+    settings: MapSettings,
+    body: Box<dyn FnOnce(MapSettings) -> MapFuture<'a, T> + Send + 'a>,
 }
 
 impl<T> Map<'_, T> {
@@ -222,7 +223,7 @@ impl<'a, T> IntoFuture for Map<'a, T> {
     type IntoFuture = MapFuture<'a, T>;
 
     fn into_future(self) -> Self::IntoFuture {
-        (self.body)(self.plan)
+        (self.body)(self.settings)
     }
 }
 
@@ -242,14 +243,14 @@ impl<'a, T> IntoFuture for Map<'a, T> {
 /// ```
 #[must_use = "a request does nothing until `.wait()`"]
 pub struct MapBlocking<'a, T> {
-    plan: Plan,
-    body: Box<dyn FnOnce(Plan) -> Vec<Result<T>> + 'a>,
+    settings: MapSettings,
+    body: Box<dyn FnOnce(MapSettings) -> Vec<Result<T>> + 'a>,
 }
 
 impl<T> MapBlocking<'_, T> {
     /// Blocks this thread until every call has ended.
     pub fn wait(self) -> Vec<Result<T>> {
-        (self.body)(self.plan)
+        (self.body)(self.settings)
     }
 }
 
@@ -260,14 +261,14 @@ macro_rules! map_options {
             /// Sets how long each input may wait in the queue: 30 s by default. Zero means do not
             /// queue. It does not bound the calls themselves.
             pub fn timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-                self.plan.options.timeout = timeout.into().or(self.plan.options.timeout);
+                self.settings.options.timeout = timeout.into().or(self.settings.options.timeout);
                 self
             }
 
             /// Starts no more calls once `signal` completes. Those that are running go on to their
             /// end, and every other input's result is `cancelled`.
             pub fn cancel_on(mut self, signal: impl Future + Send + 'static) -> Self {
-                self.plan.options.cancel_on(signal);
+                self.settings.options.cancel_on(signal);
                 self
             }
         }

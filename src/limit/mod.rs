@@ -42,7 +42,7 @@
 //!
 //! # Threads
 //!
-//! Deadlines ring on the crate's one `leasehold-timer` thread. [`Limiter::map_blocking`] runs each
+//! Deadlines are kept by the crate's one `leasehold-timer` thread. [`Limiter::map_blocking`] runs each
 //! call on a `leasehold-map` thread. A pool runs its blocking closures, and drops values that were
 //! idle too long, on the `leasehold-io` threads.
 //!

@@ -19,10 +19,12 @@
 //! ```
 
 mod future;
+mod load;
 mod options;
 mod text;
 
 pub use self::future::RequestFuture;
+pub(crate) use self::load::{LoadDeadlines, after_miss};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
 pub use self::text::OptionalText;
 pub(crate) use self::text::{label, retry_key};

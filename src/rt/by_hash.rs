@@ -1,4 +1,4 @@
-//! A table for what is mostly one value or none, and now and then very many.
+//! A hash table that is quickest when it holds one value or none, but can hold very many.
 
 use hashbrown::HashTable;
 
@@ -8,7 +8,7 @@ use crate::rt::sync::sparse;
 #[derive(Debug)]
 pub(crate) struct ByHash<T> {
     rest: HashTable<(u64, T)>,
-    /// Filled, searched and emptied in place.
+    /// One value is kept inline, so that the usual case needs no allocation and no probe.
     first: Option<(u64, T)>,
 }
 
@@ -74,6 +74,10 @@ impl<T> ByHash<T> {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
         self.first.iter().chain(&self.rest).map(|(hash, value)| (*hash, value))
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.first.iter_mut().chain(&mut self.rest).map(|(_, value)| value)
     }
 
     fn take_from_rest(&mut self, hash: u64, is: impl Fn(&T) -> bool) -> Option<T> {

@@ -2,7 +2,10 @@
 
 use std::sync::Weak;
 
-use super::{Clock, Time, Timer, spawn_blocking};
+use super::blocking::spawn_blocking;
+use super::clock::Clock;
+use super::time::Time;
+use super::timer::Timer;
 
 /// Something that holds values which expire.
 pub(crate) trait Sweep: Send + Sync + 'static {
@@ -29,9 +32,9 @@ impl Sweeper {
         let _ = self.0.schedule(at);
     }
 
-    /// Calls the next sweep off.
+    /// Cancels the next sweep.
     #[cfg(test)]
-    pub(crate) fn forget(&self) {
+    pub(crate) fn cancel(&self) {
         self.0.cancel();
     }
 }

@@ -168,7 +168,10 @@ impl FairSemaphore {
         drop(queue);
         let waiter = Some(waiter.ok_or_else(|| contention.refusal())?);
         let call = QueuedCall { semaphore: Arc::clone(self), waiter, owner };
-        event!(DEBUG, owner = ?name, ahead = contention.stats.waiting, "waiting for {}", self.what);
+        event!(
+            target: "leasehold::limit",
+            DEBUG, owner = ?name, ahead = contention.stats.waiting, "waiting for {}", self.what
+        );
         Ok(call)
     }
 
@@ -187,7 +190,10 @@ impl FairSemaphore {
         let waiters = queue.pass_over(self.clock.now());
         self.offer_and_unlock(queue);
         if waiters > 0 {
-            event!(WARN, waiters, "passed over unpolled waiters for {}", self.what);
+            event!(
+                target: "leasehold::limit",
+                WARN, waiters, "passed over unpolled waiters for {}", self.what
+            );
         }
     }
 
@@ -286,7 +292,10 @@ struct Contention<'a> {
 impl Contention<'_> {
     fn refusal(&self) -> Error {
         let what = self.semaphore.what;
-        event!(DEBUG, owner = ?self.name, waiting = self.stats.waiting, "refused {what}");
+        event!(
+            target: "leasehold::limit",
+            DEBUG, owner = ?self.name, waiting = self.stats.waiting, "refused {what}"
+        );
         if self.semaphore.caps.most_per_owner() == 0 {
             return Error::new(Code::LimitExceeded, format!("cannot have {what}: the limit is 0"))
                 .with_next_step("Ask the operator to raise the limit.");
@@ -557,6 +566,18 @@ impl FairQueue {
         }
         self.next_lapse = self.offers.values().copied().min().unwrap_or(Time::NEVER);
         lapsed.len()
+    }
+
+    /// Passes over and wakes every waiter that could use a permit. Only those that are polled come
+    /// back, so one lapse gets rid of any number of futures that nobody polls.
+    pub(crate) fn pass_over_all(&mut self, wakes: &mut Wakes) {
+        while let Some((_, &owner)) = self.round_robin.first_key_value() {
+            let active = self.update_owner(owner, |_, queue| {
+                queue.passed_over.extend(&queue.active);
+                mem::take(&mut queue.active)
+            });
+            wakes.extend(active.into_iter().filter_map(|id| self.waiter(id).waker.take()));
+        }
     }
 
     fn waiting(&self) -> usize {

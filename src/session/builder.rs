@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Closed, SessionRegistry};
+use super::report::Closed;
 use crate::rt::Clock;
 
 /// What a registry does about a new session when it is at its capacity.
@@ -29,7 +29,9 @@ pub enum WhenFull {
     Refuse,
 }
 
-/// Sets up a [`SessionRegistry`]. By default sessions never expire, and there may be any number.
+/// Sets up a [`SessionRegistry`](super::SessionRegistry).
+///
+/// By default sessions never expire, and there may be any number.
 ///
 /// # Examples
 ///
@@ -47,14 +49,14 @@ pub enum WhenFull {
 /// ```
 #[must_use]
 pub struct SessionRegistryBuilder<T> {
-    pub(super) rules: Rules,
-    pub(super) on_close: Option<Hook<T>>,
+    pub(super) settings: RegistrySettings,
+    pub(super) on_close: Option<CloseHook<T>>,
 }
 
-pub(super) type Hook<T> = Box<dyn Fn(Closed<T>) + Send + Sync>;
+pub(super) type CloseHook<T> = Box<dyn Fn(Closed<T>) + Send + Sync>;
 
 #[derive(Debug, Default)]
-pub(super) struct Rules {
+pub(super) struct RegistrySettings {
     pub(super) idle: Option<Duration>,
     pub(super) max_age: Option<Duration>,
     pub(super) capacity: Option<usize>,
@@ -67,32 +69,32 @@ impl<T: Send + Sync + 'static> SessionRegistryBuilder<T> {
     /// Ends a session that nobody has used for this long, counted from the drop of the last
     /// [`Session`](super::Session).
     pub fn idle(mut self, idle: impl Into<Option<Duration>>) -> Self {
-        self.rules.idle = idle.into().or(self.rules.idle);
+        self.settings.idle = idle.into().or(self.settings.idle);
         self
     }
 
     /// Ends a session this long after it was made, however busy it is. Those who are using it then
     /// keep their value until they let go.
     pub fn max_age(mut self, age: impl Into<Option<Duration>>) -> Self {
-        self.rules.max_age = age.into().or(self.rules.max_age);
+        self.settings.max_age = age.into().or(self.settings.max_age);
         self
     }
 
     /// Bounds the sessions that are live or being initialised. Those that are closing do not count.
     pub fn capacity(mut self, sessions: impl Into<Option<usize>>) -> Self {
-        self.rules.capacity = sessions.into().or(self.rules.capacity);
+        self.settings.capacity = sessions.into().or(self.settings.capacity);
         self
     }
 
     /// Chooses what happens at the capacity: [`WhenFull::EvictIdle`] by default.
     pub fn when_full(mut self, policy: impl Into<Option<WhenFull>>) -> Self {
-        self.rules.when_full = policy.into().unwrap_or(self.rules.when_full);
+        self.settings.when_full = policy.into().unwrap_or(self.settings.when_full);
         self
     }
 
     /// Bounds the live sessions of each owner. One more is refused, and evicts nothing.
     pub fn per_owner(mut self, sessions: impl Into<Option<usize>>) -> Self {
-        self.rules.per_owner = sessions.into().or(self.rules.per_owner);
+        self.settings.per_owner = sessions.into().or(self.settings.per_owner);
         self
     }
 
@@ -107,18 +109,13 @@ impl<T: Send + Sync + 'static> SessionRegistryBuilder<T> {
 
     /// Sets the clock for idle times, ages and deadlines.
     pub fn clock(mut self, clock: impl Into<Option<Clock>>) -> Self {
-        self.rules.clock = clock.into().unwrap_or(self.rules.clock);
+        self.settings.clock = clock.into().unwrap_or(self.settings.clock);
         self
-    }
-
-    /// Makes the registry.
-    pub fn build(self) -> SessionRegistry<T> {
-        SessionRegistry::new(self)
     }
 }
 
 impl<T> fmt::Debug for SessionRegistryBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SessionRegistryBuilder").field(&self.rules).finish()
+        f.debug_tuple("SessionRegistryBuilder").field(&self.settings).finish()
     }
 }

@@ -66,17 +66,17 @@ impl fmt::Debug for SessionId {
 /// A name, or an owner with a secret. The owner is part of the key, so that another's handle is
 /// simply not there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Key<Text = Arc<str>> {
+pub(super) enum SessionKey<Text = Arc<str>> {
     Name(Text),
     Handle(Text, Secret),
 }
 
-impl Key {
+impl SessionKey {
     #[inline]
-    pub(super) fn borrowed(&self) -> Key<&str> {
+    pub(super) fn borrowed(&self) -> SessionKey<&str> {
         match self {
-            Self::Name(name) => Key::Name(name),
-            Self::Handle(owner, secret) => Key::Handle(owner, *secret),
+            Self::Name(name) => SessionKey::Name(name),
+            Self::Handle(owner, secret) => SessionKey::Handle(owner, *secret),
         }
     }
 
@@ -95,22 +95,22 @@ impl Key {
     }
 }
 
-impl<'a> Key<&'a str> {
+impl<'a> SessionKey<&'a str> {
     #[inline]
     pub(super) fn named(name: &'a str) -> Result<Self> {
         LABEL_BYTES.check("a session's name", name.len()).map(|()| Self::Name(name))
     }
 
-    pub(super) fn owned(self) -> Key {
+    pub(super) fn owned(self) -> SessionKey {
         match self {
-            Self::Name(name) => Key::Name(name.into()),
-            Self::Handle(owner, secret) => Key::Handle(owner.into(), secret),
+            Self::Name(name) => SessionKey::Name(name.into()),
+            Self::Handle(owner, secret) => SessionKey::Handle(owner.into(), secret),
         }
     }
 }
 
 /// Names the session in a message, without its secret.
-impl fmt::Display for Key<&str> {
+impl fmt::Display for SessionKey<&str> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => write!(f, "the session {}", Quoted(name)),

@@ -3,13 +3,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::books::Books;
-use super::entry::Session;
-use super::id::Key;
-use super::shared::Shared;
+use super::id::SessionKey;
+use super::registry::{RegistryGuard, RegistryInner, Session};
 use crate::error::Result;
-use crate::request::{Options, RequestFuture, request};
-use crate::rt::single_flight::{Lead, Patience, Turn, after_miss};
+use crate::request::{LoadDeadlines, Options, RequestFuture, after_miss, request};
+use crate::rt::single_flight::{Joined, Leader};
 use crate::rt::sync::{Counted, Wakes};
 
 /// The request of [`SessionRegistry::get_or_init`](super::SessionRegistry::get_or_init) and its
@@ -36,7 +34,7 @@ use crate::rt::sync::{Counted, Wakes};
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct GetOrInit<'a, T, F> {
     pub(super) options: Options,
-    pub(super) registry: &'a Arc<Shared<T>>,
+    pub(super) registry: &'a Arc<RegistryInner<T>>,
     pub(super) name: &'a str,
     pub(super) init: F,
 }
@@ -49,7 +47,7 @@ where
 {
     #[inline]
     fn start(self) -> RequestFuture<'a, Session<T>> {
-        let key = match Key::named(self.name) {
+        let key = match SessionKey::named(self.name) {
             Ok(key) => key,
             Err(error) => return RequestFuture::ready(Err(error)),
         };
@@ -64,29 +62,30 @@ where
     fn miss(self, hash: u64) -> RequestFuture<'a, Session<T>> {
         let Self { options, registry, name, init } = self;
         let blocking = options.blocking;
-        let mut patience = Patience::new(options, &registry.rules.clock);
+        let mut deadlines = LoadDeadlines::new(options, &registry.settings.clock);
         after_miss(blocking, async move {
-            let key = Key::Name(name);
-            let is_there = |(): &(), _: &Key| registry.table.with(hash, key, |_| ());
-            let lead = loop {
-                Books::open(registry).check_running()?;
-                let turn =
-                    registry.flights.join(hash, key.owned(), patience.for_others(), is_there);
-                let turn = turn.await.map_err(|why| {
+            let key = SessionKey::Name(name);
+            let is_there = |(): &(), _: &SessionKey| registry.table.with(hash, key, |_| ());
+            let leader = loop {
+                RegistryGuard::lock(registry).check_running()?;
+                let joined =
+                    registry.flights.join(hash, key.owned(), deadlines.for_others(), is_there);
+                let joined = joined.await.map_err(|why| {
                     why.waiting_for(format_args!("another call to start or close {key}"))
                 })?;
-                if let Turn::Lead(lead) = turn {
-                    break lead;
+                if let Joined::Leader(leader) = joined {
+                    break leader;
                 }
-                // It may have ended again already.
-                if let Some(session) = Books::open(registry).claim_anothers(hash, key) {
+                // The session that was found may have ended since.
+                if let Some(session) = RegistryGuard::lock(registry).get_instead_of_init(hash, key)
+                {
                     return Ok(session);
                 }
             };
-            // Declared after `lead`, so that the seat is free by the time that a follower wants it.
-            let seat = Seat::take(registry)?;
-            let value = patience.run("the session to start", init()).await?;
-            seat.fill(lead, hash, key.owned(), value)
+            // This is dropped before `leader`, so its room is free by the time a follower wakes.
+            let init_guard = InitGuard::reserve(registry)?;
+            let value = deadlines.run("the session to start", init()).await?;
+            init_guard.admit(leader, hash, key.owned(), value)
         })
     }
 }
@@ -98,33 +97,39 @@ request!(impl['a, T, F, Fut] GetOrInit<'a, T, F> where [
 ] => 'a, Session<T>);
 
 /// Room for one session, kept while its initialiser runs.
-struct Seat<'a, T>(&'a Arc<Shared<T>>);
+struct InitGuard<'a, T>(&'a Arc<RegistryInner<T>>);
 
-impl<'a, T> Seat<'a, T> {
-    fn take(registry: &'a Arc<Shared<T>>) -> Result<Self> {
-        Books::open(registry).start()?;
+impl<'a, T> InitGuard<'a, T> {
+    fn reserve(registry: &'a Arc<RegistryInner<T>>) -> Result<Self> {
+        RegistryGuard::lock(registry).start_init()?;
         Ok(Self(registry))
     }
 
-    fn fill(self, lead: Lead<'_, Key, ()>, hash: u64, key: Key, value: T) -> Result<Session<T>> {
+    fn admit(
+        self,
+        leader: Leader<'_, SessionKey, ()>,
+        hash: u64,
+        key: SessionKey,
+        value: T,
+    ) -> Result<Session<T>> {
         let registry = self.0;
         mem::forget(self);
-        let mut books = Books::open(registry);
-        let slot = books.admit(registry, hash, key, value);
+        let mut guard = RegistryGuard::lock(registry);
+        let slot = guard.admit(registry, hash, key, value);
         let session = Session(Counted::clone(&slot.entry));
-        let landed = lead.land_quietly(|(), _| registry.table.insert(hash, slot));
-        let started = books.started();
-        drop(books);
-        drop(landed);
-        registry.settled.fire(&mut Wakes::default());
+        let followers = leader.complete_without_waking(|(), _| registry.table.insert(hash, slot));
+        let running = guard.finish_init();
+        drop(guard);
+        drop(followers);
+        registry.init_or_hook_done.fire(&mut Wakes::default());
         event!(DEBUG, "session started");
-        started.map(|()| session)
+        running.map(|()| session)
     }
 }
 
-impl<T> Drop for Seat<'_, T> {
+impl<T> Drop for InitGuard<'_, T> {
     fn drop(&mut self) {
-        let _shut_down = Books::open(self.0).started();
-        self.0.settled.fire(&mut Wakes::default());
+        let _shut_down = RegistryGuard::lock(self.0).finish_init();
+        self.0.init_or_hook_done.fire(&mut Wakes::default());
     }
 }

@@ -61,29 +61,26 @@
 //! [`close`]: SessionRegistry::close
 //! [`shutdown`]: SessionRegistry::shutdown
 
-mod books;
 mod builder;
-mod entry;
 mod id;
+mod index;
 mod init;
-mod ledger;
+mod registry;
 mod report;
-mod shared;
 mod table;
 
 use std::fmt;
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
-use self::books::Books;
-use self::builder::Rules;
+use self::builder::RegistrySettings;
 pub use self::builder::{SessionRegistryBuilder, WhenFull};
-pub use self::entry::Session;
-use self::id::Key;
 pub use self::id::SessionId;
+use self::id::SessionKey;
 pub use self::init::GetOrInit;
+pub use self::registry::Session;
+use self::registry::{RegistryGuard, RegistryInner};
 pub use self::report::{CloseReason, Closed, SessionInfo, SessionStats};
-use self::shared::Shared;
 use crate::bounds::LABEL_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::request::{Options, Request};
@@ -103,21 +100,22 @@ use crate::secret::Secret;
 /// assert_eq!((*first, *again), ("launched", "launched"));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-pub struct SessionRegistry<T>(Arc<Handles<T>>);
+pub struct SessionRegistry<T>(Arc<ShutdownOnDrop<T>>);
 
-/// Live sessions and [`Shared`] own each other. This ends them when the last handle goes.
-struct Handles<T>(Arc<Shared<T>>);
+/// Live sessions and the [`RegistryInner`] own each other, so neither would ever be dropped. This
+/// ends the sessions when the last clone of the registry goes.
+struct ShutdownOnDrop<T>(Arc<RegistryInner<T>>);
 
-impl<T> Drop for Handles<T> {
+impl<T> Drop for ShutdownOnDrop<T> {
     fn drop(&mut self) {
-        Books::open(&self.0).shut();
+        RegistryGuard::lock(&self.0).shut_down();
     }
 }
 
 impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// Starts to set up a registry.
     pub fn builder() -> SessionRegistryBuilder<T> {
-        SessionRegistryBuilder { rules: Rules::default(), on_close: None }
+        SessionRegistryBuilder { settings: RegistrySettings::default(), on_close: None }
     }
 
     /// The session called `name`, which `init` makes unless it is there or another caller is
@@ -141,7 +139,7 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
         F: FnOnce() -> Fut + Send + 'a,
         Fut: Future<Output = Result<T>> + Send + 'a,
     {
-        GetOrInit { options: Options::default(), registry: self.shared(), name, init }
+        GetOrInit { options: Options::default(), registry: self.inner(), name, init }
     }
 
     /// [`get_or_init`](Self::get_or_init) with a plain closure, to be finished with `.wait()`.
@@ -162,8 +160,8 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// The session called `name`, if it is live. This waits for no initialiser.
     #[inline]
     pub fn get(&self, name: impl AsRef<str>) -> Option<Session<T>> {
-        let key = Key::Name(name.as_ref());
-        self.shared().get(self.shared().table.hash(key), key)
+        let key = SessionKey::Name(name.as_ref());
+        self.inner().get(self.inner().table.hash(key), key)
     }
 
     /// Ends the session called `name`, and completes once its hook has returned. If the session is
@@ -178,7 +176,7 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// As for [`close`](Self::close). If it is dropped while it waits for an initialiser, that
     /// session stays.
     pub fn remove(&self, name: impl AsRef<str>) -> Request<()> {
-        self.end(Key::named(name.as_ref()))
+        self.end(SessionKey::named(name.as_ref()))
     }
 
     /// Makes a session of `value` for `owner`. [`Session::id`] gives its new handle, which has 128
@@ -192,16 +190,16 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     pub fn open(&self, owner: impl AsRef<str>, value: T) -> Result<Session<T>> {
         let owner = owner.as_ref();
         LABEL_BYTES.check("the owner", owner.len())?;
-        let shared = self.shared();
-        let key = Key::Handle(owner, Secret::random()?);
-        let (hash, key) = (shared.table.hash(key), key.owned());
+        let inner = self.inner();
+        let key = SessionKey::Handle(owner, Secret::random()?);
+        let (hash, key) = (inner.table.hash(key), key.owned());
 
-        let mut books = Books::open(shared);
-        books.make_room(key.owner())?;
-        let slot = books.admit(shared, hash, key, value);
+        let mut guard = RegistryGuard::lock(inner);
+        guard.make_room(key.owner())?;
+        let slot = guard.admit(inner, hash, key, value);
         let session = Session(Counted::clone(&slot.entry));
-        shared.table.insert(hash, slot);
-        drop(books);
+        inner.table.insert(hash, slot);
+        drop(guard);
         event!(DEBUG, ?owner, "session opened");
         Ok(session)
     }
@@ -216,9 +214,9 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// - `closed` after [`shutdown`](Self::shutdown).
     #[inline]
     pub fn resume(&self, owner: impl AsRef<str>, handle: impl AsRef<str>) -> Result<Session<T>> {
-        let (shared, key) = (self.shared(), parse(owner.as_ref(), handle.as_ref())?);
-        let found = shared.get(shared.table.hash(key), key);
-        found.ok_or_else(|| Books::open(shared).missing(&key.owned()))
+        let (inner, key) = (self.inner(), parse(owner.as_ref(), handle.as_ref())?);
+        let found = inner.get(inner.table.hash(key), key);
+        found.ok_or_else(|| RegistryGuard::lock(inner).missing_error(&key.owned()))
     }
 
     /// Ends the session that `handle` names, and completes once its hook has returned.
@@ -244,17 +242,17 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
         if owner.len() > LABEL_BYTES.max {
             return Vec::new();
         }
-        Books::open(self.shared()).list(Some(owner.into()))
+        RegistryGuard::lock(self.inner()).list(Some(owner.into()))
     }
 
     /// The live sessions that have a name, oldest first.
     pub fn list_named(&self) -> Vec<SessionInfo> {
-        Books::open(self.shared()).list(None)
+        RegistryGuard::lock(self.inner()).list(None)
     }
 
     /// The counters.
     pub fn stats(&self) -> SessionStats {
-        self.shared().stats()
+        self.inner().stats()
     }
 
     /// Ends every session, refuses new ones for good, and completes once every hook has returned.
@@ -269,37 +267,40 @@ impl<T: Send + Sync + 'static> SessionRegistry<T> {
     /// The shutdown starts when the request is first polled, and goes on without it. Call again to
     /// wait again.
     pub fn shutdown(&self) -> Request<()> {
-        let shared = Arc::clone(self.shared());
-        Request::new(&self.shared().rules.clock, async move |mut deadline| {
-            shared.shut_down(&mut deadline).await
+        let inner = Arc::clone(self.inner());
+        Request::new(&self.inner().settings.clock, async move |mut deadline| {
+            inner.shut_down(&mut deadline).await
         })
     }
 
-    fn new(builder: SessionRegistryBuilder<T>) -> Self {
-        Self(Arc::new(Handles(Shared::new(builder))))
-    }
-
     #[inline]
-    fn shared(&self) -> &Arc<Shared<T>> {
+    fn inner(&self) -> &Arc<RegistryInner<T>> {
         &self.0.0
     }
 
-    fn end(&self, key: Result<Key<&str>>) -> Request<()> {
-        let (this, key) = (self.clone(), key.map(Key::owned));
-        Request::new(&self.shared().rules.clock, async move |mut deadline| {
-            this.shared().end(key?, &mut deadline).await
+    fn end(&self, key: Result<SessionKey<&str>>) -> Request<()> {
+        let (this, key) = (self.clone(), key.map(SessionKey::owned));
+        Request::new(&self.inner().settings.clock, async move |mut deadline| {
+            this.inner().end(key?, &mut deadline).await
         })
     }
 }
 
+impl<T: Send + Sync + 'static> SessionRegistryBuilder<T> {
+    /// Makes the registry.
+    pub fn build(self) -> SessionRegistry<T> {
+        SessionRegistry(Arc::new(ShutdownOnDrop(RegistryInner::new(self))))
+    }
+}
+
 #[inline]
-fn parse<'a>(owner: &'a str, handle: &str) -> Result<Key<&'a str>> {
+fn parse<'a>(owner: &'a str, handle: &str) -> Result<SessionKey<&'a str>> {
     LABEL_BYTES.check("the owner", owner.len())?;
     let secret = Secret::parse(handle).ok_or_else(|| {
         Error::new(Code::NotFound, "there is no such session: a handle is 32 hexadecimal digits")
             .with_next_step("Pass the handle as it was given, or open a new session.")
     })?;
-    Ok(Key::Handle(owner, secret))
+    Ok(SessionKey::Handle(owner, secret))
 }
 
 impl<T> Clone for SessionRegistry<T> {
@@ -310,6 +311,6 @@ impl<T> Clone for SessionRegistry<T> {
 
 impl<T> fmt::Debug for SessionRegistry<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SessionRegistry").field(&self.0.0.rules).finish()
+        f.debug_tuple("SessionRegistry").field(&self.0.0.settings).finish()
     }
 }

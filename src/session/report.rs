@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SessionId;
+use super::id::SessionId;
 
 /// A session that has ended, as the [`on_close`](super::SessionRegistryBuilder::on_close) hook
 /// gets it.

@@ -4,26 +4,25 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 
-use super::entry::Entry;
-use super::id::Key;
-use crate::rt::sync::{self, Counted, Hasher, ReadMostly};
+use super::id::SessionKey;
+use crate::rt::sync::{self, Hasher, ReadMostly};
 
 /// Readers do not get in each other's way, so shards only bound what one write holds up.
 const SHARDS: usize = 8;
 
-/// A key is here or has a flight, never both: the flight is its initialiser before, and its closing
-/// after. So a named session enters, and any session leaves, under the lock of its flight.
-pub(super) struct Table<T> {
+/// The entries `E` of the live sessions. A named session is added, and any session is removed, with
+/// its shard of the flights locked.
+pub(super) struct SessionTable<E> {
     hasher: Hasher,
-    shards: [ReadMostly<HashTable<Slot<T>>>; SHARDS],
+    shards: [ReadMostly<HashTable<TableSlot<E>>>; SHARDS],
 }
 
-pub(super) struct Slot<T> {
-    pub(super) key: Key,
-    pub(super) entry: Counted<Entry<T>>,
+pub(super) struct TableSlot<E> {
+    pub(super) key: SessionKey,
+    pub(super) entry: E,
 }
 
-impl<T> Table<T> {
+impl<E> SessionTable<E> {
     pub(super) fn new() -> Self {
         let shards = std::array::from_fn(|_| ReadMostly::new(HashTable::new()));
         Self { hasher: Hasher::default(), shards }
@@ -31,7 +30,7 @@ impl<T> Table<T> {
 
     /// The hash of `key`, here and among the flights.
     #[inline]
-    pub(super) fn hash(&self, key: Key<&str>) -> u64 {
+    pub(super) fn hash(&self, key: SessionKey<&str>) -> u64 {
         self.hasher.hash_one(key)
     }
 
@@ -40,26 +39,27 @@ impl<T> Table<T> {
     pub(super) fn with<R>(
         &self,
         hash: u64,
-        key: Key<&str>,
-        look: impl FnOnce(&Counted<Entry<T>>) -> R,
+        key: SessionKey<&str>,
+        look: impl FnOnce(&E) -> R,
     ) -> Option<R> {
         let slots = self.shard(hash).read();
         slots.find(hash, |slot| slot.key.borrowed() == key).map(|slot| look(&slot.entry))
     }
 
-    pub(super) fn insert(&self, hash: u64, slot: Slot<T>) {
+    pub(super) fn insert(&self, hash: u64, slot: TableSlot<E>) {
         self.shard(hash).write().insert_unique(hash, slot, |slot| self.hash(slot.key.borrowed()));
     }
 
-    /// Takes a session out if `should` agrees. Nobody can find it while that decides.
+    /// Removes the session that `is` picks out, if `should` agrees. No look-up can find the session
+    /// while `should` runs.
     pub(super) fn remove_if(
         &self,
         hash: u64,
-        serial: u64,
-        should: impl FnOnce(&Counted<Entry<T>>) -> bool,
-    ) -> Option<Slot<T>> {
+        is: impl Fn(&E) -> bool,
+        should: impl FnOnce(&E) -> bool,
+    ) -> Option<TableSlot<E>> {
         let mut slots = self.shard(hash).write();
-        let found = slots.find_entry(hash, |slot| slot.entry.serial == serial).ok();
+        let found = slots.find_entry(hash, |slot| is(&slot.entry)).ok();
         let (slot, _) = found.filter(|found| should(&found.get().entry))?.remove();
         if let Some(capacity) = sync::sparse(slots.len(), slots.capacity()) {
             slots.shrink_to(capacity, |slot| self.hash(slot.key.borrowed()));
@@ -68,7 +68,7 @@ impl<T> Table<T> {
     }
 
     #[inline]
-    fn shard(&self, hash: u64) -> &ReadMostly<HashTable<Slot<T>>> {
+    fn shard(&self, hash: u64) -> &ReadMostly<HashTable<TableSlot<E>>> {
         &self.shards[sync::shard_of(hash, SHARDS)]
     }
 }

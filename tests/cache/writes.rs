@@ -94,6 +94,21 @@ fn writers_that_ignore_their_wake_up_are_passed_over_after_a_second_and_keep_the
 }
 
 #[test]
+fn a_writer_that_was_passed_over_keeps_loads_out_only_once_it_is_polled_again() {
+    let (cache, clock) = cache();
+    let entry = cache.write("k").wait().unwrap();
+    let slow = Task::pending(cache.write("k"));
+    let load = Task::pending(cache.get_or_load("k", async || Ok(1)));
+    drop(entry);
+    clock.advance(secs(1));
+    assert_eq!(*load.finish().unwrap(), 1);
+
+    let mut entry = slow.finish().unwrap();
+    entry.remove();
+    assert_eq!(code(cache.get_or_load("k", never).timeout(secs(0)).wait()), Code::TimedOut);
+}
+
+#[test]
 fn a_load_waits_for_a_value_and_not_for_the_end_of_the_turn() {
     let (cache, _) = cache();
     let mut entry = cache.write("k").wait().unwrap();

@@ -167,3 +167,20 @@ fn a_checkout_that_is_out_of_time_or_cancelled_costs_no_sound_value() {
     assert_eq!(code(pool.get("cy").cancel_on(async {}).wait()), Code::Cancelled);
     assert_eq!((census.alive(), pool.stats().discarded), (1, 0));
 }
+
+#[test]
+fn checking_idle_values_that_are_all_broken_ends_at_the_deadline() {
+    let clock = Clock::manual();
+    let pool = Pool::builder(async || Ok(())).capacity(100).clock(clock.clone());
+    let slow_check = move |(): &mut ()| {
+        clock.advance(secs(1));
+        false
+    };
+    let pool = pool.check(slow_check).build();
+    drop((0..100).map(|_| pool.get("ada").wait().unwrap()).collect::<Vec<_>>());
+
+    assert_eq!(code(pool.get("bob").timeout(secs(5)).wait()), Code::TimedOut);
+    let stats = pool.stats();
+    assert!(stats.discarded <= 6 && stats.idle + stats.discarded == 100, "{stats:?}");
+    assert_idle(stats.checkouts);
+}

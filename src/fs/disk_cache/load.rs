@@ -14,8 +14,8 @@ use super::entry::Address;
 use super::shared::Shared;
 use crate::error::Result;
 use crate::fs::atomic::unbounded;
-use crate::request::{Options, RequestFuture, request};
-use crate::rt::single_flight::{Patience, Turn};
+use crate::request::{LoadDeadlines, Options, RequestFuture, request};
+use crate::rt::single_flight::Joined;
 use crate::rt::sleep;
 use crate::rt::{Deadline, Effect, run_io};
 
@@ -70,7 +70,7 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'static> GetOrLoad<'a, T> {
     fn start(self) -> RequestFuture<'a, T> {
         let Self { shared, address, load, options } = self;
         let io = unbounded(options.blocking);
-        let patience = Patience::new(options, &shared.clock);
+        let patience = LoadDeadlines::new(options, &shared.clock);
         RequestFuture::new(Call { shared, address, patience, io }.run(load))
     }
 }
@@ -82,7 +82,7 @@ request!(
 struct Call {
     shared: Arc<Shared>,
     address: Address,
-    patience: Patience,
+    patience: LoadDeadlines,
     /// For steps that `patience` bounds from outside.
     io: Deadline,
 }
@@ -99,7 +99,9 @@ impl Call {
         let lead = loop {
             let (hash, deadline) = (shared.flights.hash(&address), self.patience.for_others());
             let turn = shared.flights.join(hash, address, deadline, |_, _| None).await;
-            if let Turn::Lead(lead) = turn.map_err(|interrupt| interrupt.waiting_for(ANOTHER))? {
+            if let Joined::Leader(lead) =
+                turn.map_err(|interrupt| interrupt.waiting_for(ANOTHER))?
+            {
                 break lead;
             }
             if let Some(value) = self.find().await? {
@@ -107,7 +109,7 @@ impl Call {
             }
         };
         let value = self.lead(load).await?;
-        lead.land(&(), |_, _| ());
+        lead.complete(&(), |_, _| ());
         Ok(value)
     }
 

@@ -77,11 +77,13 @@ impl Shared {
     /// Lets this process's callers stop waiting for a load that can no longer land.
     pub(super) fn void(&self, address: Address) {
         let hash = self.flights.hash(&address);
-        drop(self.flights.write(hash, |shard| shard.void(hash, &address)));
+        drop(self.flights.write(hash, |shard| shard.disown(hash, &address)));
     }
 
     pub(super) fn void_all(&self) {
-        self.flights.shards().for_each(|at| drop(self.flights.write(at, |shard| shard.void_all())));
+        self.flights
+            .shards()
+            .for_each(|at| drop(self.flights.write(at, |shard| shard.disown_all())));
     }
 
     /// The time of a use. It rises with each, even if the clock stands still or steps back.

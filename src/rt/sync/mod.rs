@@ -9,15 +9,16 @@ mod imp;
 #[cfg(not(all(leasehold_loom, feature = "loom")))]
 #[path = "native.rs"]
 mod imp;
-mod seat;
-mod tally;
+mod per_thread;
 mod wakes;
 
 pub(crate) use crossbeam_utils::CachePadded;
 pub(crate) use imp::*;
-pub(crate) use seat::{Share, Shares};
-pub(crate) use tally::Tally;
+pub(crate) use per_thread::{ArcShard, HitCounter, ShardedArc};
 pub(crate) use wakes::Wakes;
+
+pub(crate) type Share<T> = ArcShard<T>;
+pub(crate) type Shares<T> = ShardedArc<T>;
 
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, Hasher>;
 

@@ -1,9 +1,41 @@
-//! The cell, and the one way in which a value is published.
+//! A value that is replaced as a whole, so that no reader sees half of a change.
+//!
+//! A [`SnapshotCell`] suits state that is read often and rebuilt now and then: a configuration, an
+//! index, the result of an analysis. [`load`](SnapshotCell::load) gives a [`Snapshot`], which stays
+//! as it is for as long as it is kept, across `.await` too. Readers and subscribers never delay a
+//! writer, and a value is dropped by whoever lets go of it last.
+//!
+//! ```
+//! use leasehold::{Code, SnapshotCell};
+//!
+//! let index = SnapshotCell::new(vec!["a.rs"]);
+//! let input = index.load();           // a slow job starts from this
+//! index.store(vec!["b.rs"]);          // and meanwhile the index is rebuilt
+//!
+//! let late = index.store_if(input.version(), vec!["a.rs", "a_test.rs"]);
+//! assert_eq!(late.unwrap_err().code(), Code::Conflict);
+//! assert_eq!((input[0], index.load()[0]), ("a.rs", "b.rs"));
+//! ```
+//!
+//! # Which write?
+//!
+//! | The new value | Call |
+//! |---|---|
+//! | does not depend on the old | [`store`](SnapshotCell::store) |
+//! | follows quickly from the old | [`update`](SnapshotCell::update) |
+//! | takes long, or needs `.await` | [`load`](SnapshotCell::load), then [`store_if`](SnapshotCell::store_if) |
+//!
+//! # Limits and threads
+//!
+//! Every write makes a whole new value, and each old snapshot that is kept holds its value in
+//! memory. For many small changes to a large map, use a [cache](crate::cache) or the store. A cell
+//! and its versions belong to one process. It starts no thread, though a wait in
+//! [`changed`](SnapshotCell::changed) uses the crate's `leasehold-timer` for its deadline.
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Snapshot, SnapshotReader, Versioned};
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
 use crate::request::Request;
@@ -25,13 +57,15 @@ use crate::rt::{Clock, Signal};
 /// });
 /// assert_eq!(*visits.load(), 2);
 /// ```
-pub struct SnapshotCell<T>(Arc<Inner<T>>);
+pub struct SnapshotCell<T>(Arc<CellInner<T>>);
 
-struct Inner<T> {
+/// A writer locks `publishing`, moves `latest_version`, and then swaps `current`. Readers take no
+/// lock.
+struct CellInner<T> {
     current: Swap<Versioned<T>>,
-    /// Moves just before `current`, so that a cached reader is never behind a plain load.
-    announced: AtomicU64,
-    /// Held while those two move.
+    /// Is never behind `current`, so a [`SnapshotReader`] that checks only this misses no value that
+    /// a plain load has returned.
+    latest_version: AtomicU64,
     publishing: Mutex<()>,
     changed: Signal,
     clock: Clock,
@@ -164,13 +198,13 @@ impl<T> SnapshotCell<T> {
     }
 
     #[inline]
-    pub(super) fn announced(&self) -> Version {
-        Version::new(self.0.announced.load(Ordering::Acquire))
+    fn latest_version(&self) -> Version {
+        Version::new(self.0.latest_version.load(Ordering::Acquire))
     }
 
     fn starting_at(first: Snapshot<T>, clock: Clock) -> Self {
-        Self(Arc::new(Inner {
-            announced: AtomicU64::new(first.version().get()),
+        Self(Arc::new(CellInner {
+            latest_version: AtomicU64::new(first.version().get()),
             current: Swap::new(first.0),
             publishing: Mutex::new(()),
             changed: Signal::default(),
@@ -178,19 +212,19 @@ impl<T> SnapshotCell<T> {
         }))
     }
 
-    /// Fails with the present version unless `accepts` likes it.
+    /// Publishes `value` if `accepts` agrees to the present version, which is otherwise the error.
     fn publish(
         &self,
         value: T,
         accepts: impl FnOnce(Version) -> bool,
     ) -> Result<Snapshot<T>, Version> {
         let publishing = self.0.publishing.lock();
-        let current = self.announced();
+        let current = self.latest_version();
         if !accepts(current) {
             return Err(current);
         }
         let new = Arc::new(Versioned { version: current.next(), value });
-        self.0.announced.store(new.version.get(), Ordering::Release);
+        self.0.latest_version.store(new.version.get(), Ordering::Release);
         let old = self.0.current.swap(Arc::clone(&new));
         drop(publishing);
         self.0.changed.fire(&mut Wakes::default());
@@ -214,5 +248,96 @@ impl<T: Default> Default for SnapshotCell<T> {
 impl<T: fmt::Debug> fmt::Debug for SnapshotCell<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SnapshotCell").field(&self.load()).finish()
+    }
+}
+
+/// A value and its version, as one. It derefs to the value, and cloning it shares the value.
+///
+/// # Examples
+///
+/// ```
+/// let cell = leasehold::SnapshotCell::new(1);
+/// let before = cell.load();
+/// let after = cell.store(2);
+/// assert_eq!((*before, *after), (1, 2));
+/// assert!(before.version() < after.version());
+/// ```
+pub struct Snapshot<T>(Arc<Versioned<T>>);
+
+/// The alignment keeps this off the cache line of the reference count, which every load writes.
+#[repr(align(64))]
+struct Versioned<T> {
+    version: Version,
+    value: T,
+}
+
+impl<T> Snapshot<T> {
+    /// The version that the cell gave this value. The first is 1, and each write adds 1.
+    #[inline]
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+}
+
+impl<T> Deref for Snapshot<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.value
+    }
+}
+
+impl<T> Clone for Snapshot<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Snapshot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Versioned { version, value } = &*self.0;
+        f.debug_struct("Snapshot").field("version", version).field("value", value).finish()
+    }
+}
+
+/// Reads a cell for the price of one atomic load, and writes no memory that others share.
+///
+/// Give each thread or task its own. It keeps the value that it last saw alive until its next
+/// [`load`](Self::load).
+///
+/// # Examples
+///
+/// ```
+/// let cell = leasehold::SnapshotCell::new("old");
+/// let mut reader = cell.reader();
+/// cell.store("new");
+/// assert_eq!(**reader.load(), "new");
+/// ```
+#[derive(Debug)]
+pub struct SnapshotReader<T> {
+    cell: SnapshotCell<T>,
+    seen: Snapshot<T>,
+}
+
+impl<T> SnapshotReader<T> {
+    /// The present snapshot.
+    #[inline]
+    pub fn load(&mut self) -> &Snapshot<T> {
+        if self.cell.latest_version() != self.seen.version() {
+            self.refresh();
+        }
+        &self.seen
+    }
+
+    #[cold]
+    fn refresh(&mut self) {
+        self.seen = self.cell.load();
+    }
+}
+
+impl<T> Clone for SnapshotReader<T> {
+    fn clone(&self) -> Self {
+        self.cell.reader()
     }
 }

@@ -1,54 +1,54 @@
-//! The registry's books: which sessions there are, whose they are, and which is next to go.
+//! The index of a registry: which sessions there are, whose they are, and which is next to go.
 //!
-//! A hit never comes here. So the rank on record is only the earliest that a session's can be, and
-//! is brought up to date when the session reaches the front.
+//! A hit does not lock the index. So the rank that is recorded here is only a lower bound on a
+//! session's true rank, and is brought up to date when the session comes first in the order.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::id::Key;
-use super::{CloseReason, SessionStats};
+use super::id::SessionKey;
+use super::report::{CloseReason, SessionStats};
 use crate::rt::Time;
 use crate::rt::sync::HashMap;
 
 /// How many handles are remembered as having expired.
-const REMEMBERED: usize = 4096;
+const REMEMBERED_HANDLES: usize = 4096;
 
-/// A place in the order of idleness. The lowest has been idle longest.
+/// A position in the order of idleness. The lowest has been idle longest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
+pub(super) struct IdleRank {
     pub(super) idle_until: Time,
     /// Orders uses that the clock cannot tell apart. Zero where nothing is ever evicted.
-    pub(super) turn: u64,
+    pub(super) last_use: u64,
 }
 
-pub(super) struct Record {
-    pub(super) key: Key,
+pub(super) struct SessionRecord {
+    pub(super) key: SessionKey,
     pub(super) hash: u64,
     pub(super) made: Time,
     pub(super) ends_at: Time,
-    pub(super) rank: Rank,
+    pub(super) rank: IdleRank,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct SessionIndex {
     /// By serial number, which is also by age.
-    records: BTreeMap<u64, Record>,
-    by_rank: BTreeSet<(Rank, u64)>,
+    records: BTreeMap<u64, SessionRecord>,
+    by_rank: BTreeSet<(IdleRank, u64)>,
     by_owner: BTreeMap<Option<Arc<str>>, BTreeSet<u64>>,
-    lapsed: HashMap<Key, CloseReason>,
-    lapsed_order: VecDeque<Key>,
+    expired: HashMap<SessionKey, CloseReason>,
+    expired_order: VecDeque<SessionKey>,
     pub(super) stats: SessionStats,
-    pub(super) is_shut: bool,
+    pub(super) is_shut_down: bool,
 }
 
-impl Ledger {
+impl SessionIndex {
     pub(super) fn next_serial(&self) -> u64 {
         self.stats.created
     }
 
-    pub(super) fn add(&mut self, record: Record) {
+    pub(super) fn add(&mut self, record: SessionRecord) {
         let serial = self.next_serial();
         self.stats.created += 1;
         self.stats.live += 1;
@@ -57,7 +57,7 @@ impl Ledger {
         self.records.insert(serial, record);
     }
 
-    /// Moves a session from the live to the closing.
+    /// Removes a live session, and counts it as closing.
     pub(super) fn end(&mut self, serial: u64, reason: CloseReason) {
         let record = self.records.remove(&serial).expect("a live session has a record");
         self.by_rank.remove(&(record.rank, serial));
@@ -80,14 +80,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn rerank(&mut self, serial: u64, rank: Rank) {
+    pub(super) fn rerank(&mut self, serial: u64, rank: IdleRank) {
         let record = self.records.get_mut(&serial).expect("a live session has a record");
         self.by_rank.remove(&(record.rank, serial));
         self.by_rank.insert((rank, serial));
         record.rank = rank;
     }
 
-    pub(super) fn record(&self, serial: u64) -> &Record {
+    pub(super) fn record(&self, serial: u64) -> &SessionRecord {
         &self.records[&serial]
     }
 
@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     /// The first in the order of idleness, or the first that comes after `passed`.
-    pub(super) fn idlest(&self, passed: Option<(Rank, u64)>) -> Option<(Rank, u64)> {
+    pub(super) fn idlest(&self, passed: Option<(IdleRank, u64)>) -> Option<(IdleRank, u64)> {
         let from = passed.map_or(Bound::Unbounded, Bound::Excluded);
         self.by_rank.range((from, Bound::Unbounded)).next().copied()
     }
@@ -108,17 +108,17 @@ impl Ledger {
     }
 
     /// Why a handle ended without its owner asking, if that is still remembered.
-    pub(super) fn lapse(&self, key: &Key) -> Option<CloseReason> {
-        self.lapsed.get(key).copied()
+    pub(super) fn why_expired(&self, key: &SessionKey) -> Option<CloseReason> {
+        self.expired.get(key).copied()
     }
 
-    fn remember(&mut self, key: Key, reason: CloseReason) {
-        if self.lapsed_order.len() == REMEMBERED
-            && let Some(oldest) = self.lapsed_order.pop_front()
+    fn remember(&mut self, key: SessionKey, reason: CloseReason) {
+        if self.expired_order.len() == REMEMBERED_HANDLES
+            && let Some(oldest) = self.expired_order.pop_front()
         {
-            self.lapsed.remove(&oldest);
+            self.expired.remove(&oldest);
         }
-        self.lapsed_order.push_back(key.clone());
-        self.lapsed.insert(key, reason);
+        self.expired_order.push_back(key.clone());
+        self.expired.insert(key, reason);
     }
 }

@@ -1,4 +1,15 @@
 //! What the handles of one cache share: its shards, the bound over them all, and expiry.
+//!
+//! Each shard has one lock, over its entries, its loads and its writers. A change to a key disowns
+//! the key's load under that lock, which is why a stale load is never stored.
+//!
+//! The bound is on the sum of the shards' weights. A store first evicts from its own shard, as long
+//! as that has at least its fair share. If the sum is still too high once the lock is released, the
+//! store trims the other shards, one lock at a time. Entries that are in use cannot be evicted, so
+//! if only those are left, a sweep tries again later.
+//!
+//! A look-up judges expiry by the clock, so the sweep only frees memory. Entries are always dropped
+//! with no lock held, since their destructors are user code.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -9,10 +20,10 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::table::{Entry, Table};
-use super::{CacheStats, Cached};
-use crate::rt::single_flight::{Flights, Lead};
+use super::value::{CacheStats, Cached};
+use crate::rt::single_flight::{Flights, Leader};
 use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::rt::sync::{CachePadded, SHARDS, Tally, Wakes};
+use crate::rt::sync::{CachePadded, HitCounter, SHARDS, Wakes};
 use crate::rt::{Clock, Sweep, Sweeper, Time};
 
 /// A shard needs about this many entries to tell the popular ones from the rest.
@@ -20,33 +31,34 @@ const SHARD_WEIGHT: u64 = 128;
 /// How many entries a weight stands for is unknown, so such a cache has few shards.
 const WEIGHED_SHARDS: usize = 8;
 /// Keeps sums of weights from overflowing.
-const HEAVIEST: u64 = 1 << 40;
-/// A sweep visits every entry, so the rest after one grows with their number.
-const REST: Duration = Duration::from_secs(1);
-const REST_PER_ENTRY: Duration = Duration::from_micros(10);
+const MAX_ENTRY_WEIGHT: u64 = 1 << 40;
+/// A sweep visits every entry, so the pause after one grows with their number.
+const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
 
 /// Entries on their way out, which are dropped once the lock is released.
 type Removed<K, V> = SmallVec<[Entry<K, V>; 1]>;
 
 pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
-pub(super) struct Shared<K, V> {
+pub(super) struct CacheInner<K, V> {
     pub(super) flights: Flights<K, Cached<V>, Table<K, V>>,
     pub(super) clock: Clock,
     ttl: Option<Duration>,
     weigher: Option<Weigher<K, V>>,
     max_weight: u64,
-    /// A shard may outgrow this while the cache has room, and is the first to give way after.
+    /// A shard may weigh more than this while the cache has room, but is then the first to evict.
     fair_share: u64,
     /// The sum over the shards. In a full cache most inserts leave it alone.
     weight: CachePadded<AtomicU64>,
-    look_ups: Tally,
+    look_ups: HitCounter,
     stale_loads: AtomicU64,
     pub(super) sweeper: Sweeper,
-    rests_until: AtomicU64,
+    /// The time at which the pause after the last sweep ends.
+    earliest_sweep: AtomicU64,
 }
 
-impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Shared<K, V> {
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> CacheInner<K, V> {
     pub(super) fn new(
         max_weight: u64,
         weigher: Option<Weigher<K, V>>,
@@ -62,16 +74,16 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Shared<K, V> {
             max_weight,
             fair_share: max_weight / shards as u64,
             weight: CachePadded::new(AtomicU64::new(0)),
-            look_ups: Tally::new(),
+            look_ups: HitCounter::new(),
             stale_loads: AtomicU64::new(0),
             sweeper: Sweeper::new(&clock, this),
-            rests_until: AtomicU64::new(0),
+            earliest_sweep: AtomicU64::new(0),
             clock,
         })
     }
 }
 
-impl<K: Hash + Eq, V> Shared<K, V> {
+impl<K: Hash + Eq, V> CacheInner<K, V> {
     /// Looks a key up, and counts the hit or the miss.
     #[inline]
     pub(super) fn get<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<Cached<V>>
@@ -97,21 +109,20 @@ impl<K: Hash + Eq, V> Shared<K, V> {
         let value = Cached::new(value);
         let entry = Entry { key, value: value.clone(), expires, weight };
         let (to_wake, removed) = self.flights.write(hash, |shard| {
-            // The loads that wait behind this key's writers need wait no longer.
-            let holds: SmallVec<[_; 1]> = shard.state.lines.holds(hash).collect();
-            let roused: SmallVec<[_; 1]> = holds.iter().map(|&hold| shard.rouse(hold)).collect();
-            ((roused, shard.void(hash, &entry.key)), self.store(&mut shard.state, hash, entry))
+            // Loads that wait behind this key's writers can take the new value at once.
+            let followers = shard.take_followers(hash, &entry.key);
+            ((followers, shard.disown(hash, &entry.key)), self.store(&mut shard.state, hash, entry))
         });
         drop(to_wake);
-        self.settle(hash, expires, removed);
+        self.finish_store(hash, expires, removed);
         value
     }
 
     /// Stores what a loader made, unless its key was written or invalidated meanwhile.
     #[inline]
-    pub(super) fn land(
+    pub(super) fn complete_load(
         &self,
-        lead: Lead<'_, K, Cached<V>, Table<K, V>>,
+        leader: Leader<'_, K, Cached<V>, Table<K, V>>,
         hash: u64,
         key: impl FnOnce() -> K,
         value: V,
@@ -120,12 +131,12 @@ impl<K: Hash + Eq, V> Shared<K, V> {
         // The key itself is with the flight, under the lock, so a weigher gets a copy.
         let weight = if self.weigher.is_some() { self.weigh(&key(), &value) } else { 1 };
         let (value, expires) = (Cached::new(value), self.expiry(ttl));
-        let landed = lead.land(&value, |table, key| {
+        let stored = leader.complete(&value, |table, key| {
             table.loads += 1;
             self.store(table, hash, Entry { key, value: value.clone(), expires, weight })
         });
-        match landed {
-            Some(removed) => self.settle(hash, expires, removed),
+        match stored {
+            Some(removed) => self.finish_store(hash, expires, removed),
             None => {
                 self.stale_loads.fetch_add(1, Relaxed);
                 event!(DEBUG, "left a stale load out of the cache");
@@ -138,9 +149,9 @@ impl<K: Hash + Eq, V> Shared<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (_voided, removed) = self.flights.write(hash, |shard| {
+        let (_disowned, removed) = self.flights.write(hash, |shard| {
             let remove = |table: &mut Table<K, V>| table.remove(hash, |e| e.key.borrow() == key);
-            (shard.void(hash, key), self.reweigh(&mut shard.state, remove))
+            (shard.disown(hash, key), self.track_weight(&mut shard.state, remove))
         });
         removed.filter(|entry| self.is_live(entry)).map(|entry| entry.value)
     }
@@ -151,13 +162,13 @@ impl<K: Hash + Eq, V> Shared<K, V> {
     {
         for shard in self.flights.shards() {
             // `keep` may call back into the cache, so it sees copies, with no lock held.
-            let (voided, entries) = self.flights.write(shard, |shard| {
+            let (disowned, entries) = self.flights.write(shard, |shard| {
                 let live = shard.state.entries().filter(|(_, entry)| self.is_live(entry));
                 let copies = live.map(|(hash, e)| (hash, e.key.clone(), e.value.clone()));
                 let copies: Vec<_> = copies.collect();
-                (shard.void_all(), copies)
+                (shard.disown_all(), copies)
             });
-            drop(voided);
+            drop(disowned);
             for (hash, _, value) in entries.iter().filter(|(_, key, value)| !keep(key, value)) {
                 // A value that has been replaced since is not the one that was judged.
                 let is_judged = |entry: &Entry<K, V>| Cached::ptr_eq(&entry.value, value);
@@ -170,13 +181,13 @@ impl<K: Hash + Eq, V> Shared<K, V> {
     #[inline]
     fn store(&self, table: &mut Table<K, V>, hash: u64, mut entry: Entry<K, V>) -> Removed<K, V> {
         let mut removed = Removed::new();
-        self.reweigh(table, |table| {
+        self.track_weight(table, |table| {
             if entry.weight > self.max_weight {
                 removed.extend(table.remove(hash, |old| old.key == entry.key));
                 table.evictions += 1;
                 return removed.push(entry);
             }
-            entry.weight = entry.weight.min(HEAVIEST);
+            entry.weight = entry.weight.min(MAX_ENTRY_WEIGHT);
             let entry = match table.replace(hash, entry) {
                 Ok(old) => return removed.push(old),
                 Err(entry) => entry,
@@ -194,17 +205,17 @@ impl<K: Hash + Eq, V> Shared<K, V> {
     }
 }
 
-impl<K, V> Shared<K, V> {
+impl<K, V> CacheInner<K, V> {
     pub(super) fn clear(&self) {
         for shard in self.flights.shards() {
             drop(self.flights.write(shard, |shard| {
-                (shard.void_all(), self.reweigh(&mut shard.state, Table::clear))
+                (shard.disown_all(), self.track_weight(&mut shard.state, Table::clear))
             }));
         }
     }
 
     pub(super) fn stats(&self) -> CacheStats {
-        self.tidy();
+        self.remove_expired_and_trim();
         let (waited, stale_loads) = (self.flights.waits(), self.stale_loads.load(Relaxed));
         let [hits, misses] = self.look_ups.hits_and_misses();
         let mut stats = CacheStats { hits, misses, waited, stale_loads, ..CacheStats::default() };
@@ -225,7 +236,7 @@ impl<K, V> Shared<K, V> {
         entry.expires == Time::NEVER || !self.has_reached(entry.expires)
     }
 
-    /// Apart, so that the check of an entry without a TTL is small enough to inline.
+    /// This is not inlined, so that the check of an entry without a TTL is small enough to inline.
     #[inline(never)]
     fn has_reached(&self, time: Time) -> bool {
         self.clock.has_reached(time)
@@ -241,12 +252,16 @@ impl<K, V> Shared<K, V> {
     }
 
     fn change<R>(&self, shard: u64, change: impl FnOnce(&mut Table<K, V>) -> R) -> R {
-        self.flights.write(shard, |shard| self.reweigh(&mut shard.state, change))
+        self.flights.write(shard, |shard| self.track_weight(&mut shard.state, change))
     }
 
     /// Changes a locked table, and keeps the cache's weight in step with it.
     #[inline]
-    fn reweigh<R>(&self, table: &mut Table<K, V>, change: impl FnOnce(&mut Table<K, V>) -> R) -> R {
+    fn track_weight<R>(
+        &self,
+        table: &mut Table<K, V>,
+        change: impl FnOnce(&mut Table<K, V>) -> R,
+    ) -> R {
         let before = table.weight();
         let result = change(table);
         if table.weight() != before {
@@ -257,11 +272,11 @@ impl<K, V> Shared<K, V> {
 
     /// Finishes a store, once its lock is released.
     #[inline]
-    fn settle(&self, hash: u64, expires: Time, removed: Removed<K, V>) {
+    fn finish_store(&self, hash: u64, expires: Time, removed: Removed<K, V>) {
         if expires != Time::NEVER {
             self.sweep_at(expires);
         }
-        if self.is_over() {
+        if self.is_over_bound() {
             self.trim(hash);
         }
         if !removed.is_empty() {
@@ -270,7 +285,7 @@ impl<K, V> Shared<K, V> {
     }
 
     #[inline]
-    fn is_over(&self) -> bool {
+    fn is_over_bound(&self) -> bool {
         self.weight.load(Relaxed) > self.max_weight
     }
 
@@ -280,21 +295,22 @@ impl<K, V> Shared<K, V> {
             let mut shards = self.flights.shards_after(hash);
             let mut fruitless = 0;
             while fruitless < self.flights.shards().len() {
-                let Some(shard) = shards.next().filter(|_| self.is_over()) else { return };
+                let Some(shard) = shards.next().filter(|_| self.is_over_bound()) else { return };
                 let evict = |table: &mut Table<K, V>| {
-                    (table.weight() > floor && self.is_over()).then(|| table.evict())?
+                    (table.weight() > floor && self.is_over_bound()).then(|| table.evict())?
                 };
                 fruitless += 1;
                 if let Some(evicted) = self.change(shard, evict) {
-                    discard(evicted);
+                    drop_catching_panic(evicted);
                     event!(TRACE, "evicted a cache entry");
                     fruitless = 0;
                 }
             }
         }
-        // What is left is in use, and letting go of a value tells the cache nothing.
-        if self.is_over() {
-            self.sweep_at(self.clock.now() + REST);
+        // The remaining entries are in use. The cache is not told when they are let go, so it has
+        // to look again.
+        if self.is_over_bound() {
+            self.sweep_at(self.clock.now() + SWEEP_PAUSE);
         }
     }
 
@@ -303,7 +319,7 @@ impl<K, V> Shared<K, V> {
         for shard in self.flights.shards() {
             let mut wakes = Wakes::default();
             let (ended, next) = self.flights.write(shard, |shard| {
-                let (holds, next) = shard.state.lines.break_up(now, &mut wakes);
+                let (holds, next) = shard.state.writers.pass_over(now, &mut wakes);
                 (holds.into_iter().map(|hold| shard.end(hold)).collect::<Vec<_>>(), next)
             });
             self.sweeper.schedule(next);
@@ -314,7 +330,7 @@ impl<K, V> Shared<K, V> {
     }
 
     /// Removes what has expired or is over the bound. Gives the entries left and the next expiry.
-    fn tidy(&self) -> (usize, Time) {
+    fn remove_expired_and_trim(&self) -> (usize, Time) {
         let now = self.clock.now();
         let (mut entries, mut next) = (0, Time::NEVER);
         for shard in self.flights.shards() {
@@ -327,7 +343,7 @@ impl<K, V> Shared<K, V> {
             if !expired.is_empty() {
                 event!(TRACE, entries = expired.len(), "cache entries expired");
             }
-            expired.into_iter().for_each(discard);
+            expired.into_iter().for_each(drop_catching_panic);
         }
         self.trim(0);
         (entries, next)
@@ -335,27 +351,27 @@ impl<K, V> Shared<K, V> {
 
     #[inline]
     fn sweep_at(&self, at: Time) {
-        self.sweeper.schedule(at.max(Time::from_nanos(self.rests_until.load(Relaxed))));
+        self.sweeper.schedule(at.max(Time::from_nanos(self.earliest_sweep.load(Relaxed))));
     }
 }
 
 /// One value's broken destructor must not end a sweep, nor leave the cache over its bound. The
 /// panic hook has reported it.
-fn discard<K, V>(entry: Entry<K, V>) {
+fn drop_catching_panic<K, V>(entry: Entry<K, V>) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
 }
 
-impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for Shared<K, V> {
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for CacheInner<K, V> {
     fn sweep(&self) {
         let started = self.clock.now();
         self.pass_over(started);
-        let rests_until = Time::from_nanos(self.rests_until.load(Relaxed));
-        if started < rests_until {
-            return self.sweeper.schedule(rests_until);
+        let earliest_sweep = Time::from_nanos(self.earliest_sweep.load(Relaxed));
+        if started < earliest_sweep {
+            return self.sweeper.schedule(earliest_sweep);
         }
-        let (entries, next) = self.tidy();
-        let rest = REST.max(REST_PER_ENTRY * entries.try_into().unwrap_or(u32::MAX));
-        self.rests_until.store((started + rest).as_nanos(), Relaxed);
+        let (entries, next) = self.remove_expired_and_trim();
+        let pause = SWEEP_PAUSE.max(SWEEP_PAUSE_PER_ENTRY * entries.try_into().unwrap_or(u32::MAX));
+        self.earliest_sweep.store((started + pause).as_nanos(), Relaxed);
         self.sweep_at(next);
     }
 }
