@@ -298,7 +298,8 @@ impl<K, V> Table<K, V> {
     }
 }
 
-/// A short memory of the keys that were evicted before their second use, which S3-FIFO calls ghosts.
+/// A short memory of the keys that were evicted before their second use, which S3-FIFO calls
+/// ghosts.
 ///
 /// It is a table of hashes without chaining, in which a newer hash overwrites an older one. That
 /// forgets at about the pace of a queue of the same length, for four bytes a key and one memory

@@ -87,8 +87,8 @@ impl<T: Send + 'static> Pool<T> {
 
     /// Borrows a value for `owner`.
     ///
-    /// One timeout covers the queue, the checks and making. With a timeout of zero the call does not
-    /// queue, and has one second for the rest.
+    /// One timeout covers the queue, the checks and making. With a timeout of zero the call does
+    /// not queue, and has one second for the rest.
     ///
     /// # Errors
     ///

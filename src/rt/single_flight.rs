@@ -11,13 +11,14 @@
 //! | Hold, which only keeps loads out | it is [released](Flights::release) | look again |
 //!
 //! The end of a flight wakes all its followers, and the first of them to be polled leads the next.
-//! So a follower that is never polled holds nobody up. A [`FlightId`] is never reused, so the leader
-//! of a disowned load can neither store its value nor end a later flight.
+//! So a follower that is never polled holds nobody up. A [`FlightId`] is never reused, so the
+//! leader of a disowned load can neither store its value nor end a later flight.
 //!
-//! [`Flights`] is sharded. Each shard keeps the caller's own state, such as a cache's entries, under
-//! the same lock as its flights. That makes "look again, or else lead or follow" one step, and also
-//! "store the value, unless the load was disowned". A caller whose values live elsewhere leaves the
-//! state as `()`, and looks again once it leads. Values are cloned under a lock, so use a pointer.
+//! [`Flights`] is sharded. Each shard keeps the caller's own state, such as a cache's entries,
+//! under the same lock as its flights. That makes "look again, or else lead or follow" one step,
+//! and also "store the value, unless the load was disowned". A caller whose values live elsewhere
+//! leaves the state as `()`, and looks again once it leads. Values are cloned under a lock, so use
+//! a pointer.
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
@@ -80,7 +81,8 @@ impl<K, T, S> Flights<K, T, S> {
         (0..self.shards.len()).map(|index| (index as u64) << 32)
     }
 
-    /// Stand-in hashes that go round the shards for ever, starting after the shard that `hash` falls in.
+    /// Stand-in hashes that go round the shards for ever, starting after the shard that `hash`
+    /// falls in.
     pub(crate) fn shards_after(&self, hash: u64) -> impl Iterator<Item = u64> + use<K, T, S> {
         (1..).map(move |step: u64| hash.wrapping_add(step << 32))
     }
@@ -108,7 +110,7 @@ impl<K, T, S> Flights<K, T, S> {
 
     pub(crate) fn count_wait(&self) {
         self.waits.fetch_add(1, Ordering::Relaxed);
-        event!(target: "leasehold::flight", TRACE, "waiting for another caller's turn at a key");
+        event!(TRACE, "waiting for another caller's turn at a key");
     }
 
     /// How many calls have had to wait.

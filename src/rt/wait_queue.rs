@@ -1,7 +1,7 @@
 //! The wait queue: a fixed number of permits, handed to waiters fairly.
 //!
-//! [`FairQueue`] holds the rules. It takes no lock, reads no clock and runs no waker, so it can live
-//! under any lock. [`FairSemaphore`] puts one behind a mutex, with a timer.
+//! [`FairQueue`] holds the rules. It takes no lock, reads no clock and runs no waker, so it can
+//! live under any lock. [`FairSemaphore`] puts one behind a mutex, with a timer.
 //!
 //! Every call belongs to an *owner*. Owners are served round robin, and one owner's calls in the
 //! order in which they came. With a single owner that is first come, first served.
@@ -80,7 +80,8 @@ impl FairSemaphore {
         Self::with_caps(Caps::total(permits), clock, what)
     }
 
-    /// Waits for a permit until the deadline. It sets no timer and allocates nothing if one is free.
+    /// Waits for a permit until the deadline. It sets no timer and allocates nothing if one is
+    /// free.
     pub(crate) async fn acquire(
         self: &Arc<Self>,
         deadline: &mut Deadline,
@@ -168,10 +169,7 @@ impl FairSemaphore {
         drop(queue);
         let waiter = Some(waiter.ok_or_else(|| contention.refusal())?);
         let call = QueuedCall { semaphore: Arc::clone(self), waiter, owner };
-        event!(
-            target: "leasehold::limit",
-            DEBUG, owner = ?name, ahead = contention.stats.waiting, "waiting for {}", self.what
-        );
+        event!(DEBUG, owner = ?name, ahead = contention.stats.waiting, "waiting for {}", self.what);
         Ok(call)
     }
 
@@ -190,10 +188,7 @@ impl FairSemaphore {
         let waiters = queue.pass_over(self.clock.now());
         self.offer_and_unlock(queue);
         if waiters > 0 {
-            event!(
-                target: "leasehold::limit",
-                WARN, waiters, "passed over unpolled waiters for {}", self.what
-            );
+            event!(WARN, waiters, "passed over unpolled waiters for {}", self.what);
         }
     }
 
@@ -292,10 +287,7 @@ struct Contention<'a> {
 impl Contention<'_> {
     fn refusal(&self) -> Error {
         let what = self.semaphore.what;
-        event!(
-            target: "leasehold::limit",
-            DEBUG, owner = ?self.name, waiting = self.stats.waiting, "refused {what}"
-        );
+        event!(DEBUG, owner = ?self.name, waiting = self.stats.waiting, "refused {what}");
         if self.semaphore.caps.most_per_owner() == 0 {
             return Error::new(Code::LimitExceeded, format!("cannot have {what}: the limit is 0"))
                 .with_next_step("Ask the operator to raise the limit.");
@@ -435,7 +427,8 @@ impl FairQueue {
     }
 
     /// Takes a permit if the owner can have one at once. Otherwise the error is the owner's id,
-    /// which the caller must pass to [`join`](Self::join) or [`count_timeout`](Self::count_timeout).
+    /// which the caller must pass to [`join`](Self::join) or
+    /// [`count_timeout`](Self::count_timeout).
     #[inline]
     pub(crate) fn take(&mut self, name: &OwnerName) -> Result<OwnerId, OwnerId> {
         let owner = self.owners.get_or_insert(name);

@@ -141,7 +141,8 @@ impl<T> RegistryInner<T> {
             if ended {
                 return Ok(());
             }
-            // Another call ended it. Whatever has the name by now is not the session that was meant.
+            // Another call ended it. Whatever has the name by now is not the session that was
+            // meant.
             if follower.is_behind_hold() {
                 break;
             }
@@ -179,8 +180,8 @@ impl<T: Send + Sync + 'static> Sweep for RegistryInner<T> {
 /// The least time until a sweep looks again at a session that it found in use.
 const RECHECK: Duration = Duration::from_millis(10);
 
-/// The locked index, through which every change to the set of sessions is made. Taking the lock ends
-/// the sessions that have expired, so all those that a guard sees are live.
+/// The locked index, through which every change to the set of sessions is made. Taking the lock
+/// ends the sessions that have expired, so all those that a guard sees are live.
 pub(super) struct RegistryGuard<'a, T> {
     // Fields drop in order, so the lock is released before `after` acts.
     index: MutexGuard<'a, SessionIndex>,

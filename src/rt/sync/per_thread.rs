@@ -41,7 +41,8 @@ impl Drop for ThreadIndex {
     }
 }
 
-/// An `Arc` with several reference counts, so that threads which clone it seldom write the same one.
+/// An `Arc` with several reference counts, so that threads which clone it seldom write the same
+/// one.
 pub(crate) struct ShardedArc<T>([ArcShard<T>; 8]);
 
 /// Keeps the value of a [`ShardedArc`] alive through one of its counts.
