@@ -138,3 +138,21 @@ fn items_keep_their_spelling_when_their_array_changes() {
     let text = crate::json::merge::patch::<Value>(&stored, &stored, &edited, RECORD_BYTES);
     assert_eq!(text.unwrap(), j("[{'b':2,'a':1}]"));
 }
+
+#[test]
+fn large_arrays_are_renumbered_whole() {
+    #[derive(Serialize, Deserialize)]
+    struct Step {
+        id: u32,
+        text: String,
+    }
+    let steps = |first: u32| {
+        let step = |n| format!("{{'id':{},'text':'step {n}','u':{n}}}", n - first);
+        format!("[{}]", (first..10_000).map(step).collect::<Vec<_>>().join(","))
+    };
+    let text = patched::<Vec<Step>>(&steps(0), |steps| {
+        steps.remove(0);
+        steps.iter_mut().for_each(|step| step.id -= 1);
+    });
+    assert!(text == steps(1));
+}
