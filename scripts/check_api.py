@@ -34,7 +34,8 @@ UNSTABLE_TRAITS = ("::Freeze", "::UnsafeUnpin", "::StructuralPartialEq", "::Triv
 
 
 def kind_of(item: Json) -> tuple[str, Json]:
-    return next(iter(item["inner"].items()))
+    [(kind, inner)] = item["inner"].items()
+    return kind, inner
 
 
 class Api:
@@ -198,7 +199,7 @@ def cargo(crate: Path, *arguments: str, **variables: str) -> str:
 
 def features_of(crate: Path) -> dict[str, list[str]]:
     packages = json.loads(cargo(crate, "metadata", "--no-deps", "--format-version=1"))["packages"]
-    return next(package["features"] for package in packages if package["name"] == "leasehold")
+    return next(dict(package["features"]) for package in packages if package["name"] == "leasehold")
 
 
 def feature_facts(features: dict[str, list[str]]) -> Facts:
