@@ -29,8 +29,8 @@ Facts = dict[str, frozenset[str]]
 CHECKOUT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve()
 
-# Stable Rust cannot name these.
-UNSTABLE_TRAITS = ("::Freeze", "::UnsafeUnpin", "::StructuralPartialEq", "::TrivialClone")
+# Stable Rust cannot name these, and a type can move its `Drop` to a field without a user noticing.
+IGNORED_TRAITS = ("::Freeze", "::UnsafeUnpin", "::StructuralPartialEq", "::TrivialClone", "::Drop")
 
 
 def kind_of(item: Json) -> tuple[str, Json]:
@@ -163,7 +163,7 @@ class Api:
         if block["trait"]:
             trait = self.show(block["trait"])
             subject = f"impl{parameters} {trait} for {subject}"
-            if trait.endswith(UNSTABLE_TRAITS) or "(private)" in subject:
+            if trait.endswith(IGNORED_TRAITS) or "(private)" in subject:
                 return
             yield subject, bounds
         for member in members:
