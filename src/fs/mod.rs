@@ -5,3 +5,4 @@ pub mod disk_cache;
 pub mod document;
 pub mod files;
 pub mod json_file;
+mod sys;

@@ -29,6 +29,11 @@ impl LoadDeadlines {
         self.zero.as_mut().unwrap_or(&mut self.deadline)
     }
 
+    /// The deadline for making the value, and for the I/O around that.
+    pub(crate) fn for_own_work(&mut self) -> &mut Deadline {
+        &mut self.deadline
+    }
+
     /// Runs the caller's own closure, which `what` names, until the deadline.
     pub(crate) async fn run<T>(
         &mut self,

@@ -73,6 +73,12 @@ impl Deadline {
         self.blocking && self.cancel.is_none()
     }
 
+    /// The same deadline for a blocking task, which leaves the signal to its caller.
+    pub(super) fn for_task(&self) -> Self {
+        let (clock, blocking) = (self.clock.clone(), self.is_blocking());
+        Self { clock, cancel: None, cancelled: false, blocking, ..*self }
+    }
+
     /// Whether a wait has seen the caller's signal.
     pub(crate) fn is_cancelled(&self) -> bool {
         self.cancelled
@@ -182,6 +188,11 @@ pub(crate) struct TimeLimit {
 }
 
 impl TimeLimit {
+    /// Whether the time is up, for tidying that may stop halfway without an error.
+    pub(crate) fn has_passed(&self) -> bool {
+        self.clock.has_reached(self.at)
+    }
+
     /// Fails with `timed_out` once the time is up, naming `what` the caller was waiting for. It is
     /// cheap enough to call for each item of a loop.
     #[inline]

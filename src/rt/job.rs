@@ -1,8 +1,16 @@
-//! Work that runs on another thread: withdrawn while it is queued, seen through once it starts.
+//! The link between a caller and a job that another thread runs for it.
+//!
+//! [`reply`] makes its two ends: a [`Slot`] for the worker and a [`Reply`] for the caller.
+//!
+//! | JobState | The worker | A caller that times out or is cancelled |
+//! |---|---|---|
+//! | `Queued` | has changed nothing | withdraws the job, which then never starts |
+//! | `Running` | is past the point of no return | of a write waits for [`GRACE`], then gets `outcome_unknown` |
+//! | `Done` | has left the result | gets the result all the same |
+//! | `Closed` | drops its result | has gone |
 
 use std::future::poll_fn;
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -24,7 +32,7 @@ pub(crate) enum Effect {
     Write,
 }
 
-enum State<T> {
+enum JobState<T> {
     Queued,
     Running,
     Done(Result<T>),
@@ -32,25 +40,25 @@ enum State<T> {
     Closed,
 }
 
-struct Shared<T> {
-    state: State<T>,
+struct ReplyState<T> {
+    state: JobState<T>,
     waker: Option<Waker>,
 }
 
 /// The worker's end of a job.
-pub(crate) struct Slot<T>(Arc<Mutex<Shared<T>>>);
+pub(crate) struct Slot<T>(Arc<Mutex<ReplyState<T>>>);
 
 /// The caller's end of a job. Dropping it withdraws a job that has not started.
-pub(crate) struct Reply<T>(Arc<Mutex<Shared<T>>>);
+pub(crate) struct Reply<T>(Arc<Mutex<ReplyState<T>>>);
 
 pub(crate) fn reply<T>() -> (Slot<T>, Reply<T>) {
-    let shared = Arc::new(Mutex::new(Shared { state: State::Queued, waker: None }));
+    let shared = Arc::new(Mutex::new(ReplyState { state: JobState::Queued, waker: None }));
     (Slot(Arc::clone(&shared)), Reply(shared))
 }
 
 impl<T> Slot<T> {
     pub(crate) fn is_withdrawn(&self) -> bool {
-        matches!(self.0.lock().state, State::Closed)
+        matches!(self.0.lock().state, JobState::Closed)
     }
 
     /// Tells whether the caller has gone, to a thread that does not have the job.
@@ -64,18 +72,24 @@ impl<T> Slot<T> {
     #[must_use]
     pub(crate) fn start(&self) -> bool {
         let mut shared = self.0.lock();
-        let wanted = matches!(shared.state, State::Queued);
+        let wanted = matches!(shared.state, JobState::Queued);
         if wanted {
-            shared.state = State::Running;
+            shared.state = JobState::Running;
         }
         wanted
+    }
+
+    /// Gives [`start`](Self::start) to code that does not know the type of the result.
+    pub(super) fn starter(&self) -> impl Fn() -> bool + use<T> {
+        let slot = Self(Arc::clone(&self.0));
+        move || slot.start()
     }
 
     /// Hands the result over, or drops it if the caller has gone. Call it with no lock held.
     pub(crate) fn finish(self, result: Result<T>, wakes: &mut Wakes) {
         let mut shared = self.0.lock();
-        if !matches!(shared.state, State::Closed) {
-            shared.state = State::Done(result);
+        if !matches!(shared.state, JobState::Closed) {
+            shared.state = JobState::Done(result);
             wakes.extend(shared.waker.take());
         }
     }
@@ -123,9 +137,9 @@ impl<T> Reply<T> {
 
     fn withdraw(&self) -> bool {
         let mut shared = self.0.lock();
-        let queued = matches!(shared.state, State::Queued);
+        let queued = matches!(shared.state, JobState::Queued);
         if queued {
-            shared.state = State::Closed;
+            shared.state = JobState::Closed;
         }
         queued
     }
@@ -133,8 +147,8 @@ impl<T> Reply<T> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let mut waker = Some(cx.waker().clone());
         let mut shared = self.0.lock();
-        match mem::replace(&mut shared.state, State::Closed) {
-            State::Done(result) => return Poll::Ready(result),
+        match mem::replace(&mut shared.state, JobState::Closed) {
+            JobState::Done(result) => return Poll::Ready(result),
             state => shared.state = state,
         }
         mem::swap(&mut shared.waker, &mut waker);
@@ -144,34 +158,8 @@ impl<T> Reply<T> {
 
 impl<T> Drop for Reply<T> {
     fn drop(&mut self) {
-        let closed = Shared { state: State::Closed, waker: None };
+        let closed = ReplyState { state: JobState::Closed, waker: None };
         // Bound to a name so that an unread result is dropped after the lock is released.
         let _unread = mem::replace(&mut *self.0.lock(), closed);
     }
-}
-
-/// Runs `work` on a blocking thread. If it panics, so does the caller.
-pub(crate) async fn offload<T: Send + 'static>(
-    deadline: &mut Deadline,
-    effect: Effect,
-    what: &str,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (slot, reply) = reply();
-    crate::rt::spawn_blocking(move || {
-        if slot.start() {
-            slot.finish(Ok(catch_unwind(AssertUnwindSafe(work))), &mut Wakes::default());
-        }
-    });
-    reply.outcome(deadline, effect, what).await?.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// Runs disk I/O that waits for nobody else: directly for a blocking caller, else by [`offload`].
-pub(crate) async fn run_io<T: Send + 'static>(
-    deadline: &mut Deadline,
-    effect: Effect,
-    what: &str,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    if deadline.is_blocking() { work() } else { offload(deadline, effect, what, work).await }
 }

@@ -23,11 +23,11 @@ mod time;
 mod timer;
 pub(crate) mod wait_queue;
 
-pub(crate) use self::blocking::spawn_blocking;
+pub(crate) use self::blocking::{TaskContext, offload, run_io, run_task, spawn_blocking};
 pub(crate) use self::by_hash::ByHash;
 pub use self::clock::Clock;
 pub(crate) use self::deadline::{Cancel, Deadline, Interrupt, TimeLimit, sleep};
-pub(crate) use self::job::{Effect, Slot, offload, reply, run_io};
+pub(crate) use self::job::{Effect, Slot, reply};
 pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub(crate) use self::sweep::{Sweep, Sweeper};
 pub(crate) use self::time::Time;

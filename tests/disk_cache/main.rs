@@ -4,6 +4,9 @@
 #[cfg(unix)]
 #[path = "../support/full_disk.rs"]
 mod full_disk;
+#[cfg(unix)]
+#[path = "../support/stalls.rs"]
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 

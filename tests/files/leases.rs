@@ -16,6 +16,8 @@ on_every_backend!(
     a_change_in_the_way_names_its_owner_and_purpose,
     a_grant_has_to_cover_every_path_exclusively,
     a_change_whose_lease_ends_does_not_commit,
+    every_grant_that_is_given_has_to_be_live,
+    grants_cover_the_paths_between_them,
     changes_under_one_grant_queue_only_among_themselves,
 );
 on_shared_backends!(a_lease_revoked_from_elsewhere_at_the_last_moment_does_not_commit);
@@ -120,6 +122,32 @@ fn a_change_whose_lease_ends_does_not_commit(place: Place) {
             assert_eq!((tree.text("a"), tree.names()), ("old".into(), vec!["a".into()]));
         }
     }
+}
+
+fn every_grant_that_is_given_has_to_be_live(place: Place) {
+    let tree = tree(&place, "old");
+    let reserve = |key| tree.locks.reserve([Claim::exclusive(key)]).wait().unwrap().id();
+    let lost = reserve("a");
+    tree.locks.release(lost).wait().unwrap();
+    let (files, live) = (&tree.files, reserve("a"));
+    for [first, second] in [[lost, live], [live, lost]] {
+        assert_eq!(code(files.write("a", "x").under(first).under(second).wait()), Code::LeaseLost);
+        assert_eq!(code(files.rename("a", "a").under(first).under(second).wait()), Code::LeaseLost);
+    }
+
+    let other = reserve("other");
+    let edit = files.edit("a", |_| tree.locks.release(other).wait().map(|()| "stale"));
+    assert_eq!(code(edit.under(other).under(live).wait()), Code::LeaseLost);
+    assert_eq!((tree.text("a"), tree.names()), ("old".into(), vec!["a".into()]));
+}
+
+fn grants_cover_the_paths_between_them(place: Place) {
+    let tree = tree(&place, "old");
+    let [a, b] = ["a", "b"].map(|key| tree.locks.exclusive(key).wait().unwrap());
+    let rename = |to| tree.files.rename("a", to).under(&a).under(&b).under(&a).wait();
+    assert_eq!(code(rename("c")), Code::InvalidInput);
+    rename("b").unwrap();
+    assert_eq!(tree.names(), ["b"]);
 }
 
 fn a_lease_revoked_from_elsewhere_at_the_last_moment_does_not_commit(place: Place) {

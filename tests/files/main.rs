@@ -3,6 +3,8 @@
 
 #[path = "../support/full_disk.rs"]
 mod full_disk;
+#[path = "../support/stalls.rs"]
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -10,8 +10,9 @@ use futures::future::try_join_all;
 use leasehold::request::RequestFuture;
 use leasehold::{Claim, Clock, Code, LockManager};
 
+use crate::stalls::{WAITERS, assert_unrelated_calls_succeed, raise_open_file_limit};
 use crate::support::{
-    Child, PATIENCE, Place, Spawner, Task, child_role, code, eventually, live_databases,
+    Child, PATIENCE, Place, Spawner, Task, child_role, code, eventually, live_databases, ms,
     on_every_backend, on_every_executor, secs,
 };
 use crate::{LINES, LOCKS_FOLDER, Tree, finish_line, lines};
@@ -195,4 +196,69 @@ fn more_changes_than_blocking_threads_all_finish() {
             assert_eq!(tree.names().len(), 20);
         }
     });
+}
+
+#[test]
+fn changes_that_wait_for_a_kernel_lock_take_no_thread() {
+    if child_role().is_none() {
+        return Child::spawn([""]).join();
+    }
+    raise_open_file_limit();
+    crate::support::with_two_io_threads(|| {
+        let tree = tree_on(&Clock::manual());
+        let kernel_locks = tree.hold_kernel_locks();
+        let write = |name: usize| Task::pending(tree.files.write(name.to_string(), "x"));
+        let mut writes: Vec<_> = (0..WAITERS).map(write).collect();
+        eventually("every file is staged", || {
+            assert!(writes.iter_mut().all(|write| write.poll().is_pending()));
+            tree.names().len() == 1 + WAITERS
+        });
+        assert_unrelated_calls_succeed();
+
+        // Nobody polls the writes now, and yet each passes its lock on to the next.
+        drop(kernel_locks);
+        eventually("every write lands", || !tree.has_temporary());
+        assert!(writes.into_iter().all(|write| write.finish().is_ok()));
+        assert_eq!(tree.names().len(), 1 + WAITERS);
+    });
+}
+
+/// Fills the root with more temporary files of dead writers than a millisecond can get through.
+fn litter(tree: &Tree) {
+    let name = |number: u32| tree.path(format!(".leasehold-tmp-{number:032x}"));
+    (0..10_000).for_each(|number| fs::write(name(number), "").unwrap());
+}
+
+#[test]
+fn removing_dead_writers_files_stops_at_the_deadline() {
+    let tree = Tree::new();
+    litter(&tree);
+    let outcome = tree.files.write("a", "x").timeout(ms(1)).wait();
+    assert!(outcome.err().is_none_or(|error| error.code() == Code::TimedOut));
+    assert!(tree.has_temporary());
+
+    tree.another_handle(&tree.locks).write("a", "x").wait().unwrap();
+    assert_eq!(tree.names(), ["a"]);
+}
+
+#[test]
+fn the_search_for_a_hard_links_original_ends_at_the_deadline() {
+    let tree = Tree::new();
+    litter(&tree);
+    tree.put("a", "old");
+    fs::hard_link(tree.path("a"), tree.path("b")).unwrap();
+    assert_eq!(code(tree.files.read("b").timeout(ms(1)).wait()), Code::TimedOut);
+    assert_eq!(tree.files.read("b").wait().unwrap().bytes(), b"old");
+}
+
+#[test]
+fn a_blocking_edit_whose_closure_outlasts_the_deadline_changes_nothing() {
+    let clock = Clock::manual();
+    let tree = tree_on(&clock);
+    let edit = tree.files.edit("a", |_| {
+        clock.advance(secs(5));
+        Ok("late")
+    });
+    assert_eq!(code(edit.timeout(secs(5)).wait()), Code::TimedOut);
+    assert_untouched(&tree);
 }

@@ -7,7 +7,7 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 use leasehold::{Clock, Code};
 
-use super::support::{self, Spawner, code, on_every_executor, secs};
+use super::support::{self, Spawner, code, eventually, ms, on_every_executor, secs};
 use super::*;
 
 /// Holds the file's lock on another thread until the sender is dropped.
@@ -102,4 +102,89 @@ fn a_commit_dropped_after_any_poll_can_be_sent_again() {
         it.doc.commit(&draft).wait().unwrap();
     }
     assert_eq!(it.doc.read().wait().unwrap(), [1, 2, 3, 4, 5]);
+}
+
+/// Polls a change `polls` times, each time letting the step that it starts finish. Gives it back
+/// unless it has finished.
+fn stall<F: Future>(
+    change: impl IntoFuture<IntoFuture = F>,
+    polls: u32,
+) -> Option<support::Task<F>> {
+    let mut task = support::Task::new(change);
+    let is_pending = (0..polls).all(|_| {
+        task.poll().is_pending() && {
+            task.wait_until_woken();
+            true
+        }
+    });
+    is_pending.then_some(task)
+}
+
+#[test]
+fn a_commit_that_is_no_longer_polled_keeps_no_writer_waiting() {
+    for polls in 1.. {
+        let it: Fixture = Fixture::holding(TWO_TASKS);
+        let mut draft = it.doc.checkout().wait().unwrap();
+        draft.tasks[0].votes = 1;
+        let Some(stalled) = stall(it.doc.commit(&draft), polls) else { break };
+        it.doc.update(|board| board.tasks[1].votes = 2).timeout(secs(20)).wait().unwrap();
+        stalled.finish().unwrap();
+        assert_eq!(it.summary(), "a1 b2");
+    }
+}
+
+#[test]
+fn an_update_that_is_no_longer_polled_gives_up_the_lock_and_later_sees_what_it_missed() {
+    for polls in 1.. {
+        let (it, clock) = (Fixture::<u32>::holding("0"), Clock::manual());
+        let doc = JsonFile::<u32>::builder(it.doc.path()).clock(clock.clone()).open();
+        let Some(stalled) = stall(doc.update(|count| *count += 1), polls) else { break };
+        clock.advance(secs(1));
+        it.doc.update(|count| *count += 1).timeout(secs(20)).wait().unwrap();
+        stalled.finish().unwrap();
+        assert_eq!(it.text(), "2");
+    }
+}
+
+#[test]
+fn an_update_keeps_the_lock_for_as_long_as_its_closure_runs() {
+    let (it, clock) = (Fixture::<u32>::holding("0"), Clock::manual());
+    let doc = JsonFile::<u32>::builder(it.doc.path()).clock(clock.clone()).open();
+    let update = doc.update(|_| {
+        clock.advance(secs(10));
+        code(it.doc.update(|count| *count += 1).timeout(ms(50)).wait())
+    });
+    assert_eq!(futures::executor::block_on(update.into_future()).unwrap(), Code::TimedOut);
+}
+
+#[test]
+fn an_undo_is_applied_after_a_commit_that_failed_and_one_that_landed_unseen() {
+    let it: Fixture = Fixture::holding(TWO_TASKS);
+    let mut draft = it.doc.checkout().wait().unwrap();
+    draft.tasks[0].votes = 1;
+    let release = hold(&it.doc);
+    assert_eq!(code(it.doc.commit(&draft).timeout(secs(0)).wait()), Code::TimedOut);
+    drop(release);
+
+    let mut unseen = support::Task::new(it.doc.commit(&draft));
+    while it.summary() != "a1 b0" && unseen.poll().is_pending() {
+        unseen.wait_until_woken();
+    }
+    eventually("the second commit lands", || it.summary() == "a1 b0");
+    drop(unseen);
+
+    draft.tasks[0].votes = 0;
+    it.doc.commit(&draft).wait().unwrap();
+    assert_eq!(it.summary(), "a0 b0");
+}
+
+#[test]
+fn removing_dead_writers_files_stops_at_the_deadline() {
+    let it = Fixture::<u32>::holding("0");
+    let name = |number: u32| it.folder.path().join(format!(".leasehold-tmp-{number:032x}"));
+    (0..10_000).for_each(|number| fs::write(name(number), "").unwrap());
+    it.doc.update(|count| *count += 1).timeout(ms(1)).wait().unwrap();
+    assert_ne!(it.temporary_files(), 0);
+    JsonFile::<u32>::open(it.doc.path()).update(|count| *count += 1).wait().unwrap();
+    assert_eq!((&*it.text(), it.temporary_files()), ("2", 0));
 }

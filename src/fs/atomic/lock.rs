@@ -1,60 +1,56 @@
 //! Kernel locks on permanent files, taken fairly and within a deadline.
 //!
-//! A kernel lock cannot be waited for with a timeout, so it is polled. Plain polling starves: the
-//! process that has just let go is always the first to ask again. So a waiter first locks a second
-//! file, the queue, and keeps it until it has the lock. Whoever comes later, the last holder too,
-//! must get the queue first, and all who poll for that have the same chance.
+//! The kernel offers no wait with a timeout, so a lock has to be polled. Polling alone starves,
+//! because the process that has just released the lock is always the first to ask again. A caller
+//! therefore passes three stages:
 //!
-//! Neither file is ever removed, since two callers could then lock two files of one name.
+//! | Stage | It waits for | And keeps that until |
+//! |---|---|---|
+//! | 1. [`LocalQueue`] | The earlier callers in this process, in order | it releases the lock |
+//! | 2. The queue file | A kernel lock, for which all processes poll at the same rate | it has the lock |
+//! | 3. The lock file | A kernel lock, which only the holder of the queue file polls | it is done |
+//!
+//! # Invariants
+//!
+//! - Exclusion rests on the third stage alone. The first two only decide the order, so a caller may
+//!   skip the queue file when it is free, or when its holder seems to have been stopped.
+//! - A process has one caller at a time in stages 2 and 3, so a thousand waiters cost the kernel no
+//!   more than one.
+//! - Neither file is ever removed, since two callers could then lock two files of one name.
+//! - No TTL ends a kernel lock, so a caller's future, which may never be polled again, must not own
+//!   one. A lock is taken and used inside a blocking task, or leaves it as an [`ExpiringLock`].
 
 use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use cap_std::fs::{Dir, OpenOptions};
-use futures_lite::future::or;
+use dashmap::DashMap;
 
-use super::fault::{failed, if_present};
-use super::line::{LineId, Place};
+use super::errors::{if_present, io_error};
 use super::names;
-use super::platform::identity;
 use crate::error::Result;
-use crate::request::Options;
-use crate::rt::sync;
-use crate::rt::{Clock, Deadline, Effect, Interrupt, offload, sleep};
+use crate::fs::sys::{FileId, file_id};
+use crate::rt::sync::os::Mutex;
+use crate::rt::{
+    Clock, Deadline, FairSemaphore, SemaphorePermit, Time, Timer, sleep, spawn_blocking,
+};
 
-/// The first pause between two tries. Pauses then grow to an eighth of the time waited.
+/// The pause between tries for the lock file is an eighth of the time waited, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-/// The pause between tries for the queue. It does not grow, or the longest waiter would lose most.
+/// The pause between tries for the queue file. If it grew, the longest waiter would lose most often.
 const QUEUE_PAUSE: Duration = Duration::from_millis(2);
-/// How long a waiter that has stopped (a process, or a future never polled) holds others back.
-const STALL: Duration = Duration::from_millis(250);
+/// How long a process that was stopped while it held the queue file holds a caller back.
+const SKIP_QUEUE_AFTER: Duration = Duration::from_millis(250);
 
-/// A lock file that can be taken any number of times.
-#[derive(Clone, Debug)]
-pub(crate) struct LockFile {
-    dir: Arc<Dir>,
-    id: LineId,
-    queue: Arc<str>,
-}
-
-/// The lock, until this is dropped or the process ends. Move it into the job that it protects.
+/// A kernel lock on an open file, until this is dropped or the process ends.
 #[derive(Debug)]
-#[must_use]
-pub(crate) struct FileLock {
-    // In this order, so that the next in line finds the lock free.
-    _held: Held,
-    _place: Place,
-}
+pub(crate) struct KernelLock(File);
 
-/// A kernel lock on an open file, until this is dropped.
-#[derive(Debug)]
-pub(crate) struct Held(File);
-
-impl Held {
+impl KernelLock {
     /// Locks `file`, unless somebody else has. This never waits.
     pub(crate) fn try_take(file: File) -> io::Result<Option<Self>> {
         match file.try_lock() {
@@ -69,10 +65,40 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for KernelLock {
     fn drop(&mut self) {
-        // A process that is being spawned shares the handle, so closing it would not do.
+        // A child process that is being spawned shares the handle, so closing it might not
+        // release the lock.
         let _ = self.0.unlock();
+    }
+}
+
+/// A lock file and its queue file.
+#[derive(Clone, Debug)]
+pub(crate) struct LockFile {
+    dir: Arc<Dir>,
+    id: LockFileId,
+    queue_name: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct LockFileId {
+    folder: FileId,
+    name: Arc<str>,
+}
+
+/// Holds a [`LockFile`] until it is dropped.
+#[must_use]
+pub(crate) struct LockFileGuard {
+    // The fields are dropped in this order, so the next local caller finds the kernel's lock free.
+    _lock: KernelLock,
+    _permit: SemaphorePermit,
+    _queue: LocalQueue,
+}
+
+impl std::fmt::Debug for LockFileGuard {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LockFileGuard").finish_non_exhaustive()
     }
 }
 
@@ -80,122 +106,154 @@ impl LockFile {
     /// Names the lock for `subject` in `dir`: `.SUBJECT.leasehold-lock`, or `.leasehold-lock` for
     /// an empty subject. This inspects the folder, and creates nothing yet.
     pub(crate) fn new(dir: &Arc<Dir>, subject: &OsStr) -> Result<Self> {
-        let [lock, queue] = names::lock_and_queue(subject);
-        let folder = dir.dir_metadata().map_err(failed("inspect the folder of", &lock))?;
-        Ok(Self { dir: Arc::clone(dir), id: (identity(&folder), lock.into()), queue: queue.into() })
+        let [name, queue_name] = names::lock_and_queue(subject);
+        let folder = dir.dir_metadata().map_err(io_error("inspect the folder of", &name))?;
+        let id = LockFileId { folder: file_id(&folder), name: name.into() };
+        Ok(Self { dir: Arc::clone(dir), id, queue_name: queue_name.into() })
     }
 
     /// Waits for the lock, or fails with `timed_out`, saying that it waited for `what`.
     ///
     /// The deadline follows its own clock. The polling always follows the system's.
-    pub(crate) async fn acquire(&self, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
-        self.take(deadline.is_blocking(), deadline, what).await
-    }
-
-    /// [`acquire`](Self::acquire) with no help from another thread, for an errand.
-    pub(crate) fn acquire_here(&self, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
-        sync::block_on(self.take(true, deadline, what))
-    }
-
-    /// `here` has each try made on the polling thread.
-    async fn take(&self, here: bool, deadline: &mut Deadline, what: &str) -> Result<FileLock> {
-        let (place, alone) = Place::join(&self.id);
-        let mut held = None;
-        if alone {
-            let io = (!here).then_some(&mut *deadline);
-            held = self.attempt(io, what, Self::try_unless_queued).await?;
-        }
-        let held = match held {
-            Some(held) => held,
-            None if deadline.remaining().is_zero() => {
-                return Err(Interrupt::TimedOut(Duration::ZERO).waiting_for(what));
-            }
-            None => {
-                event!(TRACE, what, "waiting for a lock file");
-                let wait = or(self.in_turn(&place, here, what), self.passing(&place, here, what));
-                deadline.race(wait).await.map_err(|interrupt| interrupt.waiting_for(what))??
-            }
-        };
-        Ok(FileLock { _held: held, _place: place })
-    }
-
-    async fn in_turn(&self, place: &Place, here: bool, what: &str) -> Result<Held> {
-        place.first().await;
-        let mut io = (!here).then(|| unbounded(false));
-        if let Some(held) = self.attempt(io.as_mut(), what, Self::try_unless_queued).await? {
-            return Ok(held);
-        }
-        let _queue = loop {
-            match self.attempt(io.as_mut(), what, |this| this.try_lock(&this.queue, true)).await? {
-                Some(queue) => break queue,
-                None => sleep(QUEUE_PAUSE).await?,
-            }
-        };
-        let mut waited = Duration::ZERO;
-        loop {
-            if let Some(held) = self.attempt(io.as_mut(), what, Self::try_now).await? {
-                return Ok(held);
-            }
-            let span = (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            sleep(span).await?;
-            waited += span;
-        }
-    }
-
-    /// Tries out of turn whenever nothing has moved for a while.
-    async fn passing(&self, place: &Place, here: bool, what: &str) -> Result<Held> {
-        let mut io = (!here).then(|| unbounded(false));
-        loop {
-            sleep(STALL).await?;
-            if place.is_stalled(STALL)
-                && let Some(held) = self.attempt(io.as_mut(), what, Self::try_now).await?
-            {
-                return Ok(held);
-            }
-        }
-    }
-
-    /// Runs `step` on a blocking thread if that is given a deadline, and else in place.
-    async fn attempt(
+    pub(crate) async fn acquire(
         &self,
-        elsewhere: Option<&mut Deadline>,
-        what: &str,
-        step: fn(&Self) -> io::Result<Option<Held>>,
-    ) -> Result<Option<Held>> {
-        let this = self.clone();
-        let work = move || step(&this).map_err(failed("lock", &*this.id.1));
-        match elsewhere {
-            Some(deadline) => offload(deadline, Effect::None, what, work).await,
-            None => work(),
+        deadline: &mut Deadline,
+        what: &'static str,
+    ) -> Result<LockFileGuard> {
+        let queue = LocalQueue::join(&self.id, what);
+        let permit = queue.semaphore.acquire(deadline).await?;
+        let lock = deadline.race(self.poll_kernel(what)).await;
+        let lock = lock.map_err(|interrupt| interrupt.waiting_for(what))??;
+        Ok(LockFileGuard { _lock: lock, _permit: permit, _queue: queue })
+    }
+
+    /// Like [`acquire`](Self::acquire), for a lock that unrelated keys share and hold only briefly.
+    /// Waiting for it counts as I/O, so a request whose timeout is zero waits too.
+    pub(crate) async fn acquire_for_io(
+        &self,
+        deadline: &mut Deadline,
+        what: &'static str,
+    ) -> Result<LockFileGuard> {
+        let queue = LocalQueue::join(&self.id, what);
+        let permit = queue.semaphore.acquire_for_io(deadline).await?;
+        let lock = deadline.race_io(self.poll_kernel(what)).await;
+        let lock = lock.map_err(|interrupt| interrupt.waiting_for(what))??;
+        Ok(LockFileGuard { _lock: lock, _permit: permit, _queue: queue })
+    }
+
+    /// Passes the second stage and the third.
+    #[cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+    async fn poll_kernel(&self, what: &str) -> Result<KernelLock> {
+        let error = io_error("lock", &*self.id.name);
+        let try_lock_file = || self.try_lock(&self.id.name, true).map_err(&error);
+
+        // The queue file exists only once somebody has had to wait.
+        let queue = if_present(self.try_lock(&self.queue_name, false)).map_err(&error)?;
+        let is_anybody_waiting = matches!(queue, Some(None));
+        if !is_anybody_waiting && let Some(lock) = try_lock_file()? {
+            return Ok(lock);
         }
-    }
+        drop(queue);
+        event!(TRACE, what, "waiting for a lock file");
 
-    fn try_now(&self) -> io::Result<Option<Held>> {
-        self.try_lock(&self.id.1, true)
-    }
-
-    /// The queue's file exists only once somebody has had to wait.
-    fn try_unless_queued(&self) -> io::Result<Option<Held>> {
-        match if_present(self.try_lock(&self.queue, false))? {
-            Some(None) => Ok(None),
-            _queue => self.try_now(),
+        let mut last_skip = Instant::now();
+        let _queue = loop {
+            if let Some(queue) = self.try_lock(&self.queue_name, true).map_err(&error)? {
+                break queue;
+            }
+            if last_skip.elapsed() >= SKIP_QUEUE_AFTER {
+                match try_lock_file()? {
+                    Some(lock) => return Ok(lock),
+                    None => last_skip = Instant::now(),
+                }
+            }
+            sleep(QUEUE_PAUSE).await?;
+        };
+        let start = Instant::now();
+        loop {
+            if let Some(lock) = try_lock_file()? {
+                return Ok(lock);
+            }
+            sleep((start.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await?;
         }
     }
 
     /// Opens the file anew each time, in case somebody has cleaned the folder.
-    fn try_lock(&self, name: &str, create: bool) -> io::Result<Option<Held>> {
-        // Opened for reading too, so that a pipe of that name cannot block.
+    fn try_lock(&self, name: &str, create: bool) -> io::Result<Option<KernelLock>> {
+        // Opening a pipe of this name for writing alone would block.
         let mut options = OpenOptions::new();
         let file = self.dir.open_with(name, options.read(true).write(true).create(create))?;
-        Held::try_take(file.into_std())
+        KernelLock::try_take(file.into_std())
     }
 }
 
-/// A deadline for steps that another deadline bounds from outside.
-pub(crate) fn unbounded(blocking: bool) -> Deadline {
-    lasting(Duration::MAX, blocking)
+/// The semaphore of each lock file that is in use, and how many [`LocalQueue`]s refer to it. It is
+/// global because handles that were opened separately may name one file.
+static LOCAL_QUEUES: LazyLock<DashMap<LockFileId, (Arc<FairSemaphore>, usize)>> =
+    LazyLock::new(DashMap::new);
+
+/// One caller's reference to the semaphore that orders this process's callers of a lock file.
+struct LocalQueue {
+    id: LockFileId,
+    semaphore: Arc<FairSemaphore>,
 }
 
-fn lasting(span: Duration, blocking: bool) -> Deadline {
-    Options { timeout: Some(span), cancel: None, blocking }.start(&Clock::system())
+impl LocalQueue {
+    fn join(id: &LockFileId, what: &'static str) -> Self {
+        let unused = || (FairSemaphore::new(1, Clock::system(), what), 0);
+        let (semaphore, callers) = &mut *LOCAL_QUEUES.entry(id.clone()).or_insert_with(unused);
+        *callers += 1;
+        Self { id: id.clone(), semaphore: Arc::clone(semaphore) }
+    }
+}
+
+impl Drop for LocalQueue {
+    fn drop(&mut self) {
+        LOCAL_QUEUES.remove_if_mut(&self.id, |_, (_, callers)| {
+            *callers -= 1;
+            *callers == 0
+        });
+    }
+}
+
+/// A lock that a blocking task hands to its caller's future. A timer releases it at a set time,
+/// unless the future has been polled and has taken it out by then.
+pub(crate) struct ExpiringLock<L> {
+    lock: Arc<Mutex<Option<L>>>,
+    _timer: Timer,
+}
+
+impl<L: Send + 'static> ExpiringLock<L> {
+    pub(crate) fn new(lock: L, clock: &Clock, expires: Time) -> Result<Self> {
+        let lock = Arc::new(Mutex::new(Some(lock)));
+        let weak = Arc::downgrade(&lock);
+        let timer = clock.timer(move || {
+            if let Some(lock) = weak.upgrade().and_then(|lock| lock.lock().take()) {
+                spawn_blocking(|| drop(lock));
+            }
+        });
+        timer.schedule(expires)?;
+        Ok(Self { lock, _timer: timer })
+    }
+
+    /// Gives the lock unless it has expired. The caller must pass it on to a blocking task, or drop
+    /// it, before it next waits.
+    pub(crate) fn take(self) -> Option<L> {
+        self.lock.lock().take()
+    }
+}
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callers_share_a_local_queue_which_goes_with_the_last_of_them() {
+        let id = LockFileId { folder: (0, 0), name: "no such file".into() };
+        let [first, second] = [(); 2].map(|()| LocalQueue::join(&id, "it"));
+        drop(first);
+        assert!(Arc::ptr_eq(&second.semaphore, &LocalQueue::join(&id, "it").semaphore));
+        drop(second);
+        assert!(!LOCAL_QUEUES.contains_key(&id));
+    }
 }

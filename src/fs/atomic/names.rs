@@ -10,7 +10,7 @@ const TEMPORARY: &str = ".leasehold-tmp-";
 
 /// Whether `name` may be one of our lock or temporary files, in any letter case.
 pub(crate) fn is_reserved(name: &OsStr) -> bool {
-    // Through upper case, because file systems that ignore case take "ſ" for "s".
+    // A file system that ignores case takes "ſ" for "s", and only upper case joins the two.
     name.to_string_lossy().to_uppercase().to_lowercase().contains(MARK)
 }
 

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
-use super::fault::{failed, if_present, refused};
+use super::errors::{if_present, io_error};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
 
@@ -20,27 +20,30 @@ pub(crate) fn read(dir: &Dir, name: &OsStr, bound: Bound) -> Result<Option<Vec<u
     let check = |size| bound.check(&format!("the file {}", Quoted(&name.to_string_lossy())), size);
     let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
     check(size)?;
-    let Some(file) = if_present(open_unfollowed(dir, name)).map_err(failed("open", name))? else {
+    let Some(file) = if_present(open_unfollowed(dir, name)).map_err(io_error("open", name))? else {
         return Ok(None);
     };
-    // It may have grown since.
+    // The file may have grown since it was inspected.
     let mut bytes = Vec::with_capacity(size);
     let most = (bound.max as u64).saturating_add(1);
-    file.take(most).read_to_end(&mut bytes).map_err(failed("read", name))?;
+    file.take(most).read_to_end(&mut bytes).map_err(io_error("read", name))?;
     check(bytes.len())?;
     Ok(Some(bytes))
 }
 
 /// The metadata of `name`, or `None` if nothing has that name. Only a regular file passes.
 pub(super) fn regular_file(dir: &Dir, name: &OsStr) -> Result<Option<Metadata>> {
-    match if_present(dir.symlink_metadata(name)).map_err(failed("inspect", name))? {
-        Some(metadata) if !metadata.is_file() => Err(refused(name, "is not a regular file")),
+    match if_present(dir.symlink_metadata(name)).map_err(io_error("inspect", name))? {
+        Some(metadata) if !metadata.is_file() => {
+            let message = format!("{} is not a regular file", Quoted(&name.to_string_lossy()));
+            Err(Error::new(Code::InvalidInput, message))
+        }
         metadata => Ok(metadata),
     }
 }
 
-/// Opens what was a regular file a moment ago. A symlink may have taken its name since, or a pipe
-/// that would block.
+/// Opens what was a regular file a moment ago. If a symlink has taken its name since, this does not
+/// follow it, and if a pipe has, this does not block.
 pub(crate) fn open_unfollowed(dir: &Dir, name: &OsStr) -> io::Result<File> {
     dir.open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))
 }

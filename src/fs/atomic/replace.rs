@@ -1,50 +1,60 @@
 //! Replacing a file so that a crash at any point leaves the old one or the new one, whole.
+//!
+//! 1. [`stage`] writes the new content to a [`TempFile`] in the same folder, and syncs it. This is
+//!    the slow step, and it needs no lock.
+//! 2. [`StagedFile::commit`] renames that file over the old one, and syncs the folder.
+//!
+//! A writer keeps a kernel lock on its temporary file for as long as that has its temporary name.
+//! The kernel releases the locks of a process that dies, so a temporary file that can be locked has
+//! been abandoned, and [`remove_abandoned`] may delete it.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
-use std::fs::File;
-use std::io;
+use std::fs::{File, TryLockError};
 use std::sync::Arc;
+use std::{io, mem};
 
-use cap_std::fs::{Dir, Metadata};
+use cap_std::fs::{Dir, Metadata, OpenOptions};
 
-use super::fault::failed;
-use super::platform;
+use super::errors::io_error;
+use super::names;
 use super::read::regular_file;
-use super::temporary::Temporary;
 use crate::error::{Code, Error, Quoted, Result};
+use crate::fs::sys;
+use crate::rt::{TimeLimit, spawn_blocking};
 
 /// New content that is on the disk but not yet in its place. Dropping it changes nothing.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct Staged {
-    temporary: Temporary,
+pub(crate) struct StagedFile {
+    temporary: TempFile,
     name: OsString,
 }
 
-/// The slow half of a replace: has `write` fill a temporary file, sets its mode, and syncs it.
+/// Has `write` fill a temporary file, sets its mode, and syncs it.
 ///
 /// `name` must be missing or a regular file that is not read-only; else this is `invalid_input`.
 pub(crate) fn stage(
     dir: &Arc<Dir>,
     name: &OsStr,
     write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> Result<Staged> {
+) -> Result<StagedFile> {
     let old = regular_file(dir, name)?;
     old.iter().try_for_each(|old| check_writable(old, Quoted(&name.to_string_lossy())))?;
     fill(dir, name, old, write)
 }
 
-/// [`stage`] for a file whose folder is yet to be made. It waits in `above`.
+/// [`stage`] for a file whose folder is yet to be made. The temporary file goes in `above`.
 pub(crate) fn stage_new(
     above: &Arc<Dir>,
     name: &OsStr,
     write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> Result<Staged> {
+) -> Result<StagedFile> {
     fill(above, name, None, write)
 }
 
-/// Goes by the mode, since a rename asks only the folder, and the superuser is never refused.
+/// Refuses a file whose mode lets nobody write. The kernel would not: a rename needs only the
+/// folder to be writable, and the superuser may write anything.
 pub(crate) fn check_writable(file: &Metadata, what: impl Display) -> Result<()> {
     if !file.permissions().readonly() {
         return Ok(());
@@ -58,23 +68,23 @@ fn fill(
     name: &OsStr,
     old: Option<Metadata>,
     write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> Result<Staged> {
-    let (temporary, ()) = Temporary::create(dir, old.is_some(), |file| {
+) -> Result<StagedFile> {
+    let (temporary, ()) = TempFile::create(dir, old.is_some(), |file| {
         write(file)
-            .and_then(|()| old.map_or(Ok(()), |old| platform::inherit(file, &old)))
+            .and_then(|()| old.map_or(Ok(()), |old| sys::copy_access(file, &old)))
             .and_then(|()| file.sync_all())
-            .map_err(failed("write", name))
+            .map_err(io_error("write", name))
     })?;
-    Ok(Staged { temporary, name: name.to_owned() })
+    Ok(StagedFile { temporary, name: name.to_owned() })
 }
 
-impl Staged {
-    /// The quick half: renames the file into its place in `dir`, and syncs that.
+impl StagedFile {
+    /// Renames the file into its place in `dir`, and syncs that folder.
     ///
     /// After any error but `outcome_unknown`, the old file stands.
     pub(crate) fn commit(self, dir: &Dir) -> Result<()> {
         self.temporary.rename(dir, &self.name)?;
-        settle(dir)
+        sync_change(dir)
     }
 
     /// Gives up the replace, and removes the temporary file before it returns.
@@ -83,9 +93,10 @@ impl Staged {
     }
 }
 
-/// Makes a rename or a removal in `dir` last. It shows already, so failing is `outcome_unknown`.
-pub(crate) fn settle(dir: &Dir) -> Result<()> {
-    platform::sync_folder(dir).map_err(|cause| {
+/// Makes a rename or a removal in `dir` survive a crash. Others can already see the change, so a
+/// failure is `outcome_unknown`.
+pub(crate) fn sync_change(dir: &Dir) -> Result<()> {
+    sys::sync_folder(dir).map_err(|cause| {
         Error::caused(
             Code::OutcomeUnknown,
             "the change was made but may not survive a crash",
@@ -93,4 +104,95 @@ pub(crate) fn settle(dir: &Dir) -> Result<()> {
         )
         .with_next_step("Read to see whether it was applied, and tell the operator.")
     })
+}
+
+/// A new file under a unique name. Dropping it has a blocking thread remove it.
+#[derive(Debug)]
+pub(crate) struct TempFile {
+    dir: Arc<Dir>,
+    /// Empty once the file has been renamed or removed.
+    name: String,
+    file: File,
+}
+
+impl TempFile {
+    /// Creates one in `dir` and lets `fill` write it. If that fails, nothing is left behind.
+    ///
+    /// A `private` one can be opened only by its owner. Others get the mode of any new file.
+    pub(crate) fn create<R>(
+        dir: &Arc<Dir>,
+        private: bool,
+        fill: impl FnOnce(&mut File) -> Result<R>,
+    ) -> Result<(Self, R)> {
+        let mut temporary = Self::empty(dir, private)?;
+        match fill(&mut temporary.file) {
+            Ok(output) => Ok((temporary, output)),
+            Err(error) => {
+                temporary.discard();
+                Err(error)
+            }
+        }
+    }
+
+    fn empty(dir: &Arc<Dir>, private: bool) -> Result<Self> {
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true);
+        if private {
+            sys::make_private(&mut options);
+        }
+        loop {
+            let name = names::temporary()?;
+            let file =
+                dir.open_with(&name, &options).map_err(io_error("create", &name))?.into_std();
+            // Until the file is locked, `remove_abandoned` can take it for a dead writer's. On a file
+            // system without locks, that function removes nothing.
+            let is_being_removed = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            if !is_being_removed && dir.try_exists(&name).map_err(io_error("inspect", &name))? {
+                return Ok(Self { dir: Arc::clone(dir), name, file });
+            }
+        }
+    }
+
+    /// Puts the file in the place of `name`, in one step and without syncing. If that fails, the
+    /// file is removed.
+    pub(crate) fn rename(mut self, dir: &Dir, name: &OsStr) -> Result<()> {
+        if let Err(cause) = self.dir.rename(&self.name, dir, name) {
+            self.discard();
+            return Err(io_error("replace", name)(cause));
+        }
+        self.name.clear();
+        Ok(())
+    }
+
+    /// Removes the file now. One that cannot be removed is left to [`remove_abandoned`].
+    pub(crate) fn discard(mut self) {
+        let _ = self.dir.remove_file(mem::take(&mut self.name));
+    }
+}
+
+impl Drop for TempFile {
+    fn drop(&mut self) {
+        if self.name.is_empty() {
+            // As for a `KernelLock`, closing the file might not release its lock.
+            let _ = self.file.unlock();
+        } else {
+            let (dir, name) = (Arc::clone(&self.dir), mem::take(&mut self.name));
+            spawn_blocking(move || drop(dir.remove_file(name)));
+        }
+    }
+}
+
+/// Removes from `dir` the temporary files of dead writers, as far as it can in the time.
+pub(crate) fn remove_abandoned(dir: &Dir, limit: &TimeLimit) {
+    let entries = dir.entries().into_iter().flatten().map_while(Result::ok);
+    for entry in entries.take_while(|_| !limit.has_passed()) {
+        if names::is_temporary(&entry.file_name())
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = entry.open_with(OpenOptions::new().write(true))
+            && let file = file.into_std()
+            && file.try_lock().is_ok()
+        {
+            let _ = entry.remove_file();
+        }
+    }
 }

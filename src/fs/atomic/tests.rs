@@ -19,8 +19,7 @@ use self::child::{Child, child_role};
 use super::*;
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Result};
-use crate::request::Options;
-use crate::rt::Clock;
+use crate::rt::{Clock, Deadline};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -47,9 +46,12 @@ fn count(dir: &Dir) -> usize {
     dir.entries().unwrap().count()
 }
 
-async fn acquire(dir: &Arc<Dir>, timeout: Duration) -> Result<FileLock> {
-    let options = Options { timeout: Some(timeout), cancel: None, blocking: true };
-    LockFile::new(dir, name())?.acquire(&mut options.start(&Clock::system()), "the lock").await
+fn deadline(timeout: Duration) -> Deadline {
+    Deadline::new(&Clock::system(), timeout, None, true)
+}
+
+async fn acquire(dir: &Arc<Dir>, timeout: Duration) -> Result<LockFileGuard> {
+    LockFile::new(dir, name())?.acquire(&mut deadline(timeout), "the lock").await
 }
 
 fn wait_until_somebody_queues(dir: &Dir) {
@@ -86,7 +88,7 @@ fn a_writer_killed_at_each_step_leaves_the_old_file_or_the_new() {
             child.say("go on");
         }
         child.hear();
-        sweep(&dir);
+        remove_abandoned(&dir, &deadline(PATIENCE).time_limit());
         assert_eq!(
             count(&dir),
             if expected == "old" { 2 } else { 1 },
@@ -94,7 +96,7 @@ fn a_writer_killed_at_each_step_leaves_the_old_file_or_the_new() {
         );
         child.kill();
         assert_eq!(dir.read_to_string("file").unwrap(), expected);
-        sweep(&dir);
+        remove_abandoned(&dir, &deadline(PATIENCE).time_limit());
         assert_eq!(count(&dir), 1, "a dead writer's file goes");
     }
 }

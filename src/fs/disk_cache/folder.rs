@@ -1,40 +1,49 @@
-//! The cache's folder, and what lies where in it.
+//! What lies where in the cache's folder, and the format of an entry's file.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata};
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+use sha2::{Digest, Sha256};
 
-use super::entry::Address;
+use crate::bounds::FILE_BYTES;
 use crate::error::Result;
-use crate::fs::atomic::{self, LockFile, failed, if_present};
+use crate::fs::atomic::{if_present, io_error, remove_abandoned};
+use crate::rt::TimeLimit;
 
-/// Reserved, so that `Files` refuses the whole cache should it lie inside a root.
+/// What a request says that it was waiting for.
+pub(super) const CACHE: &str = "the disk cache";
+pub(super) const FORMAT: u32 = 1;
+
+/// This is a reserved name, so `Files` refuses the whole cache if it lies inside a root.
 pub(super) const NAME: &str = "disk.leasehold-cache";
 pub(super) const ENTRIES: &str = "entries";
 pub(super) const LOADS: &str = "loads";
 pub(super) const TMP: &str = "tmp";
 
-/// Opened anew for each change, so that deleting the folder does no lasting harm.
-#[derive(Clone)]
-pub(super) struct Folder {
+/// The cache's folder. It is opened anew for each change, so deleting it does no lasting harm.
+pub(super) struct CacheFolder {
     pub(super) root: Arc<Dir>,
-    pub(super) lock: LockFile,
 }
 
 /// An entry as a listing shows it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Listed {
-    /// Nanoseconds since the Unix epoch. First, so that the least recently used sorts first.
+pub(super) struct ListedEntry {
+    /// Nanoseconds since the Unix epoch. As the first field, it decides the order of a sort.
     pub(super) used: u64,
     pub(super) address: Address,
     pub(super) bytes: u64,
 }
 
-impl Listed {
+impl ListedEntry {
     fn new(address: Address, metadata: &Metadata) -> Self {
         let used = metadata.modified().map_or(UNIX_EPOCH, |time| time.into_std());
         let used = SystemTime::duration_since(&used, UNIX_EPOCH).unwrap_or_default();
@@ -42,55 +51,113 @@ impl Listed {
     }
 }
 
-impl Folder {
+impl CacheFolder {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let root = Dir::open_ambient_dir(path, ambient_authority())
             .or_else(|_| {
                 std::fs::create_dir_all(path)?;
                 Dir::open_ambient_dir(path, ambient_authority())
             })
-            .map_err(failed("open", path))?;
-        let root = Arc::new(root);
-        Ok(Self { lock: LockFile::new(&root, OsStr::new(""))?, root })
+            .map_err(io_error("open", path))?;
+        Ok(Self { root: Arc::new(root) })
     }
 
     /// Opens one of the three inner folders, making it if need be.
-    pub(super) fn part(&self, name: &str) -> Result<Dir> {
+    pub(super) fn subfolder(&self, name: &str) -> Result<Dir> {
         let make = |_| self.root.create_dir_all(name).and_then(|()| self.root.open_dir(name));
-        self.root.open_dir(name).or_else(make).map_err(failed("open", name))
+        self.root.open_dir(name).or_else(make).map_err(io_error("open", name))
     }
 
-    pub(super) fn entry(&self, address: Address) -> Result<Option<Listed>> {
+    pub(super) fn entry(&self, address: Address) -> Result<Option<ListedEntry>> {
         let path = address.under(ENTRIES);
-        let metadata = if_present(self.root.metadata(&path)).map_err(failed("inspect", &path))?;
-        Ok(metadata.map(|metadata| Listed::new(address, &metadata)))
+        let metadata = if_present(self.root.metadata(&path)).map_err(io_error("inspect", &path))?;
+        Ok(metadata.map(|metadata| ListedEntry::new(address, &metadata)))
     }
 
     /// Every entry, the least recently used first.
-    pub(super) fn list(&self) -> Result<Vec<Listed>> {
-        let (mut listed, failed) = (Vec::new(), failed("list", ENTRIES));
+    pub(super) fn list(&self, limit: &TimeLimit) -> Result<Vec<ListedEntry>> {
+        let (mut listed, to_error) = (Vec::new(), io_error("list", ENTRIES));
         // A clear may take the folder away at any point of a listing made outside the lock.
-        let files = if_present(self.root.read_dir(ENTRIES)).map_err(&failed)?;
+        let files = if_present(self.root.read_dir(ENTRIES)).map_err(&to_error)?;
         for file in files.into_iter().flatten() {
-            if let Some(file) = if_present(file).map_err(&failed)?
+            limit.check("the disk cache to be listed")?;
+            if let Some(file) = if_present(file).map_err(&to_error)?
                 && let Some(address) = Address::parse(&file.file_name())
-                && let Some(metadata) = if_present(file.metadata()).map_err(&failed)?
+                && let Some(metadata) = if_present(file.metadata()).map_err(&to_error)?
             {
-                listed.push(Listed::new(address, &metadata));
+                listed.push(ListedEntry::new(address, &metadata));
             }
         }
         listed.sort_unstable();
         Ok(listed)
     }
 
-    /// Removes cleared entries, and the files of writers that have died, as far as it can.
-    pub(super) fn sweep(&self) {
+    /// Deletes cleared entries and the files of dead writers, as far as it can in the time.
+    pub(super) fn tidy(&self, limit: &TimeLimit) {
         let Ok(tmp) = self.root.open_dir(TMP) else { return };
-        atomic::sweep(&tmp);
-        for cleared in tmp.entries().into_iter().flatten().map_while(Result::ok) {
-            if cleared.file_type().is_ok_and(|kind| kind.is_dir()) {
+        remove_abandoned(&tmp, limit);
+        let in_time = |dir: &Dir| {
+            let entries = dir.entries().into_iter().flatten().map_while(Result::ok);
+            entries.take_while(|_| !limit.has_passed())
+        };
+        for cleared in in_time(&tmp).filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())) {
+            // `remove_dir_all` cannot be stopped, so it gets only what this loop cannot remove.
+            for file in cleared.open_dir().iter().flat_map(in_time) {
+                let _ = file.remove_file();
+            }
+            if !limit.has_passed() {
                 let _ = tmp.remove_dir_all(cleared.file_name());
             }
         }
     }
+}
+
+/// The hash of a version and a key, which names an entry's file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Address(pub(super) [u8; 32]);
+
+impl Address {
+    pub(super) fn new(version: &str, key: &[u8]) -> Self {
+        let hash = Sha256::new_with_prefix((version.len() as u64).to_le_bytes());
+        Self(hash.chain_update(version).chain_update(key).finalize().into())
+    }
+
+    pub(super) fn parse(name: &OsStr) -> Option<Self> {
+        let address = Self(hex::FromHex::from_hex(name.to_str()?).ok()?);
+        (*name == *address.name()).then_some(address)
+    }
+
+    pub(super) fn name(self) -> String {
+        hex::encode(self.0)
+    }
+
+    pub(super) fn under(self, folder: impl AsRef<Path>) -> PathBuf {
+        folder.as_ref().join(self.name())
+    }
+
+    /// How the entry's file starts. It holds the address, so a file under another name is a miss.
+    fn header(self) -> Vec<u8> {
+        [&b"LHDE"[..], &FORMAT.to_le_bytes(), &self.0].concat()
+    }
+}
+
+pub(super) fn write_entry(file: &mut File, address: Address, json: &str) -> io::Result<()> {
+    file.write_all(&[address.header(), (json.len() as u64).to_le_bytes().into()].concat())?;
+    let mut gzip = GzEncoder::new(file, Compression::fast());
+    gzip.write_all(json.as_bytes())?;
+    gzip.finish().map(drop)
+}
+
+/// The entry's JSON, or `None` if the file is anything but whole.
+pub(super) fn read_entry(file: &File, address: Address) -> Option<Vec<u8>> {
+    let (mut file, mut header, mut len) = (BufReader::new(file), [0; 40], [0; 8]);
+    file.read_exact(&mut header).and_then(|()| file.read_exact(&mut len)).ok()?;
+    let len = u64::from_le_bytes(len);
+    if header[..] != address.header() || len > FILE_BYTES.max as u64 {
+        return None;
+    }
+    // Asking for one byte more reaches the checksum, and stops a stream that goes on.
+    let mut json = Vec::with_capacity(len as usize);
+    GzDecoder::new(file).take(len + 1).read_to_end(&mut json).ok()?;
+    (json.len() as u64 == len).then_some(json)
 }

@@ -2,33 +2,31 @@
 
 use std::sync::Arc;
 
-use super::job::Job;
-use super::path::Spelling;
-use super::sha256::Sha256;
-use super::shared::Shared;
-use super::turn::Author;
+use super::contents::Sha256;
+use super::operation::{ChangeSettings, FilesInner, Operation};
+use super::path::UserPath;
 use crate::error::Result;
 use crate::lock::Under;
 use crate::request::{OptionalText, Options, RequestFuture, label, request};
 
-/// What every change is told before it starts.
-struct Terms {
-    shared: Arc<Shared>,
-    /// The first input that was refused takes its place.
-    author: Result<Author>,
-    expected: Option<Sha256>,
+/// The part of a request that every kind of change has.
+struct ChangeBuilder {
+    inner: Arc<FilesInner>,
+    /// The first input that is refused replaces the settings.
+    settings: Result<ChangeSettings>,
 }
 
-impl Terms {
-    fn new(shared: &Arc<Shared>, purpose: &str) -> Self {
-        let author = Author { under: None, owner: None, purpose: Some(purpose.into()) };
-        Self { shared: Arc::clone(shared), author: Ok(author), expected: None }
+impl ChangeBuilder {
+    fn new(inner: &Arc<FilesInner>, purpose: &str) -> Self {
+        let settings = ChangeSettings { purpose: Some(purpose.into()), ..Default::default() };
+        Self { inner: Arc::clone(inner), settings: Ok(settings) }
     }
 
-    fn set<T>(&mut self, input: Result<Option<T>>, field: fn(&mut Author) -> &mut Option<T>) {
-        match (&mut self.author, input) {
-            (Ok(author), Ok(input @ Some(_))) => *field(author) = input,
-            (Ok(_), Err(error)) => self.author = Err(error),
+    /// Applies an input, unless it is `None` or has been refused.
+    fn set<T>(&mut self, input: Result<Option<T>>, apply: fn(&mut ChangeSettings, T)) {
+        match (&mut self.settings, input) {
+            (Ok(settings), Ok(Some(input))) => apply(settings, input),
+            (Ok(_), Err(error)) => self.settings = Err(error),
             _ => {}
         }
     }
@@ -36,15 +34,15 @@ impl Terms {
     fn start<'a, T, F: Future<Output = Result<T>> + Send + 'a>(
         self,
         options: Options,
-        body: impl FnOnce(Job) -> F,
+        body: impl FnOnce(Operation) -> F,
     ) -> RequestFuture<'a, T> {
-        let Self { shared, author, expected } = self;
-        let deadline = options.start(shared.locks.clock());
-        let job = |author| Job { shared: Arc::clone(&shared), author, expected, deadline };
-        match author.map(job).map(body) {
+        let Self { inner, settings } = self;
+        let deadline = options.start(inner.locks.clock());
+        let operation = |settings| Operation { inner: Arc::clone(&inner), settings, deadline };
+        match settings.map(operation).map(body) {
             Ok(body) => RequestFuture::new(async move {
                 let outcome = body.await;
-                shared.count_change(&outcome);
+                inner.count_change(&outcome);
                 outcome
             }),
             Err(error) => RequestFuture::ready(Err(error)),
@@ -52,35 +50,36 @@ impl Terms {
     }
 }
 
-/// Gives a request with a field `terms: Terms` the setters for it.
+/// Gives a request with a field `builder: ChangeBuilder` the setters for it.
 macro_rules! setters {
     () => {
         /// Makes the change only if the file has this hash. If it has another, or is gone, the
         /// change fails with `conflict`.
         pub fn if_sha256(mut self, expected: impl Into<Option<Sha256>>) -> Self {
-            self.terms.expected = expected.into().or(self.terms.expected);
+            self.builder.set(Ok(expected.into()), |it, expected| it.expected = Some(expected));
             self
         }
 
         /// Makes the change under a lease or a reservation, instead of taking a lease for it.
         ///
         /// That has to be from the same lock manager, and to claim the [key](super::Files::key) of
-        /// each path exclusively, or a folder above it.
+        /// each path exclusively, or a folder above it. If this is called more than once, every
+        /// grant has to be live, and each path has to be claimed by one of them.
         pub fn under(mut self, grant: impl Under) -> Self {
-            self.terms.set(Ok(grant.proof().0), |author| &mut author.under);
+            self.builder.set(Ok(grant.proof().0), |it, grant| it.grants.push(grant));
             self
         }
 
         /// Names who is making the change, on the lease that it takes.
         pub fn owner(mut self, owner: impl OptionalText) -> Self {
-            self.terms.set(label("the owner", owner), |author| &mut author.owner);
+            self.builder.set(label("the owner", owner), |it, owner| it.owner = Some(owner));
             self
         }
 
         /// Says what the change is for, on the lease that it takes. The default names the call,
         /// such as "edit the file".
         pub fn purpose(mut self, purpose: impl OptionalText) -> Self {
-            self.terms.set(label("the purpose", purpose), |author| &mut author.purpose);
+            self.builder.set(label("the purpose", purpose), |it, text| it.purpose = Some(text));
             self
         }
     };
@@ -122,8 +121,8 @@ macro_rules! setters {
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Change<'a, T> {
-    terms: Terms,
-    body: Box<dyn FnOnce(Job) -> RequestFuture<'a, T> + Send + 'a>,
+    builder: ChangeBuilder,
+    body: Box<dyn FnOnce(Operation) -> RequestFuture<'a, T> + Send + 'a>,
     options: Options,
 }
 
@@ -131,13 +130,13 @@ request!(impl['a, T: Send + 'a] Change<'a, T> => 'a, T);
 
 impl<'a, T: Send + 'a> Change<'a, T> {
     pub(super) fn new<F: Future<Output = Result<T>> + Send + 'a>(
-        shared: &Arc<Shared>,
+        inner: &Arc<FilesInner>,
         purpose: &str,
-        body: impl FnOnce(Job) -> F + Send + 'a,
+        body: impl FnOnce(Operation) -> F + Send + 'a,
     ) -> Self {
         Self {
-            terms: Terms::new(shared, purpose),
-            body: Box::new(|job| RequestFuture::new(body(job))),
+            builder: ChangeBuilder::new(inner, purpose),
+            body: Box::new(|operation| RequestFuture::new(body(operation))),
             options: Options::default(),
         }
     }
@@ -145,7 +144,7 @@ impl<'a, T: Send + 'a> Change<'a, T> {
     setters!();
 
     fn start(self) -> RequestFuture<'a, T> {
-        self.terms.start(self.options, self.body)
+        self.builder.start(self.options, self.body)
     }
 }
 
@@ -177,8 +176,8 @@ impl<'a, T: Send + 'a> Change<'a, T> {
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Rename {
-    terms: Terms,
-    paths: [Result<Spelling>; 2],
+    builder: ChangeBuilder,
+    paths: [Result<UserPath>; 2],
     replacing: Option<Sha256>,
     options: Options,
 }
@@ -186,9 +185,9 @@ pub struct Rename {
 request!(impl[] Rename => 'static, ());
 
 impl Rename {
-    pub(super) fn new(shared: &Arc<Shared>, paths: [Result<Spelling>; 2]) -> Self {
-        let terms = Terms::new(shared, "move the file");
-        Self { terms, paths, replacing: None, options: Options::default() }
+    pub(super) fn new(inner: &Arc<FilesInner>, paths: [Result<UserPath>; 2]) -> Self {
+        let builder = ChangeBuilder::new(inner, "move the file");
+        Self { builder, paths, replacing: None, options: Options::default() }
     }
 
     setters!();
@@ -201,7 +200,8 @@ impl Rename {
     }
 
     fn start(self) -> RequestFuture<'static, ()> {
-        let Self { terms, paths: [from, to], replacing, options } = self;
-        terms.start(options, async move |job| job.rename([from?, to?], replacing).await)
+        let Self { builder, paths: [from, to], replacing, options } = self;
+        builder
+            .start(options, async move |operation| operation.rename([from?, to?], replacing).await)
     }
 }

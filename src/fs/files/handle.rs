@@ -1,20 +1,22 @@
-//! The public face of a root folder.
+//! The public handle of a root folder.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
 
 use super::change::{Change, Rename};
-use super::contents::Contents;
-use super::path::{Root, Spelling};
-use super::sha256::Sha256;
-use super::shared::{FilesStats, Shared};
-use super::target::{Target, check_size};
+use super::contents::{Contents, Sha256};
+use super::operation::FilesInner;
+use super::path::{Root, UserPath};
+use super::target::{TargetFile, check_size};
 use crate::error::Result;
 use crate::key::Key;
 use crate::lock::LockManager;
 use crate::request::Request;
-use crate::rt::{Effect, run_io};
+use crate::rt::{Effect, TimeLimit, run_io};
 
 /// The files inside one folder, changed under leases. Clones are handles to the same.
 ///
@@ -34,7 +36,7 @@ use crate::rt::{Effect, run_io};
 /// ```
 #[derive(Clone)]
 pub struct Files {
-    shared: Arc<Shared>,
+    inner: Arc<FilesInner>,
 }
 
 impl Files {
@@ -48,7 +50,7 @@ impl Files {
         Request::new(locks.clock(), async move |mut deadline| {
             let open = move || Root::open(&root);
             let root = run_io(&mut deadline, Effect::None, "the disk", open).await?;
-            Ok(Self { shared: Arc::new(Shared::new(root, manager)) })
+            Ok(Self { inner: Arc::new(FilesInner::new(root, manager)) })
         })
     }
 
@@ -58,10 +60,10 @@ impl Files {
     ///
     /// `not_found` if there is no such file, and those of any [path](super#paths).
     pub fn read(&self, path: impl AsRef<Path>) -> Request<Contents> {
-        self.look(path.as_ref(), |shared, path| {
-            let mut file = Target::find(&shared.root, path)?;
+        self.inspect(path.as_ref(), |inner, path, limit| {
+            let mut file = TargetFile::find(&inner.root, path, limit)?;
             let contents = file.read()?.ok_or_else(|| file.not_found())?;
-            shared.count_read();
+            inner.reads.fetch_add(1, Relaxed);
             Ok(contents)
         })
     }
@@ -85,7 +87,7 @@ impl Files {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn key(&self, path: impl AsRef<Path>) -> Request<Key> {
-        self.look(path.as_ref(), |shared, path| Ok(shared.root.resolve(path)?.key))
+        self.inspect(path.as_ref(), |inner, path, _| Ok(inner.root.resolve(path)?.key))
     }
 
     /// Replaces a file, or creates it and any folders above it. Gives the new hash.
@@ -99,9 +101,9 @@ impl Files {
         bytes: impl AsRef<[u8]>,
     ) -> Change<'static, Sha256> {
         let input = owned(path.as_ref(), bytes.as_ref());
-        Change::new(&self.shared, "write the file", async move |job| {
+        Change::new(&self.inner, "write the file", async move |operation| {
             let (path, bytes) = input?;
-            job.write(path, bytes).await
+            operation.write(path, bytes).await
         })
     }
 
@@ -119,9 +121,9 @@ impl Files {
         bytes: impl AsRef<[u8]>,
     ) -> Change<'static, Sha256> {
         let input = owned(path.as_ref(), bytes.as_ref());
-        Change::new(&self.shared, "append to the file", async move |job| {
+        Change::new(&self.inner, "append to the file", async move |operation| {
             let (path, bytes) = input?;
-            job.append(path, bytes).await
+            operation.append(path, bytes).await
         })
     }
 
@@ -138,8 +140,10 @@ impl Files {
         path: impl AsRef<Path>,
         edit: impl FnOnce(&Contents) -> Result<B> + Send + 'a,
     ) -> Change<'a, Sha256> {
-        let path = Spelling::new(path.as_ref());
-        Change::new(&self.shared, "edit the file", async move |job| job.edit(path?, edit).await)
+        let path = UserPath::new(path.as_ref());
+        Change::new(&self.inner, "edit the file", async move |operation| {
+            operation.edit(path?, edit).await
+        })
     }
 
     /// Moves a file, and creates any folders above its new path. Both paths are claimed together.
@@ -150,7 +154,7 @@ impl Files {
     ///
     /// Those of any [`Rename`].
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Rename {
-        Rename::new(&self.shared, [from.as_ref(), to.as_ref()].map(Spelling::new))
+        Rename::new(&self.inner, [from.as_ref(), to.as_ref()].map(UserPath::new))
     }
 
     /// Removes a file. Its folder stays.
@@ -159,37 +163,68 @@ impl Files {
     ///
     /// `not_found` if there is no such file, and those of any [`Change`].
     pub fn remove(&self, path: impl AsRef<Path>) -> Change<'static, ()> {
-        let path = Spelling::new(path.as_ref());
-        Change::new(&self.shared, "remove the file", async move |job| job.remove(path?).await)
+        let path = UserPath::new(path.as_ref());
+        Change::new(&self.inner, "remove the file", async move |operation| {
+            operation.remove(path?).await
+        })
     }
 
     /// The counters. This does no I/O.
     pub fn stats(&self) -> FilesStats {
-        self.shared.stats()
+        FilesStats {
+            reads: self.inner.reads.load(Relaxed),
+            changes: self.inner.changes.load(Relaxed),
+            conflicts: self.inner.conflicts.load(Relaxed),
+        }
     }
 
-    fn look<T: Send + 'static>(
+    fn inspect<T: Send + 'static>(
         &self,
         path: &Path,
-        work: fn(&Shared, &Spelling) -> Result<T>,
+        work: fn(&FilesInner, &UserPath, &TimeLimit) -> Result<T>,
     ) -> Request<T> {
-        let (shared, path) = (Arc::clone(&self.shared), Spelling::new(path));
-        Request::new(self.shared.locks.clock(), async move |mut deadline| {
-            let path = path?;
-            run_io(&mut deadline, Effect::None, "the disk", move || work(&shared, &path)).await
+        let (inner, path) = (Arc::clone(&self.inner), UserPath::new(path));
+        Request::new(self.inner.locks.clock(), async move |mut deadline| {
+            let (path, limit) = (path?, deadline.time_limit());
+            let work = move || work(&inner, &path, &limit);
+            run_io(&mut deadline, Effect::None, "the disk", work).await
         })
     }
 }
 
 /// Copies a change's input, unless it is past the limits.
-fn owned(path: &Path, bytes: &[u8]) -> Result<(Spelling, Vec<u8>)> {
-    let path = Spelling::new(path)?;
+fn owned(path: &Path, bytes: &[u8]) -> Result<(UserPath, Vec<u8>)> {
+    let path = UserPath::new(path)?;
     check_size(&path, bytes.len() as u64)?;
     Ok((path, bytes.to_vec()))
 }
 
 impl fmt::Debug for Files {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Files").field("root", &self.shared.root.path).finish_non_exhaustive()
+        f.debug_struct("Files").field("root", &self.inner.root.path).finish_non_exhaustive()
     }
+}
+
+/// What one [`Files`] and its clones have done.
+///
+/// # Examples
+///
+/// ```
+/// # let root = tempfile::tempdir()?;
+/// # let files = leasehold::Files::open(&root, &leasehold::LockManager::new()).wait()?;
+/// files.write("a.txt", "one").wait()?;
+/// assert_eq!(files.stats().changes, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "The counters of a shared folder."))]
+#[non_exhaustive]
+pub struct FilesStats {
+    /// Reads that succeeded.
+    pub reads: u64,
+    /// Changes that were acknowledged.
+    pub changes: u64,
+    /// Changes that were refused with `conflict`.
+    pub conflicts: u64,
 }

@@ -85,30 +85,26 @@
 //! the folder. The file keeps its mode and, as far as the process may set them, its owner and group.
 //! It does not keep extended attributes, and its other hard links keep the old bytes.
 //!
-//! A killed writer's temporary file is removed when a handle first writes in that folder. The first
-//! change makes the folder `.leasehold-files-1` in the root, which git ignores. It holds the kernel's
-//! lock files: at most 64 that paths share, and a queue for each. A process that is stopped while it
-//! commits holds one of them, and changes that need that one end with `timed_out`.
+//! When a handle first writes in a folder, it removes the temporary files of killed writers there, as
+//! far as that write's timeout allows.
 //!
-//! Async calls do their I/O on the `leasehold-io` threads. A change holds at most the old
-//! and the new bytes in memory.
+//! The first change makes the folder `.leasehold-files-1` in the root, which git ignores. It holds
+//! the kernel's lock files: at most 64 that paths share, and a queue for each. A process that is
+//! stopped while it commits holds one of them, and changes that need that one end with `timed_out`.
+//!
+//! Async calls do their I/O on the `leasehold-io` threads, and take no thread while they wait. A
+//! change holds at most the old and the new bytes in memory.
 //!
 //! Only Linux has been tested.
 
 mod change;
-mod commit;
 mod contents;
 mod handle;
-mod job;
 mod off_limits;
+mod operation;
 mod path;
-mod sha256;
-mod shared;
 mod target;
-mod turn;
 
 pub use self::change::{Change, Rename};
-pub use self::contents::Contents;
-pub use self::handle::Files;
-pub use self::sha256::Sha256;
-pub use self::shared::FilesStats;
+pub use self::contents::{Contents, Sha256};
+pub use self::handle::{Files, FilesStats};

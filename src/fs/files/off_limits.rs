@@ -3,29 +3,32 @@
 //! Closing any descriptor of a file drops all of its process's POSIX locks on it, which is how
 //! SQLite keeps writers apart. So everything here is decided from names and metadata.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
 use cap_fs_ext::{DirExt, MetadataExt};
 use cap_std::fs::{Dir, Metadata};
 
-use super::path::{Place, Root, fold};
+use super::path::{ResolvedPath, Root, fold};
 use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
 use crate::error::Result;
-use crate::fs::atomic::{failed, identity, is_reserved};
+use crate::fs::atomic::{io_error, is_reserved};
+use crate::fs::sys::file_id;
+use crate::rt::TimeLimit;
 
-pub(super) fn check(root: &Root, place: &Place) -> Result<()> {
-    let fault = failed("inspect", place.path.as_str());
-    let why = if place.names.iter().any(|name| is_reserved(name.as_ref())) {
+pub(super) fn check(root: &Root, resolved: &ResolvedPath, limit: &TimeLimit) -> Result<()> {
+    let to_error = io_error("inspect", resolved.path.as_str());
+    let why = if resolved.names.iter().any(|name| is_reserved(name.as_ref())) {
         "has a name that is kept for lock files and temporary files"
-    } else if is_database(&place.dir, place.name_in_dir()).map_err(&fault)? {
+    } else if is_database(&resolved.dir, resolved.name_in_dir()).map_err(&to_error)? {
         "is part of a database"
-    } else if is_hard_link_to_ours(root, place).map_err(&fault)? {
+    } else if is_hard_link_to_ours(root, resolved, limit)? {
         "is a hard link to part of a database, a lock file or a temporary file"
     } else {
         return Ok(());
     };
-    Err(place.path.invalid(why).with_next_step("Leave it alone: it cannot be read or changed."))
+    Err(resolved.path.invalid(why).with_next_step("Leave it alone: it cannot be read or changed."))
 }
 
 /// Whether `name` is a database or one of its side files, which need not exist yet.
@@ -38,10 +41,11 @@ fn is_database(dir: &Dir, name: &str) -> io::Result<bool> {
         if inspect(dir, format!("{name}{LOCKS_SUFFIX}"))?.is_some() {
             return Ok(true);
         }
-        // One that is open here counts under any name, and with its folder tidied away.
+        // A database that this process has open is known under any name, even if somebody has
+        // removed its folder of locks.
         if !open.is_empty()
             && let Some(file) = inspect(dir, name)?
-            && open.iter().any(|database| identity(&database.metadata) == identity(&file))
+            && open.iter().any(|database| file_id(&database.metadata) == file_id(&file))
         {
             return Ok(true);
         }
@@ -49,33 +53,36 @@ fn is_database(dir: &Dir, name: &str) -> io::Result<bool> {
     Ok(false)
 }
 
-/// A file does not know its other names, so this looks where ours are known to be.
-fn is_hard_link_to_ours(root: &Root, place: &Place) -> io::Result<bool> {
-    let Some(file) = place.metadata.as_ref().filter(|file| file.nlink() > 1) else {
+/// A file does not list its other names, so this looks wherever the crate's files are known to be.
+fn is_hard_link_to_ours(root: &Root, resolved: &ResolvedPath, limit: &TimeLimit) -> Result<bool> {
+    let Some(file) = resolved.metadata.as_ref().filter(|file| file.nlink() > 1) else {
         return Ok(false);
     };
+    let to_error = io_error("inspect", resolved.path.as_str());
     for database in open_files() {
         if let Ok((folder, name)) = locate(&database.path)
-            && is_part_of(&folder, name, file)?
+            && is_part_of(&folder, name, file).map_err(&to_error)?
         {
             return Ok(true);
         }
     }
-    Ok(is_ours_in(&place.dir, file)? || is_ours_in(&root.dir, file)?)
-}
-
-fn is_ours_in(dir: &Dir, file: &Metadata) -> io::Result<bool> {
-    for entry in dir.entries()? {
-        let name = entry?.file_name();
-        let is_ours = match name.to_str().and_then(|name| name.strip_suffix(LOCKS_SUFFIX)) {
-            Some(database) => is_part_of(dir, database.as_ref(), file)?,
-            None => is_reserved(&name) && is_or_holds(dir, name.as_ref(), file)?,
-        };
-        if is_ours {
-            return Ok(true);
+    for dir in [&resolved.dir, &root.dir] {
+        for entry in dir.entries().map_err(&to_error)? {
+            limit.check("the disk")?;
+            if entry.and_then(|it| is_ours(dir, &it.file_name(), file)).map_err(&to_error)? {
+                return Ok(true);
+            }
         }
     }
     Ok(false)
+}
+
+/// Whether `name` is one of the crate's files or folders, and `file` belongs to it.
+fn is_ours(dir: &Dir, name: &OsStr, file: &Metadata) -> io::Result<bool> {
+    match name.to_str().and_then(|name| name.strip_suffix(LOCKS_SUFFIX)) {
+        Some(database) => is_part_of(dir, database.as_ref(), file),
+        None => Ok(is_reserved(name) && is_or_holds(dir, name.as_ref(), file)?),
+    }
 }
 
 fn is_part_of(dir: &Dir, database: &Path, file: &Metadata) -> io::Result<bool> {
@@ -91,7 +98,7 @@ fn is_part_of(dir: &Dir, database: &Path, file: &Metadata) -> io::Result<bool> {
 
 /// Whether `name` is `file`, or a folder that has it as an entry.
 fn is_or_holds(dir: &Dir, name: &Path, file: &Metadata) -> io::Result<bool> {
-    let is_file = |other: Option<Metadata>| other.is_some_and(|it| identity(&it) == identity(file));
+    let is_file = |other: Option<Metadata>| other.is_some_and(|it| file_id(&it) == file_id(file));
     match inspect(dir, name)? {
         Some(folder) if folder.is_dir() => {
             let folder = dir.open_dir_nofollow(name)?;

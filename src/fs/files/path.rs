@@ -1,4 +1,4 @@
-//! From a path as somebody spelled it to the one place in the root that it means.
+//! Resolving a path, as a caller spelled it, to the one file or folder in the root that it means.
 //!
 //! The walk opens one folder at a time and follows each symlink by hand, so the kernel never follows
 //! one for it, and no open folder lies outside the root.
@@ -14,24 +14,25 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::bounds::{KEY_BYTES, KEY_SEGMENTS};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::atomic::{MOST_LINKS, failed, if_present};
+use crate::fs::atomic::{if_present, io_error};
+use crate::fs::sys::MAX_SYMLINKS;
 use crate::key::Key;
 
 const NAME_BYTES: usize = 255;
 
 /// A path as the caller gave it, which is how errors name it.
 #[derive(Clone, Debug)]
-pub(super) struct Spelling(Arc<str>);
+pub(super) struct UserPath(Arc<str>);
 
-impl Spelling {
+impl UserPath {
     pub(super) fn new(path: &Path) -> Result<Self> {
         KEY_BYTES.check("a path", path.as_os_str().len())?;
-        let spelling = Self(path.to_string_lossy().into());
+        let user_path = Self(path.to_string_lossy().into());
         match path.to_str() {
-            None => Err(spelling.invalid("is not UTF-8")),
-            Some("") => Err(spelling.invalid("is an empty path")),
-            Some(text) if text.contains('\0') => Err(spelling.invalid("holds a NUL character")),
-            Some(_) => Ok(spelling),
+            None => Err(user_path.invalid("is not UTF-8")),
+            Some("") => Err(user_path.invalid("is an empty path")),
+            Some(text) if text.contains('\0') => Err(user_path.invalid("holds a NUL character")),
+            Some(_) => Ok(user_path),
         }
     }
 
@@ -48,7 +49,7 @@ impl Spelling {
     }
 }
 
-impl Display for Spelling {
+impl Display for UserPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Quoted(&self.0).fmt(f)
     }
@@ -56,10 +57,10 @@ impl Display for Spelling {
 
 /// Where a path led when it was resolved.
 #[derive(Debug)]
-pub(super) struct Place {
-    pub(super) path: Spelling,
+pub(super) struct ResolvedPath {
+    pub(super) path: UserPath,
     pub(super) key: Key,
-    /// The way from the root, with no symlink in it. Never empty.
+    /// The names that lead there from the root. None is a symlink, and there is at least one.
     pub(super) names: Vec<String>,
     /// The last folder on the way that exists, and how many of `names` lead to it.
     pub(super) dir: Arc<Dir>,
@@ -70,17 +71,17 @@ pub(super) struct Place {
     pub(super) is_link: bool,
 }
 
-impl Place {
+impl ResolvedPath {
     pub(super) fn name(&self) -> &str {
         &self.names[self.names.len() - 1]
     }
 
-    /// The name in `dir` that is, or leads to, the place.
+    /// The name in `dir` that is the last name, or the first missing folder.
     pub(super) fn name_in_dir(&self) -> &str {
         &self.names[self.depth]
     }
 
-    /// The folders between `dir` and the place, which do not exist.
+    /// The folders between `dir` and the last name, which do not exist.
     pub(super) fn missing_folders(&self) -> &[String] {
         &self.names[self.depth..self.names.len() - 1]
     }
@@ -112,31 +113,32 @@ impl Root {
         })
     }
 
-    pub(super) fn resolve(&self, path: &Spelling) -> Result<Place> {
-        let fault = failed("look up", path.as_str());
-        let mut walk = Walk { root: self, path, names: vec![], dirs: vec![], ahead: vec![] };
-        walk.turn_to(Path::new(path.as_str()))?;
-        let (mut detours, mut is_link) = (0, false);
+    pub(super) fn resolve(&self, path: &UserPath) -> Result<ResolvedPath> {
+        let to_error = io_error("look up", path.as_str());
+        let mut walk =
+            PathWalk { root: self, path, names: vec![], dirs: vec![], remaining: vec![] };
+        walk.prepend(Path::new(path.as_str()))?;
+        let (mut jumps, mut is_link) = (0, false);
         let mut metadata = None;
-        while let Some(name) = walk.ahead.pop() {
+        while let Some(name) = walk.remaining.pop() {
             metadata = None;
             if name == ".." {
-                detours += usize::from(walk.climb()?);
+                jumps += usize::from(walk.climb()?);
             } else {
-                metadata = walk.look_at(&name)?;
+                metadata = walk.inspect(&name)?;
                 match &metadata {
                     Some(link) if link.is_symlink() => {
-                        is_link |= walk.ahead.is_empty();
-                        detours += 1;
+                        is_link |= walk.remaining.is_empty();
+                        jumps += 1;
                         metadata = None;
-                        walk.turn_to(&walk.dir().read_link_contents(&name).map_err(&fault)?)?;
+                        walk.prepend(&walk.dir().read_link_contents(&name).map_err(&to_error)?)?;
                     }
                     Some(folder) if folder.is_dir() => {
-                        let dir = walk.dir().open_dir_nofollow(&name).map_err(&fault)?;
+                        let dir = walk.dir().open_dir_nofollow(&name).map_err(&to_error)?;
                         walk.dirs.push(Arc::new(dir));
                         walk.names.push(name);
                     }
-                    Some(_) if !walk.ahead.is_empty() => {
+                    Some(_) if !walk.remaining.is_empty() => {
                         let why = format!("leads through {}, which is not a folder", Quoted(&name));
                         return Err(path.invalid(why));
                     }
@@ -144,7 +146,7 @@ impl Root {
                 }
             }
             KEY_SEGMENTS.check("a path", walk.names.len())?;
-            if detours > MOST_LINKS {
+            if jumps > MAX_SYMLINKS {
                 return Err(path.invalid("leads through too many symlinks, or a loop of them"));
             }
         }
@@ -156,9 +158,9 @@ impl Root {
         if walk.dirs.len() == walk.names.len()
             && let Some(folder) = walk.dirs.pop()
         {
-            metadata = Some(folder.dir_metadata().map_err(&fault)?);
+            metadata = Some(folder.dir_metadata().map_err(&to_error)?);
         }
-        Ok(Place {
+        Ok(ResolvedPath {
             path: path.clone(),
             key: Key::new(fold(&walk.names.join("/")))?,
             dir: Arc::clone(walk.dir()),
@@ -170,7 +172,7 @@ impl Root {
     }
 
     /// The rest of an absolute path, from where it first comes into the root.
-    fn entry(&self, absolute: &Path) -> Option<PathBuf> {
+    fn strip_root(&self, absolute: &Path) -> Option<PathBuf> {
         if let Ok(rest) = absolute.strip_prefix(&self.path) {
             return Some(rest.to_owned());
         }
@@ -185,22 +187,22 @@ impl Root {
     }
 }
 
-struct Walk<'a> {
+struct PathWalk<'a> {
     root: &'a Root,
-    path: &'a Spelling,
+    path: &'a UserPath,
     names: Vec<String>,
     /// One for each of the first `names` that is a folder.
     dirs: Vec<Arc<Dir>>,
     /// The names still to be walked, the next one last.
-    ahead: Vec<String>,
+    remaining: Vec<String>,
 }
 
-impl Walk<'_> {
+impl PathWalk<'_> {
     fn dir(&self) -> &Arc<Dir> {
         self.dirs.last().unwrap_or(&self.root.dir)
     }
 
-    fn look_at(&self, name: &str) -> Result<Option<Metadata>> {
+    fn inspect(&self, name: &str) -> Result<Option<Metadata>> {
         if name.len() > NAME_BYTES {
             let why = format!("has a name of more than {NAME_BYTES} bytes");
             return Err(self.path.error(Code::LimitExceeded, why).with_next_step("Shorten it."));
@@ -208,32 +210,33 @@ impl Walk<'_> {
         if self.dirs.len() < self.names.len() {
             return Ok(None);
         }
-        if_present(self.dir().symlink_metadata(name)).map_err(failed("look up", self.path.as_str()))
+        if_present(self.dir().symlink_metadata(name))
+            .map_err(io_error("look up", self.path.as_str()))
     }
 
-    /// Puts `way` before what is still ahead.
-    fn turn_to(&mut self, way: &Path) -> Result<()> {
+    /// Puts `way` before the remaining names. An absolute `way` starts the walk again.
+    fn prepend(&mut self, way: &Path) -> Result<()> {
         let mut way = way.to_owned();
         if matches!(way.components().next(), Some(Component::RootDir | Component::Prefix(_))) {
-            way.extend(self.ahead.drain(..).rev());
+            way.extend(self.remaining.drain(..).rev());
             let outside = || self.path.error(Code::OutsideRoot, "leads out of the root folder");
-            way = self.root.entry(&way).ok_or_else(outside)?;
+            way = self.root.strip_root(&way).ok_or_else(outside)?;
             self.names.clear();
             self.dirs.clear();
         }
         for name in way.components().rev().filter(|name| *name != Component::CurDir) {
             let unreadable = || self.path.invalid("leads to a name that is not UTF-8");
-            self.ahead.push(name.as_os_str().to_str().ok_or_else(unreadable)?.to_owned());
+            self.remaining.push(name.as_os_str().to_str().ok_or_else(unreadable)?.to_owned());
         }
         Ok(())
     }
 
-    /// Goes up one folder, and tells whether that took a detour outside the root.
+    /// Goes up one folder, and tells whether that left the root, which counts like a symlink.
     fn climb(&mut self) -> Result<bool> {
         let leaves = self.names.pop().is_none();
         self.dirs.truncate(self.names.len());
         if leaves {
-            self.turn_to(self.root.path.parent().unwrap_or(&self.root.path))?;
+            self.prepend(self.root.path.parent().unwrap_or(&self.root.path))?;
         }
         Ok(leaves)
     }

@@ -4,46 +4,47 @@ use std::io::Read;
 
 use cap_std::fs::{File, Metadata};
 
-use super::contents::Contents;
+use super::contents::{Contents, Sha256};
 use super::off_limits;
-use super::path::{Place, Root, Spelling};
-use super::sha256::Sha256;
+use super::path::{ResolvedPath, Root, UserPath};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::atomic::{check_writable, failed, identity, if_present, open_unfollowed};
+use crate::fs::atomic::{check_writable, if_present, io_error, open_unfollowed};
+use crate::fs::sys::file_id;
+use crate::rt::TimeLimit;
 
-/// A place that is not off limits, and holds a regular file or nothing.
+/// A path that is not off limits, and holds a regular file or nothing.
 #[derive(Debug)]
-pub(super) struct Target {
-    pub(super) place: Place,
-    premise: Premise,
+pub(super) struct TargetFile {
+    pub(super) resolved: ResolvedPath,
+    precondition: Precondition,
 }
 
-/// What has to be so still when a change commits.
+/// What must still be true when a change commits.
 #[derive(Debug)]
-enum Premise {
+enum Precondition {
     None,
     Absent,
-    /// The file is kept open so that no other can be given its identity.
+    /// The file is kept open so that no other file can be given its inode.
     Unchanged {
         _file: File,
         metadata: Metadata,
     },
 }
 
-impl Target {
-    pub(super) fn find(root: &Root, path: &Spelling) -> Result<Self> {
-        let place = root.resolve(path)?;
-        if let Some(metadata) = &place.metadata {
+impl TargetFile {
+    pub(super) fn find(root: &Root, path: &UserPath, limit: &TimeLimit) -> Result<Self> {
+        let resolved = root.resolve(path)?;
+        if let Some(metadata) = &resolved.metadata {
             check_regular(path, metadata)?;
         }
-        off_limits::check(root, &place)?;
-        Ok(Self { place, premise: Premise::None })
+        off_limits::check(root, &resolved, limit)?;
+        Ok(Self { resolved, precondition: Precondition::None })
     }
 
-    pub(super) fn find_writable(root: &Root, path: &Spelling) -> Result<Self> {
-        let target = Self::find(root, path)?;
-        match &target.place.metadata {
+    pub(super) fn find_writable(root: &Root, path: &UserPath, limit: &TimeLimit) -> Result<Self> {
+        let target = Self::find(root, path, limit)?;
+        match &target.resolved.metadata {
             Some(file) => check_writable(file, path).map(|()| target),
             None if path.as_str().ends_with(std::path::is_separator) => {
                 Err(path.invalid("ends in a slash, so it names a folder and not a file"))
@@ -53,26 +54,26 @@ impl Target {
     }
 
     pub(super) fn exists(&self) -> bool {
-        self.place.metadata.is_some()
+        self.resolved.metadata.is_some()
     }
 
-    /// Reads the file if there is one, and from then on assumes that this stays so.
+    /// Reads the file if there is one, and from then on requires that it stays as it is, or absent.
     pub(super) fn read(&mut self) -> Result<Option<Contents>> {
-        let Place { path, dir, metadata, .. } = &self.place;
-        self.premise = Premise::Absent;
+        let ResolvedPath { path, dir, metadata, .. } = &self.resolved;
+        self.precondition = Precondition::Absent;
         let Some(metadata) = metadata else { return Ok(None) };
         check_size(path, metadata.len())?;
 
-        let (file, fault) =
-            (open_unfollowed(dir, self.place.name().as_ref()), failed("read", path.as_str()));
-        let Some(file) = if_present(file).map_err(&fault)? else { return Ok(None) };
-        let metadata = file.metadata().map_err(&fault)?;
+        let (file, to_error) =
+            (open_unfollowed(dir, self.resolved.name().as_ref()), io_error("read", path.as_str()));
+        let Some(file) = if_present(file).map_err(&to_error)? else { return Ok(None) };
+        let metadata = file.metadata().map_err(&to_error)?;
         check_regular(path, &metadata)?;
 
         let mut bytes = Vec::with_capacity(check_size(path, metadata.len())?);
-        (&file).take(FILE_BYTES.max as u64 + 1).read_to_end(&mut bytes).map_err(&fault)?;
+        (&file).take(FILE_BYTES.max as u64 + 1).read_to_end(&mut bytes).map_err(&to_error)?;
         check_size(path, bytes.len() as u64)?;
-        self.premise = Premise::Unchanged { _file: file, metadata };
+        self.precondition = Precondition::Unchanged { _file: file, metadata };
         Ok(Some(Contents::new(bytes)))
     }
 
@@ -86,7 +87,7 @@ impl Target {
             }
             _ => return Ok(contents),
         };
-        Err(self.place.path.error(Code::Conflict, why))
+        Err(self.resolved.path.error(Code::Conflict, why))
     }
 
     /// Checks the hash, if one is given. Otherwise the file is not read, and may be of any size.
@@ -94,40 +95,41 @@ impl Target {
         if expected.is_some() { self.read_expecting(expected).map(drop) } else { Ok(()) }
     }
 
-    /// For a change that takes the name away, which needs a file that really has it.
-    pub(super) fn expect_to_vacate(&mut self, expected: Option<Sha256>) -> Result<()> {
-        if self.place.is_link {
-            let file = self.place.names.join("/");
+    /// Checks a file that is to be moved or removed. It must exist, and not be named by a symlink.
+    pub(super) fn expect_removable(&mut self, expected: Option<Sha256>) -> Result<()> {
+        if self.resolved.is_link {
+            let file = self.resolved.names.join("/");
             let why = format!("is a symlink to {}, and either could be meant", Quoted(&file));
             let advice = "Name the file itself. Symlinks cannot be moved or removed.";
-            return Err(self.place.path.invalid(why).with_next_step(advice));
+            return Err(self.resolved.path.invalid(why).with_next_step(advice));
         }
         self.expect(expected)?;
         if self.exists() { Ok(()) } else { Err(self.not_found()) }
     }
 
     pub(super) fn assume_absent(&mut self) {
-        self.premise = Premise::Absent;
+        self.precondition = Precondition::Absent;
     }
 
     /// Whether both names are of one file.
     pub(super) fn is_same_file(&self, other: &Self) -> bool {
-        let [mine, theirs] = [self, other].map(|it| it.place.metadata.as_ref().map(identity));
+        let [mine, theirs] = [self, other].map(|it| it.resolved.metadata.as_ref().map(file_id));
         mine.is_some() && mine == theirs
     }
 
     /// Looks again, and fails if somebody who ignores the lease has undone what was assumed.
-    pub(super) fn confirm(&self, root: &Root) -> Result<()> {
-        let (then, now) = (&self.place, Self::find_writable(root, &self.place.path)?.place);
-        let folder = |place: &Place| {
-            let metadata = place.dir.dir_metadata();
-            metadata.map(|it| identity(&it)).map_err(failed("inspect", then.path.as_str()))
+    pub(super) fn confirm(&self, root: &Root, limit: &TimeLimit) -> Result<()> {
+        let (then, now) =
+            (&self.resolved, Self::find_writable(root, &self.resolved.path, limit)?.resolved);
+        let folder = |resolved: &ResolvedPath| {
+            let metadata = resolved.dir.dir_metadata();
+            metadata.map(|it| file_id(&it)).map_err(io_error("inspect", then.path.as_str()))
         };
-        let state = |file: &Metadata| (identity(file), file.len(), file.modified().ok());
-        let holds = match &self.premise {
-            Premise::None => true,
-            Premise::Absent => now.metadata.is_none(),
-            Premise::Unchanged { metadata, .. } => {
+        let state = |file: &Metadata| (file_id(file), file.len(), file.modified().ok());
+        let holds = match &self.precondition {
+            Precondition::None => true,
+            Precondition::Absent => now.metadata.is_none(),
+            Precondition::Unchanged { metadata, .. } => {
                 now.metadata.as_ref().map(state) == Some(state(metadata))
             }
         };
@@ -142,12 +144,12 @@ impl Target {
 
     pub(super) fn not_found(&self) -> Error {
         let why =
-            if self.place.is_link { "is a symlink to a missing file" } else { "does not exist" };
-        self.place.path.error(Code::NotFound, why)
+            if self.resolved.is_link { "is a symlink to a missing file" } else { "does not exist" };
+        self.resolved.path.error(Code::NotFound, why)
     }
 }
 
-fn check_regular(path: &Spelling, metadata: &Metadata) -> Result<()> {
+fn check_regular(path: &UserPath, metadata: &Metadata) -> Result<()> {
     match metadata {
         file if file.is_file() => Ok(()),
         folder if folder.is_dir() => Err(path.invalid("is a folder, not a file")),
@@ -155,7 +157,7 @@ fn check_regular(path: &Spelling, metadata: &Metadata) -> Result<()> {
     }
 }
 
-pub(super) fn check_size(path: &Spelling, size: u64) -> Result<usize> {
+pub(super) fn check_size(path: &UserPath, size: u64) -> Result<usize> {
     let size = usize::try_from(size).ok().filter(|&size| size <= FILE_BYTES.max);
     size.ok_or_else(|| FILE_BYTES.exceeded(&format!("the file {path}")))
 }

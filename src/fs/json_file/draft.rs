@@ -1,4 +1,13 @@
-//! A working copy, and what its next commit is a change from.
+//! Working copies, and merging them into the file. An `update` is a working copy too.
+//!
+//! A draft has a *base*: the version of it that the file is known to include. A commit merges the
+//! difference between the base and the draft into whatever the file holds by then.
+//!
+//! # Invariants
+//!
+//! - The base moves in the blocking task that saves the file, under the file's lock. So it is right
+//!   even if the caller never hears how the commit went, and no edit is sent twice or left out.
+//! - The base only moves forward. A commit that finds a later version there has nothing to send.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -8,16 +17,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::change::Change;
-use super::location::{Location, Target};
-use super::text::{State, Text};
+use super::storage::{ContentHash, DocumentPath, DocumentText, FILE, LockedFile};
 use crate::bounds::FILE_BYTES;
-use crate::error::{Code, Result};
-use crate::fs::atomic::FileLock;
-use crate::json;
-use crate::json::merge::OnConflict;
+use crate::error::{Code, Error, Result};
+use crate::fs::atomic;
+use crate::json::merge::{self, OnConflict};
+use crate::json::{self, Json};
 use crate::report::Conflict;
+use crate::rt::TimeLimit;
 use crate::rt::sync::os::Mutex;
+
+/// How often a commit merges, if an editor keeps saving the file while the commit is written.
+const MAX_MERGES: usize = 5;
 
 /// A working copy of a document. It derefs to `T`, and remembers what it was at its checkout
 /// or its last [commit](super::JsonFile::commit).
@@ -39,29 +50,30 @@ use crate::rt::sync::os::Mutex;
 /// ```
 pub struct Draft<T> {
     value: T,
-    history: Arc<History>,
+    state: Arc<DraftState>,
 }
 
 /// What a draft shares with its commits, which may outlive it.
-struct History {
-    location: Arc<Location>,
-    proposals: AtomicU64,
-    /// Read and replaced only under the file's lock.
-    base: Mutex<Arc<Stage>>,
+struct DraftState {
+    document: Arc<DocumentPath>,
+    /// The number of the latest [`DraftVersion`].
+    last_number: AtomicU64,
+    base: Mutex<Arc<DraftVersion>>,
 }
 
 /// The draft at one time, as `T` writes it.
-struct Stage {
-    /// Zero at the checkout, and one more for each proposal.
+struct DraftVersion {
+    /// Zero at the checkout, and one more for each call of `commit`.
     number: u64,
-    read_at: Option<State>,
+    /// The content of the file that this version was read from, if it is the checkout.
+    read_at: Option<ContentHash>,
     json: String,
 }
 
 /// A draft as it was when it was given to a commit.
-pub(super) struct Proposal {
-    history: Arc<History>,
-    mine: Stage,
+pub(super) struct PendingCommit {
+    state: Arc<DraftState>,
+    mine: DraftVersion,
 }
 
 impl<T> Draft<T> {
@@ -72,49 +84,13 @@ impl<T> Draft<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + Default> Draft<T> {
-    pub(super) fn of(bytes: Option<Vec<u8>>, location: &Arc<Location>) -> Result<Self> {
-        let read_at = Some(State::of(bytes.as_deref()));
-        let value = Text::value(Text::decode(bytes, location)?.as_ref(), location)?;
+    pub(super) fn decode(bytes: Option<Vec<u8>>, document: &Arc<DocumentPath>) -> Result<Self> {
+        let read_at = Some(ContentHash::of(bytes.as_deref()));
+        let value = DocumentText::value(DocumentText::decode(bytes, document)?.as_ref(), document)?;
         let json = json::serialize(&value, json::for_views(FILE_BYTES))?;
-        let base = Mutex::new(Arc::new(Stage { number: 0, read_at, json }));
-        let history = History { location: Arc::clone(location), proposals: 0.into(), base };
-        Ok(Self { value, history: Arc::new(history) })
-    }
-}
-
-impl Proposal {
-    pub(super) fn new<T: Serialize>(draft: &Draft<T>, location: &Location) -> Result<Self> {
-        let history = Arc::clone(&draft.history);
-        if history.location.path() != location.path() {
-            return Err(location.invalid("is not the path that this draft was checked out from"));
-        }
-        let number = history.proposals.fetch_add(1, Ordering::Relaxed) + 1;
-        let bound = json::for_edit_of(&history.base.lock().json, FILE_BYTES);
-        let json = json::serialize(&draft.value, bound)?;
-        Ok(Self { history, mine: Stage { number, read_at: None, json } })
-    }
-
-    /// Merges what the draft's earlier commits have not, and gives what was overridden.
-    pub(super) fn save<T: Serialize + DeserializeOwned + Default>(
-        self,
-        target: &Target,
-        lock: &FileLock,
-        on_conflict: OnConflict,
-    ) -> Result<Vec<Conflict>> {
-        let Self { history, mine } = self;
-        let base = Arc::clone(&history.base.lock());
-        // A later proposal has overtaken this one, and held all that it holds.
-        if base.number > mine.number {
-            return Ok(Vec::new());
-        }
-        let change =
-            Change { read_at: base.read_at, base: &base.json, mine: &mine.json, on_conflict };
-        let outcome = change.save::<T>(&history.location, target, lock);
-        // Here, `outcome_unknown` means that the rename was made.
-        if outcome.as_ref().err().is_none_or(|error| error.code() == Code::OutcomeUnknown) {
-            *history.base.lock() = Arc::new(mine);
-        }
-        outcome
+        let base = Mutex::new(Arc::new(DraftVersion { number: 0, read_at, json }));
+        let state = DraftState { document: Arc::clone(document), last_number: 0.into(), base };
+        Ok(Self { value, state: Arc::new(state) })
     }
 }
 
@@ -135,5 +111,106 @@ impl<T> DerefMut for Draft<T> {
 impl<T: fmt::Debug> fmt::Debug for Draft<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Draft").field(&self.value).finish()
+    }
+}
+
+impl PendingCommit {
+    pub(super) fn new<T: Serialize>(draft: &Draft<T>, document: &DocumentPath) -> Result<Self> {
+        let state = Arc::clone(&draft.state);
+        if state.document.path() != document.path() {
+            return Err(document.invalid("is not the path that this draft was checked out from"));
+        }
+        let number = state.last_number.fetch_add(1, Ordering::Relaxed) + 1;
+        let bound = json::for_edit_of(&state.base.lock().json, FILE_BYTES);
+        let json = json::serialize(&draft.value, bound)?;
+        Ok(Self { state, mine: DraftVersion { number, read_at: None, json } })
+    }
+
+    /// Saves what the draft's earlier commits have not, and gives the conflicts that it overrode.
+    pub(super) fn save<T: Serialize + DeserializeOwned + Default>(
+        self,
+        file: &LockedFile,
+        on_conflict: OnConflict,
+        limit: &TimeLimit,
+    ) -> Result<Vec<Conflict>> {
+        let base = Arc::clone(&self.state.base.lock());
+        if base.number > self.mine.number {
+            return Ok(Vec::new());
+        }
+        let outcome = self.merge_and_write::<T>(&base, file, on_conflict, limit);
+        // Here, `outcome_unknown` means that the rename was made and only the sync failed.
+        if outcome.as_ref().err().is_none_or(|error| error.code() == Code::OutcomeUnknown) {
+            *self.state.base.lock() = Arc::new(self.mine);
+        }
+        outcome
+    }
+
+    fn merge_and_write<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        base: &DraftVersion,
+        file: &LockedFile,
+        on_conflict: OnConflict,
+        limit: &TimeLimit,
+    ) -> Result<Vec<Conflict>> {
+        let document = &*self.state.document;
+        if Json::trusted(&base.json).same(Json::trusted(&self.mine.json)) {
+            return Ok(Vec::new());
+        }
+        for _ in 0..MAX_MERGES {
+            let bytes = file.bytes()?;
+            let hash = ContentHash::of(bytes.as_deref());
+            let old = DocumentText::decode(bytes, document)?;
+            let (merged, overridden) = self.merge::<T>(base, old.as_ref(), hash, on_conflict)?;
+            let Some(merged) = merged else { return Ok(overridden) };
+            let new = DocumentText::laid_out(&merged, old.as_ref(), document)?;
+            if old.is_some_and(|old| old.json == new.json) {
+                return Ok(overridden);
+            }
+            let staged = atomic::stage(&file.dir, &file.name, |file| new.write(file))?;
+            drop((merged, new));
+
+            // An editor takes no lock, and may have saved the file since it was read above.
+            let is_unchanged = file.bytes().map(|bytes| ContentHash::of(bytes.as_deref()) == hash);
+            if matches!(is_unchanged, Ok(true)) {
+                return staged.commit(&file.dir).map(|()| overridden);
+            }
+            staged.discard();
+            is_unchanged?;
+            limit.check(FILE)?;
+        }
+        let message = format!("a program that does not take the lock keeps saving {document}");
+        Err(Error::new(Code::Conflict, message))
+    }
+
+    /// The compact text of the merged document, if there is one, and the conflicts that it overrides.
+    fn merge<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        base: &DraftVersion,
+        old: Option<&DocumentText>,
+        old_hash: ContentHash,
+        on_conflict: OnConflict,
+    ) -> Result<(Option<String>, Vec<Conflict>)> {
+        let (read_at, base, mine) = (base.read_at, &*base.json, &*self.mine.json);
+        let document = &*self.state.document;
+        if read_at == Some(old_hash) {
+            let stored = old.map_or(base, |old| &old.json);
+            return Ok((Some(merge::patch::<T>(stored, base, mine, FILE_BYTES)?), Vec::new()));
+        }
+        let default;
+        let stored = match old {
+            Some(old) => &old.json,
+            None => {
+                default = json::encode(&T::default(), FILE_BYTES)?;
+                &default
+            }
+        };
+        let outcome =
+            merge::three_way::<T>(Some(base), Some(mine), Some(stored), on_conflict, FILE_BYTES)
+                // If the file itself cannot be read as a `T`, that error names it.
+                .map_err(|error| DocumentText::value::<T>(old, document).err().unwrap_or(error))?;
+        if on_conflict == OnConflict::Fail && !outcome.conflicts.is_empty() {
+            return Err(merge::conflict_error(outcome.conflicts));
+        }
+        Ok((outcome.text, outcome.conflicts))
     }
 }

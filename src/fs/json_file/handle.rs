@@ -1,4 +1,4 @@
-//! The public face of a document.
+//! The public handle of a document.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,11 +8,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::FILE;
 use super::draft::Draft;
-use super::location::Location;
 use super::requests::{Commit, Update};
-use super::text::Text;
+use super::storage::{DocumentPath, DocumentText, FILE};
 use crate::error::Result;
 use crate::request::Request;
 use crate::rt::{Clock, Effect, run_io};
@@ -34,7 +32,7 @@ use crate::rt::{Clock, Effect, run_io};
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 pub struct JsonFile<T> {
-    location: Arc<Location>,
+    document: Arc<DocumentPath>,
     clock: Clock,
     holds: PhantomData<fn() -> T>,
 }
@@ -68,8 +66,8 @@ impl<T> JsonFileBuilder<T> {
 impl<T> JsonFile<T> {
     /// Makes a handle without touching the disk. A relative path starts at the present directory.
     pub fn open(path: impl AsRef<Path>) -> Self {
-        let location = Arc::new(Location::new(path.as_ref()));
-        Self { location, clock: Clock::system(), holds: PhantomData }
+        let document = Arc::new(DocumentPath::new(path.as_ref()));
+        Self { document, clock: Clock::system(), holds: PhantomData }
     }
 
     /// Like [`open`](Self::open), with settings.
@@ -79,7 +77,7 @@ impl<T> JsonFile<T> {
 
     /// The path that it was opened with, made absolute.
     pub fn path(&self) -> &Path {
-        self.location.path()
+        self.document.path()
     }
 }
 
@@ -91,8 +89,11 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     /// `corrupt`, `limit_exceeded` or `storage` if the file cannot be read as a `T`, and
     /// `invalid_input` if the path names something other than a file.
     pub fn read(&self) -> Request<T> {
-        self.reading(|location| {
-            Text::value(Text::decode(location.bytes()?, location)?.as_ref(), location)
+        self.reading(|document| {
+            DocumentText::value(
+                DocumentText::decode(document.bytes()?, document)?.as_ref(),
+                document,
+            )
         })
     }
 
@@ -102,7 +103,7 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     ///
     /// Those of [`read`](Self::read).
     pub fn checkout(&self) -> Request<Draft<T>> {
-        self.reading(|location| Draft::of(location.bytes()?, location))
+        self.reading(|document| Draft::decode(document.bytes()?, document))
     }
 
     /// Merges what was changed in a working copy into the file.
@@ -114,7 +115,7 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     ///
     /// Those of a [`Commit`].
     pub fn commit(&self, draft: &Draft<T>) -> Commit<T> {
-        Commit::new(Arc::clone(&self.location), self.clock.clone(), draft)
+        Commit::new(Arc::clone(&self.document), self.clock.clone(), draft)
     }
 
     /// Changes the document in one step, and returns what `change` returns.
@@ -141,20 +142,20 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
         &self,
         change: impl FnOnce(&mut T) -> Result<R> + Send + 'a,
     ) -> Update<'a, T, R> {
-        Update::new(Arc::clone(&self.location), self.clock.clone(), Box::new(change))
+        Update::new(Arc::clone(&self.document), self.clock.clone(), Box::new(change))
     }
 
-    fn reading<R: Send + 'static>(&self, read: fn(&Arc<Location>) -> Result<R>) -> Request<R> {
-        let location = Arc::clone(&self.location);
+    fn reading<R: Send + 'static>(&self, read: fn(&Arc<DocumentPath>) -> Result<R>) -> Request<R> {
+        let document = Arc::clone(&self.document);
         Request::new(&self.clock, move |mut deadline| async move {
-            run_io(&mut deadline, Effect::None, FILE, move || read(&location)).await
+            run_io(&mut deadline, Effect::None, FILE, move || read(&document)).await
         })
     }
 }
 
 impl<T> Clone for JsonFile<T> {
     fn clone(&self) -> Self {
-        Self { location: Arc::clone(&self.location), clock: self.clock.clone(), holds: PhantomData }
+        Self { document: Arc::clone(&self.document), clock: self.clock.clone(), holds: PhantomData }
     }
 }
 

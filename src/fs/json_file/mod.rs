@@ -71,17 +71,12 @@
 //! For `.await`, reading, merging and writing run on the `leasehold-io` threads. Your closure
 //! runs on the caller, and so does the serialising of a draft in [`JsonFile::commit`].
 
-mod change;
 mod draft;
 mod handle;
 mod layout;
-mod location;
 mod requests;
-mod text;
+mod storage;
 
 pub use self::draft::Draft;
 pub use self::handle::{JsonFile, JsonFileBuilder};
 pub use self::requests::{Commit, Update};
-
-/// What a request says that it was waiting for.
-const FILE: &str = "the JSON file";

@@ -1,19 +1,24 @@
 //! The two requests that write.
+//!
+//! A commit is one blocking task, which locks the file, merges and saves. An update has to run its
+//! closure on the caller in between, so it is two tasks. The first hands the lock to the caller's
+//! future as an [`ExpiringLock`]. If that future is not polled in time, the lock goes to the other
+//! writers, and the update starts over when it is next polled. Its closure has not run by then.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::FILE;
-use super::draft::{Draft, Proposal};
-use super::location::{Location, Target};
+use super::draft::{Draft, PendingCommit};
+use super::storage::{DocumentPath, FILE, LockedFile, WRITERS};
 use crate::error::Result;
-use crate::fs::atomic::FileLock;
+use crate::fs::atomic::ExpiringLock;
 use crate::json::merge::OnConflict;
 use crate::request::{Options, RequestFuture, request};
-use crate::rt::{Clock, Deadline, Effect, run_io};
+use crate::rt::{Clock, Deadline, Effect, RESPONSE_TIME, TaskContext, run_io, run_task};
 use crate::store::Committed;
 
 /// A request to merge a draft into the file, from [`commit`](super::JsonFile::commit).
@@ -35,7 +40,7 @@ use crate::store::Committed;
 /// Dropped while it waits for the lock, it changes nothing. Once it has begun to write it runs to
 /// the end, and keeps the lock until then, so it lands before any later change.
 ///
-/// A future that has its turn keeps other writers waiting until it is polled again or dropped.
+/// A future that is no longer polled still lands, and keeps no other writer waiting.
 ///
 /// # Examples
 ///
@@ -55,19 +60,19 @@ use crate::store::Committed;
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Commit<T> {
-    location: Arc<Location>,
+    document: Arc<DocumentPath>,
     clock: Clock,
-    proposal: Result<Proposal>,
+    pending: Result<PendingCommit>,
     on_conflict: OnConflict,
     options: Options,
     holds: PhantomData<fn() -> T>,
 }
 
 impl<T: Serialize + DeserializeOwned + Default + Send + 'static> Commit<T> {
-    pub(super) fn new(location: Arc<Location>, clock: Clock, draft: &Draft<T>) -> Self {
-        let proposal = Proposal::new(draft, &location);
+    pub(super) fn new(document: Arc<DocumentPath>, clock: Clock, draft: &Draft<T>) -> Self {
+        let pending = PendingCommit::new(draft, &document);
         let (on_conflict, options, holds) = Default::default();
-        Self { location, clock, proposal, on_conflict, options, holds }
+        Self { document, clock, pending, on_conflict, options, holds }
     }
 
     /// Sets what to do where somebody else changed the same thing. The default is to fail.
@@ -77,13 +82,17 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> Commit<T> {
     }
 
     fn start(self) -> RequestFuture<'static, Committed> {
-        let Self { location, clock, proposal, on_conflict, options, .. } = self;
+        let Self { document, clock, pending, on_conflict, options, .. } = self;
         let mut deadline = options.start(&clock);
         RequestFuture::new(async move {
-            let proposal = proposal?;
-            let (target, lock) = take_turn(&location, &mut deadline).await?;
-            let save = move || proposal.save::<T>(&target, &lock, on_conflict);
-            Ok(Committed { overridden: run_io(&mut deadline, Effect::Write, FILE, save).await? })
+            let pending = pending?;
+            let save = async move |mut task: TaskContext| {
+                let file = document.lock(&mut task.deadline).await?;
+                task.begin()?;
+                pending.save::<T>(&file, on_conflict, &task.deadline.time_limit())
+            };
+            let overridden = run_task(&mut deadline, Effect::Write, WRITERS, save).await?;
+            Ok(Committed { overridden })
         })
     }
 }
@@ -105,7 +114,10 @@ type Closure<'a, T, R> = Box<dyn FnOnce(&mut T) -> Result<R> + Send + 'a>;
 ///
 /// # Cancel safety
 ///
-/// As for [`Commit`]; the closure may have run even though nothing is written.
+/// Dropping it is as for a [`Commit`]; the closure may have run even though nothing is written.
+///
+/// If its future is not polled within a second of getting the lock, other writers go first. It
+/// queues again when it is next polled, and then has twice as long.
 ///
 /// # Panics
 ///
@@ -127,7 +139,7 @@ type Closure<'a, T, R> = Box<dyn FnOnce(&mut T) -> Result<R> + Send + 'a>;
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Update<'a, T, R> {
-    location: Arc<Location>,
+    document: Arc<DocumentPath>,
     clock: Clock,
     change: Closure<'a, T, R>,
     options: Options,
@@ -138,23 +150,25 @@ where
     T: Serialize + DeserializeOwned + Default + Send + 'static,
     R: Send + 'a,
 {
-    pub(super) fn new(location: Arc<Location>, clock: Clock, change: Closure<'a, T, R>) -> Self {
-        Self { location, clock, change, options: Options::default() }
+    pub(super) fn new(
+        document: Arc<DocumentPath>,
+        clock: Clock,
+        change: Closure<'a, T, R>,
+    ) -> Self {
+        Self { document, clock, change, options: Options::default() }
     }
 
     fn start(self) -> RequestFuture<'a, R> {
-        let Self { location, clock, change, options } = self;
+        let Self { document, clock, change, options } = self;
         let mut deadline = options.start(&clock);
         RequestFuture::new(async move {
-            let (target, lock) = take_turn(&location, &mut deadline).await?;
-            let origin = Arc::clone(&location);
-            let checkout = move || Ok((Draft::<T>::of(target.bytes()?, &origin)?, target));
-            let (mut draft, target) = run_io(&mut deadline, Effect::None, FILE, checkout).await?;
+            let (mut draft, file) = lock_and_read::<T>(&document, &clock, &mut deadline).await?;
             let output = change(&mut draft)?;
+            let limit = deadline.time_limit();
             let save = move || {
-                let proposal = Proposal::new(&draft, &location)?;
+                let pending = PendingCommit::new(&draft, &document)?;
                 drop(draft);
-                proposal.save::<T>(&target, &lock, OnConflict::Fail)
+                pending.save::<T>(&file, OnConflict::Fail, &limit)
             };
             run_io(&mut deadline, Effect::Write, FILE, save).await?;
             Ok(output)
@@ -168,11 +182,26 @@ request!(
     => 'a, R
 );
 
-async fn take_turn(
-    location: &Arc<Location>,
+/// Locks the file and reads it. The caller must hand the lock to a task before it next waits.
+async fn lock_and_read<T: Serialize + DeserializeOwned + Default + Send + 'static>(
+    document: &Arc<DocumentPath>,
+    clock: &Clock,
     deadline: &mut Deadline,
-) -> Result<(Target, FileLock)> {
-    let location = Arc::clone(location);
-    let (target, lock) = run_io(deadline, Effect::None, FILE, move || location.prepare()).await?;
-    Ok((target, lock.acquire(deadline, "the JSON file's other writers").await?))
+) -> Result<(Draft<T>, LockedFile)> {
+    let mut response_time = if deadline.is_blocking() { Duration::MAX } else { RESPONSE_TIME };
+    loop {
+        let (document, clock) = (Arc::clone(document), clock.clone());
+        let read = async move |mut task: TaskContext| {
+            let file = document.lock(&mut task.deadline).await?;
+            let draft = Draft::decode(file.bytes()?, &document)?;
+            Ok((draft, ExpiringLock::new(file, &clock, clock.now() + response_time)?))
+        };
+        let (draft, file) = run_task(deadline, Effect::None, WRITERS, read).await?;
+        if let Some(file) = file.take() {
+            return Ok((draft, file));
+        }
+        deadline.check().await.map_err(|interrupt| interrupt.waiting_for(WRITERS))?;
+        // With a fixed time, an executor that always takes longer would never get to write.
+        response_time = response_time.saturating_mul(2);
+    }
 }

@@ -14,7 +14,7 @@ pub(crate) fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Makes the `storage` error for failing to `verb` the file `name`.
-pub(crate) fn failed<'a>(
+pub(crate) fn io_error<'a>(
     verb: &'a str,
     name: &'a (impl AsRef<OsStr> + ?Sized),
 ) -> impl Fn(io::Error) -> Error + 'a {
@@ -22,8 +22,4 @@ pub(crate) fn failed<'a>(
         let name = name.as_ref().to_string_lossy();
         Error::caused(Code::Storage, format_args!("cannot {verb} {}", Quoted(&name)), cause)
     }
-}
-
-pub(super) fn refused(name: &OsStr, why: &str) -> Error {
-    Error::new(Code::InvalidInput, format!("{} {why}", Quoted(&name.to_string_lossy())))
 }

@@ -1,0 +1,174 @@
+//! The document on the disk: finding it, locking it, and decoding and encoding its text.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use encoding_rs::Encoding;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use super::layout;
+use crate::bounds::FILE_BYTES;
+use crate::error::{Code, Error, Quoted, Result};
+use crate::fs::atomic::{self, LockFile, LockFileGuard, if_present, io_error};
+use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
+use crate::json::{self, Json};
+use crate::rt::Deadline;
+
+/// What a request says that it was waiting for.
+pub(super) const FILE: &str = "the JSON file";
+pub(super) const WRITERS: &str = "the JSON file and its other writers";
+
+/// The user's path. It is followed anew by each call, since links and folders can change.
+pub(super) struct DocumentPath {
+    path: PathBuf,
+    is_tidied: AtomicBool,
+}
+
+/// The file that a path led to, with its lock held.
+pub(super) struct LockedFile {
+    pub(super) dir: Arc<Dir>,
+    pub(super) name: OsString,
+    _guard: LockFileGuard,
+}
+
+impl DocumentPath {
+    pub(super) fn new(path: &Path) -> Self {
+        // A path that cannot be made absolute is reported by the first call that uses it.
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Self { path, is_tidied: AtomicBool::new(false) }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn bytes(&self) -> Result<Option<Vec<u8>>> {
+        let (folder, name) = self.follow()?;
+        let dir = if_present(Dir::open_ambient_dir(&folder, ambient_authority()));
+        let Some(dir) = dir.map_err(io_error("open", &folder))? else { return Ok(None) };
+        atomic::read(&dir, &name, FILE_BYTES)
+    }
+
+    /// Makes the folder if it is missing, and waits for the file's other writers.
+    ///
+    /// A handle's first call also removes the temporary files of dead writers, as time allows.
+    pub(super) async fn lock(&self, deadline: &mut Deadline) -> Result<LockedFile> {
+        let (folder, name) = self.follow()?;
+        let dir = Arc::new(open_or_create(&folder)?);
+        if !self.is_tidied.swap(true, Ordering::Relaxed) {
+            atomic::remove_abandoned(&dir, &deadline.time_limit());
+        }
+        let guard = LockFile::new(&dir, &name)?.acquire(deadline, WRITERS).await?;
+        Ok(LockedFile { dir, name, _guard: guard })
+    }
+
+    /// Follows symlinks by hand, because the last link may point at a file that is yet to be made.
+    fn follow(&self) -> Result<(PathBuf, OsString)> {
+        let mut path = self.path.clone();
+        for _ in 0..MAX_SYMLINKS {
+            let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { break };
+            if atomic::is_reserved(name) {
+                return Err(self.invalid("has a name that is kept for lock and temporary files"));
+            }
+            if !path.is_symlink() {
+                return Ok((folder.to_owned(), name.to_owned()));
+            }
+            path = folder.join(path.read_link().map_err(io_error("follow", &path))?);
+        }
+        Err(self.invalid("does not lead to a file"))
+    }
+
+    pub(super) fn invalid(&self, why: &str) -> Error {
+        Error::new(Code::InvalidInput, format!("{self} {why}"))
+    }
+}
+
+/// Syncs the parent of each folder that it makes, or a crash could take the new file with it.
+fn open_or_create(folder: &Path) -> Result<Dir> {
+    let open =
+        |path| Dir::open_ambient_dir(path, ambient_authority()).map_err(io_error("open", path));
+    let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
+    if missing > 0 {
+        std::fs::create_dir_all(folder).map_err(io_error("create", folder))?;
+        for parent in folder.ancestors().skip(1).take(missing) {
+            sync_folder(&open(parent)?).map_err(io_error("create", folder))?;
+        }
+    }
+    open(folder)
+}
+
+impl fmt::Display for DocumentPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Quoted(&self.path.to_string_lossy()).fmt(f)
+    }
+}
+
+impl LockedFile {
+    pub(super) fn bytes(&self) -> Result<Option<Vec<u8>>> {
+        atomic::read(&self.dir, &self.name, FILE_BYTES)
+    }
+}
+
+/// Tells one content of the file from another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ContentHash {
+    Missing,
+    Hashed([u8; 32]),
+}
+
+impl ContentHash {
+    pub(super) fn of(bytes: Option<&[u8]>) -> Self {
+        bytes.map_or(Self::Missing, |bytes| Self::Hashed(Sha256::digest(bytes).into()))
+    }
+}
+
+/// The content of a file that exists.
+pub(super) struct DocumentText {
+    pub(super) json: String,
+    /// Whether a byte-order mark came before the JSON.
+    has_bom: bool,
+}
+
+impl DocumentText {
+    pub(super) fn decode(bytes: Option<Vec<u8>>, document: &DocumentPath) -> Result<Option<Self>> {
+        let Some(bytes) = bytes else { return Ok(None) };
+        let json = atomic::decode(&bytes, document)?;
+        Ok(Some(Self { json: json.into_owned(), has_bom: Encoding::for_bom(&bytes).is_some() }))
+    }
+
+    pub(super) fn value<T: DeserializeOwned + Default>(
+        text: Option<&Self>,
+        document: &DocumentPath,
+    ) -> Result<T> {
+        text.map_or_else(|| Ok(T::default()), |text| json::decode(&text.json, document))
+    }
+
+    /// Gives `merged` the layout of `old`.
+    pub(super) fn laid_out(
+        merged: &str,
+        old: Option<&Self>,
+        document: &DocumentPath,
+    ) -> Result<Self> {
+        let (old, has_bom) = old.map_or((layout::NEW_FILE, false), |old| (&old.json, old.has_bom));
+        let json = layout::arrange(old, Json::parse(old, document)?, Json::trusted(merged))?;
+        let text = Self { json, has_bom };
+        FILE_BYTES.check(json::VALUE, text.bom().len() + text.json.len()).map(|()| text)
+    }
+
+    pub(super) fn write(&self, file: &mut File) -> io::Result<()> {
+        file.write_all(self.bom().as_bytes())?;
+        file.write_all(self.json.as_bytes())
+    }
+
+    fn bom(&self) -> &'static str {
+        if self.has_bom { "\u{feff}" } else { "" }
+    }
+}
