@@ -45,12 +45,19 @@ fn is_database(dir: &Dir, name: &str) -> io::Result<bool> {
         // removed its folder of locks.
         if !open.is_empty()
             && let Some(file) = inspect(dir, name)?
-            && open.iter().any(|database| file_id(&database.metadata) == file_id(&file))
+            && open.iter().any(|database| is_still(&database.metadata, &file))
         {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// Whether `now` is the file that `then` was. A database that has been deleted stays listed for a
+/// moment after it closes, and a new file can be given its inode in that time.
+fn is_still(then: &Metadata, now: &Metadata) -> bool {
+    let created = then.created().ok().zip(now.created().ok());
+    file_id(then) == file_id(now) && created.is_none_or(|(then, now)| then == now)
 }
 
 /// A file does not list its other names, so this looks wherever the crate's files are known to be.
@@ -119,5 +126,28 @@ fn inspect(dir: &Dir, name: impl AsRef<Path>) -> io::Result<Option<Metadata>> {
     match dir.symlink_metadata(name) {
         Err(error) if matches!(error.kind(), NotFound | InvalidFilename) => Ok(None),
         outcome => outcome.map(Some),
+    }
+}
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_file_is_known_and_a_later_file_with_its_inode_is_not() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let dir = Dir::open_ambient_dir(&folder, cap_std::ambient_authority()).unwrap();
+        let create = |name| dir.write(name, "").and_then(|()| dir.symlink_metadata(name)).unwrap();
+        let first = create("first");
+        dir.rename("first", &dir, "renamed").unwrap();
+        assert!(is_still(&first, &dir.symlink_metadata("renamed").unwrap()));
+
+        // A file system that keeps no time of creation cannot tell the two apart.
+        let Ok(created) = first.created() else { return };
+        while create("tick").created().unwrap() == created {
+            dir.remove_file("tick").unwrap();
+        }
+        dir.remove_file("renamed").unwrap();
+        assert!(!is_still(&first, &create("later")));
     }
 }
