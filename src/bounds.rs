@@ -14,6 +14,8 @@ pub(crate) struct Bound {
 pub(crate) const KEY_BYTES: Bound = Bound::new(4 << 10, "bytes");
 pub(crate) const KEY_SEGMENTS: Bound = Bound::new(256, "segments");
 pub(crate) const CLAIMS: Bound = Bound::new(1024, "claims");
+pub(crate) const RESERVATIONS: Bound = Bound::new(250_000, "reservations");
+pub(crate) const WAITERS: Bound = Bound::new(100_000, "queued requests");
 /// Ids, names, owners, purposes, reasons, groups and retry keys.
 pub(crate) const LABEL_BYTES: Bound = Bound::new(1 << 10, "bytes");
 pub(crate) const RECORD_BYTES: Bound = Bound::new(16 << 20, "bytes");
@@ -30,6 +32,16 @@ impl Bound {
     #[inline]
     pub(crate) fn check(self, what: &str, size: usize) -> Result<()> {
         if size > self.max + self.slack { Err(self.exceeded(what)) } else { Ok(()) }
+    }
+
+    /// Refuses one more of something that `what` already has `count` of, if that is the limit.
+    pub(crate) fn check_room(self, what: &str, count: usize) -> Result<()> {
+        if count < self.max {
+            return Ok(());
+        }
+        let message = format!("{what} already has {} {}, which is its limit", self.max, self.unit);
+        Err(Error::new(Code::LimitExceeded, message)
+            .with_next_step("Release what is no longer needed, or try again when some have ended."))
     }
 
     #[cold]

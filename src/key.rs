@@ -4,12 +4,10 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-
 use std::str::FromStr;
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
-use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -50,7 +48,7 @@ pub struct Key(Text);
 /// Most keys are short, and claiming one of those allocates nothing.
 #[derive(Clone)]
 enum Text {
-    Short { root_len: u8, text: ArrayString<48> },
+    Short(ArrayString<60>),
     Long(Arc<str>),
 }
 
@@ -69,7 +67,7 @@ impl Key {
     /// Makes one opaque segment of any text. Different texts give different keys.
     pub fn name(text: impl AsRef<str>) -> Self {
         let text = text.as_ref();
-        // An escaped `%` is always followed by a digit, which leaves other sequels for these.
+        // An escaped `%` is always followed by a digit, which leaves `%#` and the others free for these.
         if text.len() > LABEL_BYTES.max {
             Self::verbatim(&format!("%#{}", hex::encode(Sha256::digest(text))))
         } else if is_special(text) {
@@ -83,7 +81,7 @@ impl Key {
     #[inline]
     pub fn as_str(&self) -> &str {
         match &self.0 {
-            Text::Short { text, .. } => text,
+            Text::Short(text) => text,
             Text::Long(text) => text,
         }
     }
@@ -102,46 +100,20 @@ impl Key {
 
     #[inline]
     pub(crate) fn is_internal(&self) -> bool {
-        self.root() == INTERNAL
+        self.as_str().strip_prefix(INTERNAL).is_some_and(|rest| rest.starts_with('/'))
     }
 
     /// Takes text that is in normal form already.
     #[inline]
     pub(crate) fn verbatim(text: &str) -> Self {
-        Self::with_root(text, first_segment(text))
-    }
-
-    #[inline]
-    fn with_root(text: &str, root: &str) -> Self {
-        Self(match ArrayString::from(text) {
-            Ok(text) => Text::Short { root_len: root.len() as u8, text },
-            Err(_) => Text::Long(text.into()),
-        })
-    }
-
-    /// The first segment. Keys that overlap have the same one.
-    #[inline]
-    pub(crate) fn root(&self) -> &str {
-        match &self.0 {
-            Text::Short { root_len, text } => &text[..usize::from(*root_len)],
-            Text::Long(text) => first_segment(text),
-        }
-    }
-
-    /// The keys above this one, from the root down.
-    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &str> {
-        let text = self.as_str();
-        memchr_iter(b'/', text.as_bytes()).map(|end| &text[..end])
+        Self(ArrayString::from(text).map_or_else(|_| Text::Long(text.into()), Text::Short))
     }
 
     #[inline]
     fn parse(path: &str) -> Result<Self> {
-        // One that is this short is within both limits.
-        if path.len() <= KEY_SEGMENTS.max {
-            let root = first_segment(path);
-            if !is_special(root) && (root.len() == path.len() || !path.split('/').any(is_special)) {
-                return Ok(Self::with_root(path, root));
-            }
+        // A path that is this short is within both limits.
+        if path.len() <= KEY_SEGMENTS.max && !segments(path).any(is_special) {
+            return Ok(Self::verbatim(path));
         }
         Self::normalise(path)
     }
@@ -167,9 +139,24 @@ impl Key {
     }
 }
 
+/// `path.split('/')`, but quicker on text as short as a key.
 #[inline]
-fn first_segment(path: &str) -> &str {
-    memchr(b'/', path.as_bytes()).map_or(path, |end| &path[..end])
+pub(crate) fn segments(path: &str) -> Segments<'_> {
+    Segments(Some(path))
+}
+
+pub(crate) struct Segments<'a>(Option<&'a str>);
+
+impl<'a> Iterator for Segments<'a> {
+    type Item = &'a str;
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a str> {
+        let rest = self.0.take()?;
+        let Some(end) = rest.bytes().position(|byte| byte == b'/') else { return Some(rest) };
+        self.0 = Some(&rest[end + 1..]);
+        Some(&rest[..end])
+    }
 }
 
 /// Whether normalising gives this segment a meaning other than its name.

@@ -56,7 +56,7 @@
 //!
 //! Without the default features there is no C code and no async runtime among the dependencies.
 #![cfg_attr(
-    not(all(feature = "files", feature = "sqlite")),
+    not(all(feature = "files", feature = "sqlite", feature = "postgres")),
     allow(dead_code, unused_imports, reason = "the core offers what any backend may need")
 )]
 

@@ -19,9 +19,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::table::{Entry, Table};
+use super::table::{CacheTable, Entry};
 use super::value::{CacheStats, Cached};
-use crate::rt::single_flight::{Flights, Leader};
+use crate::rt::single_flight::{FlightLeader, Flights};
 use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::rt::sync::{CachePadded, HitCounter, SHARDS, Wakes};
 use crate::rt::{Clock, Sweep, Sweeper, Time};
@@ -42,7 +42,7 @@ type Removed<K, V> = SmallVec<[Entry<K, V>; 1]>;
 pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
 pub(super) struct CacheInner<K, V> {
-    pub(super) flights: Flights<K, Cached<V>, Table<K, V>>,
+    pub(super) flights: Flights<K, Cached<V>, CacheTable<K, V>>,
     pub(super) clock: Clock,
     ttl: Option<Duration>,
     weigher: Option<Weigher<K, V>>,
@@ -68,7 +68,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> CacheInner<K, V> {
         let most = if weigher.is_some() { WEIGHED_SHARDS.min(SHARDS) } else { SHARDS };
         let shards = 1 << (max_weight / SHARD_WEIGHT).clamp(1, most as u64).ilog2();
         Arc::new_cyclic(|this| Self {
-            flights: Flights::new(shards, Table::new),
+            flights: Flights::new(shards, CacheTable::new),
             ttl,
             weigher,
             max_weight,
@@ -96,7 +96,7 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
     }
 
     #[inline]
-    pub(super) fn find<Q>(&self, table: &Table<K, V>, hash: u64, key: &Q) -> Option<Cached<V>>
+    pub(super) fn find<Q>(&self, table: &CacheTable<K, V>, hash: u64, key: &Q) -> Option<Cached<V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -122,7 +122,7 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
     #[inline]
     pub(super) fn complete_load(
         &self,
-        leader: Leader<'_, K, Cached<V>, Table<K, V>>,
+        leader: FlightLeader<'_, K, Cached<V>, CacheTable<K, V>>,
         hash: u64,
         key: impl FnOnce() -> K,
         value: V,
@@ -150,7 +150,8 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
         K: Borrow<Q>,
     {
         let (_disowned, removed) = self.flights.write(hash, |shard| {
-            let remove = |table: &mut Table<K, V>| table.remove(hash, |e| e.key.borrow() == key);
+            let remove =
+                |table: &mut CacheTable<K, V>| table.remove(hash, |e| e.key.borrow() == key);
             (shard.disown(hash, key), self.track_weight(&mut shard.state, remove))
         });
         removed.filter(|entry| self.is_live(entry)).map(|entry| entry.value)
@@ -179,7 +180,12 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
 
     /// Puts `entry` in its locked shard, evicting there if the shard has had its share.
     #[inline]
-    fn store(&self, table: &mut Table<K, V>, hash: u64, mut entry: Entry<K, V>) -> Removed<K, V> {
+    fn store(
+        &self,
+        table: &mut CacheTable<K, V>,
+        hash: u64,
+        mut entry: Entry<K, V>,
+    ) -> Removed<K, V> {
         let mut removed = Removed::new();
         self.track_weight(table, |table| {
             if entry.weight > self.max_weight {
@@ -209,7 +215,7 @@ impl<K, V> CacheInner<K, V> {
     pub(super) fn clear(&self) {
         for shard in self.flights.shards() {
             drop(self.flights.write(shard, |shard| {
-                (shard.disown_all(), self.track_weight(&mut shard.state, Table::clear))
+                (shard.disown_all(), self.track_weight(&mut shard.state, CacheTable::clear))
             }));
         }
     }
@@ -251,7 +257,7 @@ impl<K, V> CacheInner<K, V> {
         self.weigher.as_ref().map_or(1, |weigher| weigher(key, value).max(1) as u64)
     }
 
-    fn change<R>(&self, shard: u64, change: impl FnOnce(&mut Table<K, V>) -> R) -> R {
+    fn change<R>(&self, shard: u64, change: impl FnOnce(&mut CacheTable<K, V>) -> R) -> R {
         self.flights.write(shard, |shard| self.track_weight(&mut shard.state, change))
     }
 
@@ -259,8 +265,8 @@ impl<K, V> CacheInner<K, V> {
     #[inline]
     fn track_weight<R>(
         &self,
-        table: &mut Table<K, V>,
-        change: impl FnOnce(&mut Table<K, V>) -> R,
+        table: &mut CacheTable<K, V>,
+        change: impl FnOnce(&mut CacheTable<K, V>) -> R,
     ) -> R {
         let before = table.weight();
         let result = change(table);
@@ -296,7 +302,7 @@ impl<K, V> CacheInner<K, V> {
             let mut fruitless = 0;
             while fruitless < self.flights.shards().len() {
                 let Some(shard) = shards.next().filter(|_| self.is_over_bound()) else { return };
-                let evict = |table: &mut Table<K, V>| {
+                let evict = |table: &mut CacheTable<K, V>| {
                     (table.weight() > floor && self.is_over_bound()).then(|| table.evict())?
                 };
                 fruitless += 1;

@@ -76,7 +76,7 @@ where
         if blocking && let Ok(joined) = cache.flights.try_join(hash, key.to_owned(), find) {
             return RequestFuture::ready(match joined {
                 Joined::Found(value) => Ok(value),
-                Joined::Leader(leader) => {
+                Joined::FlightLeader(leader) => {
                     deadlines.run_here(LOADING, load()).map(|value| complete(leader, value))
                 }
             });
@@ -88,7 +88,7 @@ where
                 .await
             {
                 Ok(Joined::Found(value)) => return Ok(value),
-                Ok(Joined::Leader(leader)) => leader,
+                Ok(Joined::FlightLeader(leader)) => leader,
                 Err(interrupt) => {
                     return Err(interrupt.waiting_for("another call's load or write of this key"));
                 }

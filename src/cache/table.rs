@@ -28,7 +28,7 @@ pub(super) struct Entry<K, V> {
     pub(super) weight: u64,
 }
 
-struct Slot<K, V> {
+struct CacheSlot<K, V> {
     entry: Entry<K, V>,
     /// Kept so that eviction and growth never call the key's `Hash`.
     hash: u32,
@@ -55,9 +55,9 @@ struct Ring {
 // The fields that a hit reads come first, to share a cache line with the shard's lock. Those that a
 // load writes come next.
 #[repr(C)]
-pub(super) struct Table<K, V> {
+pub(super) struct CacheTable<K, V> {
     index: HashTable<u32>,
-    slots: Slab<Slot<K, V>>,
+    slots: Slab<CacheSlot<K, V>>,
     queues: [Ring; 2],
     pub(super) loads: u64,
     pub(super) evictions: u64,
@@ -74,7 +74,7 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-impl<K, V> Table<K, V> {
+impl<K, V> CacheTable<K, V> {
     pub(super) fn new() -> Self {
         Self {
             index: HashTable::new(),
@@ -150,7 +150,7 @@ impl<K, V> Table<K, V> {
             // Doubling would leave up to half of a full cache's slots unused for good.
             self.slots.reserve_exact(self.slots.len() / 8 + 4);
         }
-        self.put(Slot { entry, hash, prev: 0, next: 0, uses: AtomicU8::new(0), queue });
+        self.put(CacheSlot { entry, hash, prev: 0, next: 0, uses: AtomicU8::new(0), queue });
     }
 
     pub(super) fn remove(
@@ -236,14 +236,14 @@ impl<K, V> Table<K, V> {
         self.index.find(widen(hash as u32), |&at| is(&self.slots[at as usize].entry)).copied()
     }
 
-    fn put(&mut self, slot: Slot<K, V>) {
+    fn put(&mut self, slot: CacheSlot<K, V>) {
         let (hash, queue) = (slot.hash, slot.queue);
         let at = self.slots.insert(slot).try_into().expect("a shard holds under 2^32 entries");
         self.index.insert_unique(widen(hash), at, |&at| widen(self.slots[at as usize].hash));
         self.link(at, queue);
     }
 
-    fn take(&mut self, at: u32) -> Slot<K, V> {
+    fn take(&mut self, at: u32) -> CacheSlot<K, V> {
         self.unlink(at);
         let slot = self.slots.remove(at as usize);
         let indexed = self.index.find_entry(widen(slot.hash), |&other| other == at);

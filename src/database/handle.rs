@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::location::Location;
+use super::memory::Memory;
 use super::settings::{Durability, Journal, Opened, Settings};
 use crate::lock::LockManager;
 use crate::request::Request;
 use crate::rt::{Clock, Epoch, Signal};
-use crate::store::{Batch, Collection, Memory, Store};
+use crate::store::{Batch, Collection, Store};
 
 /// Leases and records in one place, so that a write can be fenced by a lease.
 ///

@@ -32,10 +32,12 @@
 //!
 #![doc = include_str!("../../docs/postgres.md")]
 
-#[cfg(any(feature = "sqlite", feature = "files"))]
-pub(crate) mod footprint;
+mod group_commit;
 mod handle;
 mod location;
+mod memory;
+#[cfg(any(feature = "sqlite", feature = "files"))]
+pub(crate) mod open_files;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod settings;

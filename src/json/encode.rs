@@ -63,13 +63,13 @@ pub(super) struct Hint {
 }
 
 /// A value as its type sees it: the compact text that the type writes, with the hints that it gave.
-pub(super) struct View {
+pub(super) struct TypeView {
     pub(super) text: String,
     /// Each hint with the offset of its array or object in `text`, sorted by offset.
     hints: Vec<(u32, Hint)>,
 }
 
-impl View {
+impl TypeView {
     pub(super) fn of<T: Serialize>(value: &T, bound: Bound) -> Result<Self> {
         let encoder = Encoder { hints: Some(RefCell::default()), ..Encoder::new(bound) };
         let text = encoder.run(value)?;

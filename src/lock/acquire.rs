@@ -1,18 +1,94 @@
-//! The request for a lease.
+//! The requests for a lease and for a reservation, and the options that they share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::Backend;
-use super::claim::Claims;
-use super::grant::obtain;
+use super::backend::LockBackend;
+use super::claim::{Claims, Mode};
+use super::events::RequestEvents;
+use super::grant::{obtain, see_through, undo_for};
 use super::lease::Lease;
-use super::lobby::Door;
-use super::subject::Subject;
-use super::table::Handle;
-use super::terms::{Terms, terms};
+use super::policy::{Policy, check_ttl};
+use super::reservation::{Reservation, ReservationId};
+use super::state::{DeferredEffects, RequestOutput};
+use super::table::{Handle, LockRequest, ReservationSecrets};
 use crate::error::Result;
-use crate::request::{Options, RequestFuture, request};
-use crate::rt::sync::Share;
+use crate::report::millis;
+use crate::request::{OptionalText, Options, RequestFuture, label, request, retry_key};
+use crate::rt::sync::ArcShard;
+use crate::secret::Secret;
+
+/// The options of a request for a lease or a reservation.
+struct LockOptions {
+    /// The first input that was refused takes its place.
+    request: Result<LockRequest>,
+    ttl: Option<Duration>,
+    policy: Policy,
+}
+
+impl LockOptions {
+    #[inline]
+    fn new(claims: Result<Claims>) -> Self {
+        let policy = Policy::default();
+        Self {
+            request: claims.map(|claims| LockRequest::new(claims, policy.ttl())),
+            ttl: None,
+            policy,
+        }
+    }
+
+    /// Hands a setter's input to `set`, or keeps its error for when the request is made.
+    fn set<T>(&mut self, input: Result<Option<T>>, set: impl FnOnce(&mut LockRequest, T)) {
+        match (&mut self.request, input) {
+            (Ok(request), Ok(Some(input))) => set(request, input),
+            (Ok(_), Err(error)) => self.request = Err(error),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn finish(self, options: &mut Options) -> Result<LockRequest> {
+        options.timeout.get_or_insert(self.policy.timeout());
+        let mut request = self.request?;
+        request.ttl = check_ttl(self.ttl.unwrap_or(self.policy.ttl()))?;
+        Ok(request)
+    }
+}
+
+/// Gives a request with a field `lock_options: LockOptions` the setters for it.
+macro_rules! lock_setters {
+    ($request:ty) => {
+        impl $request {
+            /// Names who is asking, for listings and for others' errors.
+            ///
+            /// It is only a label: two requests of one owner exclude each other like any two.
+            pub fn owner(mut self, owner: impl OptionalText) -> Self {
+                let owner = label("the owner", owner);
+                self.lock_options.set(owner, |request, owner| request.owner = Some(owner));
+                self
+            }
+
+            /// Says what it is for, for listings and for others' errors.
+            pub fn purpose(mut self, purpose: impl OptionalText) -> Self {
+                let purpose = label("the purpose", purpose);
+                self.lock_options.set(purpose, |request, purpose| request.purpose = Some(purpose));
+                self
+            }
+
+            /// Sets how long it lasts from its grant: 30 s by default.
+            pub fn ttl(mut self, ttl: impl Into<Option<Duration>>) -> Self {
+                self.lock_options.ttl = ttl.into().or(self.lock_options.ttl);
+                self
+            }
+
+            /// Sets the TTL and the timeout, except where their own setters do.
+            pub fn policy(mut self, policy: impl Into<Option<Policy>>) -> Self {
+                self.lock_options.policy = policy.into().unwrap_or(self.lock_options.policy);
+                self
+            }
+        }
+    };
+}
 
 /// A request for a [`Lease`], from [`LockManager::acquire`](super::LockManager::acquire) and its
 /// shorthands.
@@ -43,19 +119,24 @@ use crate::rt::sync::Share;
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Acquire {
-    backend: Share<Backend>,
-    terms: Terms,
+    backend: ArcShard<LockBackend>,
+    lock_options: LockOptions,
     keep_alive: Option<Duration>,
     options: Options,
 }
 
-terms!(Acquire);
+lock_setters!(Acquire);
 request!(impl[] Acquire => 'static, Lease);
 
 impl Acquire {
     #[inline]
-    pub(super) fn new(backend: Share<Backend>, claims: Result<Claims>) -> Self {
-        Self { backend, terms: Terms::new(claims), keep_alive: None, options: Options::default() }
+    pub(super) fn new(backend: ArcShard<LockBackend>, claims: Result<Claims>) -> Self {
+        Self {
+            backend,
+            lock_options: LockOptions::new(claims),
+            keep_alive: None,
+            options: Options::default(),
+        }
     }
 
     /// Renews the lease in the background, every third of its TTL, until `max` after its grant.
@@ -70,26 +151,132 @@ impl Acquire {
 
     #[inline]
     fn start(self) -> RequestFuture<'static, Lease> {
-        let Self { backend, terms, keep_alive, mut options } = self;
-        let ask = match terms.finish(&mut options) {
-            Ok(ask) => ask,
+        let Self { backend, lock_options, keep_alive, mut options } = self;
+        let request = match lock_options.finish(&mut options) {
+            Ok(request) => request,
             Err(error) => return RequestFuture::ready(Err(error)),
         };
-        let ttl = ask.ttl;
-        'at_once: {
-            let Some((lobby, ledger, process)) = backend.lobby() else { break 'at_once };
-            let expires_at = ledger.clock.after(ttl);
-            let Some(door) = lobby.door(&ask).filter(Door::is_vacant) else { break 'at_once };
-            let who = Subject::of(&ask);
-            let (fence, root) = door.grant(ask, expires_at);
-            let lease = Lease::new(backend, fence, Handle::Lease(fence, process), Some(root));
-            who.granted(fence);
-            return RequestFuture::ready(lease.kept_alive(ttl, keep_alive));
+        let ttl = request.ttl;
+        let LockBackend::Local(core) = &***backend else {
+            let mut deadline = options.start(backend.clock());
+            return RequestFuture::new(async move {
+                let grant = obtain(&backend, request, &mut deadline).await?;
+                Lease::new(backend, grant).kept_alive(ttl, keep_alive)
+            });
+        };
+        // In one process the first transaction runs here, so that a request which is granted at
+        // once needs no future and no deadline.
+        let (events, mut effects) = (RequestEvents::of(&request), DeferredEffects::default());
+        let timeout = options.timeout.unwrap_or_default();
+        match core.transact(&mut effects, |state| state.request(request, timeout)) {
+            Ok(RequestOutput::Granted(grant)) => {
+                let lease = Lease::new(backend, grant);
+                drop(effects);
+                events.granted(grant.fence);
+                RequestFuture::ready(lease.kept_alive(ttl, keep_alive))
+            }
+            Ok(queued) => {
+                let undo = undo_for(Arc::clone(&backend), &queued);
+                let mut deadline = options.start(backend.clock());
+                drop(effects);
+                RequestFuture::new(async move {
+                    let grant = see_through(&backend, queued, undo, events, &mut deadline).await?;
+                    Lease::new(backend, grant).kept_alive(ttl, keep_alive)
+                })
+            }
+            Err(error) => {
+                events.refused(&error);
+                RequestFuture::ready(Err(error))
+            }
         }
-        let mut deadline = options.start(&backend.ledger().clock);
+    }
+}
+
+/// A request for a [`Reservation`], from [`LockManager::reserve`](super::LockManager::reserve).
+///
+/// # Errors
+///
+/// `busy` if it is not granted in time, naming who is in the way. `invalid_input` or
+/// `limit_exceeded` for a bad key, label or TTL.
+///
+/// # Cancel safety
+///
+/// Dropping it gives up its place in the queue. A grant that had just been made is released,
+/// unless it has a [retry key](Self::retry_key): then it is kept for the next attempt.
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::{Claim, LockManager};
+///
+/// let locks = LockManager::new();
+/// let attempt = || locks.reserve([Claim::exclusive("src")]).owner("ada").retry_key("call-7");
+/// assert_eq!(attempt().wait()?.id(), attempt().wait()?.id());
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Reserve {
+    backend: Arc<LockBackend>,
+    lock_options: LockOptions,
+    group: Option<Secret>,
+    retry_key: Option<Box<str>>,
+    options: Options,
+}
+
+lock_setters!(Reserve);
+request!(impl[] Reserve => 'static, Reservation);
+
+impl Reserve {
+    pub(super) fn new(backend: Arc<LockBackend>, claims: Result<Claims>) -> Self {
+        let lock_options = LockOptions::new(claims);
+        Self { backend, lock_options, group: None, retry_key: None, options: Options::default() }
+    }
+
+    /// Puts the reservation in a group, such as a session, for
+    /// [`release_group`](super::LockManager::release_group). The name is kept secret.
+    pub fn group(mut self, group: impl OptionalText) -> Self {
+        self.lock_options.set(group_id(group), |_, group| self.group = Some(group));
+        self
+    }
+
+    /// Makes the request safe to repeat. While the reservation is live or queued, a request with the
+    /// same owner, claims and retry key gets that reservation. The key is kept secret,
+    /// and an empty one counts as none.
+    pub fn retry_key(mut self, key: impl OptionalText) -> Self {
+        self.lock_options.set(retry_key(key), |_, key| self.retry_key = Some(key));
+        self
+    }
+
+    fn start(self) -> RequestFuture<'static, Reservation> {
+        let Self { backend, lock_options, group, retry_key, mut options } = self;
+        let request = lock_options.finish(&mut options);
+        let mut deadline = options.start(backend.clock());
         RequestFuture::new(async move {
-            let (grant, root) = obtain(&backend, ask, &mut deadline).await?;
-            Lease::new(backend, grant.fence, grant.handle, root).kept_alive(ttl, keep_alive)
+            let mut request = request?;
+            let retry = retry_key.map(|key| retry_id(&request, &key));
+            request.reservation =
+                Some(Box::new(ReservationSecrets { id: Secret::random()?, group, retry }));
+
+            let grant = obtain(&backend, request, &mut deadline).await?;
+            let Handle::Reservation(id) = grant.handle else {
+                unreachable!("a request with secrets is granted a reservation")
+            };
+            Ok(Reservation {
+                id: ReservationId(id),
+                fence: grant.fence,
+                expires_in_ms: millis(grant.expires_in),
+            })
         })
     }
+}
+
+pub(super) fn group_id(group: impl OptionalText) -> Result<Option<Secret>> {
+    Ok(label("the group", group)?.map(|group| Secret::digest([&*group])))
+}
+
+fn retry_id(request: &LockRequest, key: &str) -> Secret {
+    let claims = request.claims.iter().flat_map(|claim| {
+        [claim.key.as_str(), if claim.mode == Mode::Shared { "shared" } else { "exclusive" }]
+    });
+    Secret::digest([key, request.owner.as_deref().unwrap_or_default()].into_iter().chain(claims))
 }

@@ -28,17 +28,17 @@ use crate::key::Key;
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Claim(Result<Target, Arc<Error>>);
+pub struct Claim(Result<KeyClaim, Arc<Error>>);
 
 impl Claim {
     /// A claim that other shared claims may overlap, as for reading.
     pub fn shared(key: impl AsRef<str>) -> Self {
-        Self(Target::new(key.as_ref(), Mode::Shared).map_err(Arc::new))
+        Self(KeyClaim::new(key.as_ref(), Mode::Shared).map_err(Arc::new))
     }
 
     /// A claim that no other may overlap, as for writing.
     pub fn exclusive(key: impl AsRef<str>) -> Self {
-        Self(Target::new(key.as_ref(), Mode::Exclusive).map_err(Arc::new))
+        Self(KeyClaim::new(key.as_ref(), Mode::Exclusive).map_err(Arc::new))
     }
 }
 
@@ -61,7 +61,7 @@ impl Mode {
 
 /// A valid claim.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Target {
+pub(crate) struct KeyClaim {
     #[serde(deserialize_with = "stored_key")]
     pub(super) key: Key,
     pub(super) mode: Mode,
@@ -72,7 +72,7 @@ fn stored_key<'de, D: Deserializer<'de>>(key: D) -> Result<Key, D::Error> {
     String::deserialize(key).map(|key| Key::verbatim(&key))
 }
 
-impl Target {
+impl KeyClaim {
     #[inline]
     fn new(key: &str, mode: Mode) -> Result<Self> {
         Key::new(key).map(|key| Self { key, mode })
@@ -87,58 +87,58 @@ impl Target {
 /// The claims of one request: at least one, sorted, and each key once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Claims(SmallVec<[Target; 1]>);
+pub(crate) struct Claims(SmallVec<[KeyClaim; 1]>);
 
 impl Claims {
     pub(super) fn new(claims: impl IntoIterator<Item = Claim>) -> Result<Self> {
-        let mut targets = SmallVec::new();
+        let mut key_claims = SmallVec::new();
         for claim in claims {
-            CLAIMS.check("a request", targets.len() + 1)?;
-            targets.push(claim.0.map_err(|error| error.duplicate())?);
+            CLAIMS.check("a request", key_claims.len() + 1)?;
+            key_claims.push(claim.0.map_err(|error| error.duplicate())?);
         }
-        if targets.is_empty() {
+        if key_claims.is_empty() {
             return Err(Error::new(Code::InvalidInput, "a request needs at least one key"));
         }
-        Ok(Self::tidy(targets))
+        Ok(Self::tidy(key_claims))
     }
 
     #[inline]
     pub(super) fn one(key: &str, mode: Mode) -> Result<Self> {
-        Target::new(key, mode).map(|target| Self(SmallVec::from_buf([target])))
+        KeyClaim::new(key, mode).map(|claim| Self(SmallVec::from_buf([claim])))
     }
 
     /// Exclusive claims on keys that the crate has made or checked itself.
     pub(crate) fn exclusive(keys: impl IntoIterator<Item = Key>) -> Self {
-        Self::tidy(keys.into_iter().map(|key| Target { key, mode: Mode::Exclusive }).collect())
+        Self::tidy(keys.into_iter().map(|key| KeyClaim { key, mode: Mode::Exclusive }).collect())
     }
 
     /// Exclusive sorts first, so it is the mode that is kept of a key named twice.
-    fn tidy(mut targets: SmallVec<[Target; 1]>) -> Self {
-        targets.sort_unstable();
-        targets.dedup_by(|later, earlier| later.key == earlier.key);
-        Self(targets)
+    fn tidy(mut key_claims: SmallVec<[KeyClaim; 1]>) -> Self {
+        key_claims.sort_unstable();
+        key_claims.dedup_by(|later, earlier| later.key == earlier.key);
+        Self(key_claims)
     }
 
-    pub(super) fn conflict_with(&self, other: &Target) -> bool {
-        self.iter().any(|target| target.conflicts_with(other))
+    pub(super) fn conflict_with(&self, other: &KeyClaim) -> bool {
+        self.iter().any(|claim| claim.conflicts_with(other))
     }
 
     /// Whether these are the crate's own, which listings and counters leave out.
     pub(super) fn are_internal(&self) -> bool {
-        self.first().is_some_and(|target| target.key.is_internal())
+        self.first().is_some_and(|claim| claim.key.is_internal())
     }
 
     /// The keys that these claim exclusively.
     pub(super) fn writable(&self) -> impl Iterator<Item = &Key> {
-        self.iter().filter(|target| target.mode == Mode::Exclusive).map(|target| &target.key)
+        self.iter().filter(|claim| claim.mode == Mode::Exclusive).map(|claim| &claim.key)
     }
 }
 
 impl Deref for Claims {
-    type Target = [Target];
+    type Target = [KeyClaim];
 
     #[inline]
-    fn deref(&self) -> &[Target] {
+    fn deref(&self) -> &[KeyClaim] {
         &self.0
     }
 }

@@ -1,21 +1,21 @@
-//! A grant that lasts for one call.
+//! A grant that lasts for one call, and what can be done with any grant: renewing and pinning it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::backend::Backend;
-use super::fenced::fenced;
-use super::keep_alive::KeepAlive;
-use super::ledger::{Access, Errand};
-use super::lobby::RootHash;
-use super::renew::Renew;
-use super::table::Handle;
+use super::backend::{LockBackend, UndoOnDrop};
+use super::policy::check_ttl;
+use super::state::{DeferredOp, LockState};
+use super::table::{Grant, Handle};
 use crate::error::Result;
 use crate::report::Fence;
-use crate::request::Request;
-use crate::rt::Effect;
-use crate::rt::sync::Share;
+use crate::request::{Options, Request, RequestFuture, request};
+use crate::rt::sync::ArcShard;
+use crate::rt::{Deadline, Effect, Time, Timer, offload};
+
+/// The least time between two background renewals, so that a tiny TTL cannot occupy the timer thread.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
 /// Claims that are held until this is dropped, its TTL runs out, or its process dies.
 ///
@@ -36,37 +36,17 @@ use crate::rt::sync::Share;
 /// ```
 #[must_use = "a lease is released when it is dropped"]
 pub struct Lease {
-    backend: Share<Backend>,
+    backend: ArcShard<LockBackend>,
     fence: Fence,
     handle: Handle,
-    parking: Parking,
+    is_released: bool,
     keep_alive: Option<Arc<KeepAlive>>,
-}
-
-/// Where dropping a lease has to look for it.
-#[derive(Clone, Copy)]
-enum Parking {
-    /// It was granted in the lobby under this root, and may have moved to the table since.
-    Lobby(RootHash),
-    Table,
-    Released,
 }
 
 impl Lease {
     #[inline]
-    pub(super) fn new(
-        backend: Share<Backend>,
-        fence: Fence,
-        handle: Handle,
-        root: Option<RootHash>,
-    ) -> Self {
-        Self {
-            backend,
-            fence,
-            handle,
-            parking: root.map_or(Parking::Table, Parking::Lobby),
-            keep_alive: None,
-        }
+    pub(super) fn new(backend: ArcShard<LockBackend>, Grant { fence, handle, .. }: Grant) -> Self {
+        Self { backend, fence, handle, is_released: false, keep_alive: None }
     }
 
     #[inline]
@@ -124,12 +104,11 @@ impl Lease {
     ///
     /// The lease is released whether or not the request finishes.
     pub fn release(mut self) -> Request<()> {
-        let (clock, handle) = (self.backend.ledger().clock.clone(), self.handle);
+        let (clock, handle) = (self.backend.clock().clone(), self.handle);
         Request::new(&clock, async move |mut deadline| {
-            let release =
-                move |access: &mut Access<'_>| access.table_for_handle(handle).release(handle);
-            self.backend.run(&mut deadline, Effect::Write, release, drop).await?;
-            self.parking = Parking::Released;
+            let release = move |state: &mut LockState| state.table.release(handle);
+            self.backend.run(&mut deadline, Effect::Write, release).await?;
+            self.is_released = true;
             drop(self);
             Ok(())
         })
@@ -139,13 +118,8 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if let Parking::Lobby(root) = self.parking
-            && let Some((lobby, ledger, _)) = self.backend.lobby()
-            && let Some(followup) = lobby.release(self.fence, root, &ledger.clock)
-        {
-            ledger.follow_up(followup);
-        } else if !matches!(self.parking, Parking::Released) {
-            self.backend.send(Errand::Discard(self.handle));
+        if !self.is_released {
+            self.backend.defer(DeferredOp::Discard(self.handle));
         }
     }
 }
@@ -154,4 +128,128 @@ impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lease").field("fence", &self.fence).finish_non_exhaustive()
     }
+}
+
+/// A request to start a TTL again from now. It gives the time left.
+///
+/// # Errors
+///
+/// `lease_lost`, with the reason, if the lease or reservation has ended. Renewing never acquires
+/// again, even if nobody else has come since.
+///
+/// # Cancel safety
+///
+/// If it is dropped, the renewal may or may not be made.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let lease = leasehold::LockManager::new().exclusive("a").wait()?;
+/// let minute = Duration::from_secs(60);
+/// assert_eq!(lease.renew().ttl(minute).wait()?, minute);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct Renew {
+    backend: Arc<LockBackend>,
+    handle: Handle,
+    ttl: Option<Duration>,
+    options: Options,
+}
+
+request!(impl[] Renew => 'static, Duration);
+
+impl Renew {
+    pub(super) fn new(backend: Arc<LockBackend>, handle: Handle) -> Self {
+        Self { backend, handle, ttl: None, options: Options::default() }
+    }
+
+    /// Sets the TTL for this renewal. The default is the one that it was granted with.
+    pub fn ttl(mut self, ttl: impl Into<Option<Duration>>) -> Self {
+        self.ttl = ttl.into().or(self.ttl);
+        self
+    }
+
+    fn start(self) -> RequestFuture<'static, Duration> {
+        let Self { backend, handle, ttl, options } = self;
+        let mut deadline = options.start(backend.clock());
+        RequestFuture::new(async move {
+            let ttl = ttl.map(check_ttl).transpose()?;
+            let renew = move |state: &mut LockState| state.table.renew(handle, ttl);
+            backend.run(&mut deadline, Effect::Write, renew).await
+        })
+    }
+}
+
+/// Renews a lease from a timer, with no thread of its own, until this is dropped.
+#[derive(Debug)]
+struct KeepAlive {
+    backend: Arc<LockBackend>,
+    handle: Handle,
+    ttl: Duration,
+    until: Time,
+    timer: Timer,
+}
+
+impl KeepAlive {
+    fn start(
+        backend: Arc<LockBackend>,
+        handle: Handle,
+        ttl: Duration,
+        max: Duration,
+    ) -> Result<Arc<Self>> {
+        let clock = backend.clock().clone();
+        let now = clock.now();
+        let keep_alive = Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = Weak::clone(this);
+            let timer = clock.timer(move || this.upgrade().iter().for_each(|this| this.renew()));
+            Self { backend, handle, ttl, until: now + max, timer }
+        });
+        keep_alive.schedule(now)?;
+        Ok(keep_alive)
+    }
+
+    /// Schedules the renewal that follows one made at `renewed`, unless that reached the cap.
+    fn schedule(&self, renewed: Time) -> Result<()> {
+        if renewed + self.ttl >= self.until {
+            return Ok(());
+        }
+        self.timer.schedule(renewed + (self.ttl / 3).max(SHORTEST_PERIOD))
+    }
+
+    fn renew(&self) {
+        let now = self.backend.clock().now();
+        self.backend.defer(DeferredOp::Extend(self.handle, self.until.since(now).min(self.ttl)));
+        // This runs from the timer, so the timer has started and scheduling cannot fail.
+        let _ = self.schedule(now);
+    }
+}
+
+/// Keeps a live grant's claims from everyone else, until what this gives is dropped.
+pub(super) async fn pin(
+    backend: &Arc<LockBackend>,
+    handle: Handle,
+    deadline: &mut Deadline,
+) -> Result<UndoOnDrop> {
+    let (pin, owner) = (move |state: &mut LockState| state.table.pin(handle), Arc::clone(backend));
+    let guard = |(fence, pin)| UndoOnDrop::new(owner, Some(DeferredOp::Unpin(fence, pin)));
+    backend.run_guarded(deadline, Effect::None, pin, guard).await
+}
+
+/// Runs `work` on a blocking thread, with a grant pinned.
+pub(super) fn fenced<T: Send + 'static>(
+    backend: Arc<LockBackend>,
+    handle: Handle,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Request<T> {
+    Request::new(&backend.clock().clone(), async move |mut deadline| {
+        let pin = pin(&backend, handle, &mut deadline).await?;
+        let pinned = move || {
+            let _pin = pin;
+            work()
+        };
+        offload(&mut deadline, Effect::Write, "the fenced work", pinned).await
+    })
 }

@@ -4,25 +4,22 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::acquire::Acquire;
-use super::backend::{Backend, SharedLeases};
+use super::acquire::{Acquire, Reserve, group_id};
+use super::backend::{LeaseDatabase, LockBackend, UndoOnDrop};
 use super::claim::{Claim, Claims, Mode};
-use super::fenced::{Pin, fenced, pin};
 use super::grant::obtain;
-use super::lease::Lease;
-use super::ledger::{Access, Ledger};
-use super::renew::Renew;
+use super::lease::{Lease, Renew, fenced, pin};
 use super::reservation::ReservationId;
-use super::reserve::{Reserve, group_id};
+use super::state::{LockCore, LockState};
 use super::stats::LockStats;
-use super::table::{Ask, Handle};
+use super::table::{Handle, LockRequest, Table};
 use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::key::Key;
 use crate::report::{Fence, Holder, Waiter};
 use crate::request::Request;
-use crate::rt::sync::Shares;
-use crate::rt::{Clock, Deadline, Effect};
+use crate::rt::sync::ShardedArc;
+use crate::rt::{Clock, Deadline, Effect, TimeLimit};
 
 /// Grants leases and reservations on path keys. Clones share one table.
 ///
@@ -46,7 +43,7 @@ use crate::rt::{Clock, Deadline, Effect};
 /// ```
 #[derive(Clone)]
 pub struct LockManager {
-    backend: Arc<Shares<Backend>>,
+    backend: Arc<ShardedArc<LockBackend>>,
 }
 
 /// Configures an in-process [`LockManager`].
@@ -73,7 +70,7 @@ impl LockManagerBuilder {
 
     /// Makes the manager.
     pub fn build(self) -> LockManager {
-        LockManager::on(Backend::local(self.clock))
+        LockManager::on(LockBackend::local(self.clock))
     }
 }
 
@@ -138,9 +135,7 @@ impl LockManager {
     ///
     /// If the request is dropped, the reservation may or may not be released.
     pub fn release(&self, reservation: ReservationId) -> Request<()> {
-        self.request(Effect::Write, Ok(reservation.handle()), |access, handle| {
-            access.table().release(handle)
-        })
+        self.request(Effect::Write, Ok(reservation.handle()), Table::release)
     }
 
     /// Releases every reservation in a [group](Reserve::group), and gives how many there were.
@@ -151,8 +146,8 @@ impl LockManager {
     ///
     /// If the request is dropped, all are released or none is.
     pub fn release_group(&self, group: impl AsRef<str>) -> Request<u64> {
-        self.request(Effect::Write, group_id(group.as_ref()), |access, group| {
-            Ok(group.map_or(0, |group| access.table().release_group(group)))
+        self.request(Effect::Write, group_id(group.as_ref()), |table, group| {
+            Ok(group.map_or(0, |group| table.release_group(group)))
         })
     }
 
@@ -170,63 +165,78 @@ impl LockManager {
     pub fn revoke(&self, fence: Fence, reason: impl AsRef<str>) -> Request<()> {
         let reason = reason.as_ref();
         let reason = LABEL_BYTES.check("the reason", reason.len()).map(|()| reason.to_owned());
-        self.request(Effect::Write, reason, move |access, reason| {
-            access.table_for_fence(fence).revoke(fence, reason)
-        })
+        self.request(Effect::Write, reason, move |table, reason| table.revoke(fence, reason))
     }
 
     /// Lists what is held, by fence.
     pub fn holders(&self) -> Request<Vec<Holder>> {
-        self.request(Effect::None, Ok(()), |access, ()| Ok(access.whole_table().holders()))
+        self.list(Ok(()), |table, (), limit| collect_by(limit, table.list_holders()))
     }
 
     /// Lists who is queued, earliest first.
     pub fn waiters(&self) -> Request<Vec<Waiter>> {
-        self.request(Effect::None, Ok(()), |access, ()| Ok(access.waiters()))
+        self.list(Ok(()), |table, (), limit| collect_by(limit, table.list_waiters()))
     }
 
     /// Lists the holders that a request for `claims` would have to wait for, by fence.
     pub fn conflicts(&self, claims: impl IntoIterator<Item = Claim>) -> Request<Vec<Holder>> {
-        self.request(Effect::None, Claims::new(claims), |access, claims| {
-            Ok(access.table_for_claims(&claims).conflicts(&claims))
+        self.list(Claims::new(claims), |table, claims, limit| {
+            collect_by(limit, table.list_conflicts(&claims))
         })
     }
 
     /// The counters. This does no I/O.
     pub fn stats(&self) -> LockStats {
-        self.ledger().stats()
+        self.core().lock().table.stats()
     }
 
     fn request<I: Send + 'static, T: Send + 'static>(
         &self,
         effect: Effect,
         input: Result<I>,
-        work: impl FnOnce(&mut Access<'_>, I) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Table, I) -> Result<T> + Send + 'static,
     ) -> Request<T> {
         let backend = Arc::clone(self.backend.get());
         Request::new(self.clock(), async move |mut deadline| {
             let input = input?;
-            backend.run(&mut deadline, effect, |access| work(access, input), |output| output).await
+            backend.run(&mut deadline, effect, |state| work(&mut state.table, input)).await
+        })
+    }
+
+    fn list<I: Send + 'static, T: Send + 'static>(
+        &self,
+        input: Result<I>,
+        list: fn(&Table, I, &TimeLimit) -> Result<T>,
+    ) -> Request<T> {
+        let backend = Arc::clone(self.backend.get());
+        Request::new(self.clock(), async move |mut deadline| {
+            let (input, limit) = (input?, deadline.time_limit());
+            let list = move |state: &mut LockState| list(&state.table, input, &limit);
+            backend.run(&mut deadline, Effect::None, list).await
         })
     }
 }
 
+fn collect_by<T>(limit: &TimeLimit, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    limit.bound("the listing", items).collect()
+}
+
 /// For the parts of the crate that are built on leases.
 impl LockManager {
-    pub(crate) fn shared_through(database: Arc<dyn SharedLeases>) -> Self {
-        Self::on(Arc::new(Backend::Shared(database)))
+    pub(crate) fn on_database(database: Arc<dyn LeaseDatabase>) -> Self {
+        Self::on(Arc::new(LockBackend::Database(database)))
     }
 
-    fn on(backend: Arc<Backend>) -> Self {
-        Self { backend: Arc::new(Shares::new(backend)) }
+    fn on(backend: Arc<LockBackend>) -> Self {
+        Self { backend: Arc::new(ShardedArc::new(backend)) }
     }
 
     pub(crate) fn clock(&self) -> &Clock {
-        &self.ledger().clock
+        self.backend.get().clock()
     }
 
-    pub(crate) fn ledger(&self) -> &Ledger {
-        self.backend.get().ledger()
+    pub(crate) fn core(&self) -> &LockCore {
+        self.backend.get().core()
     }
 
     /// Gets a lease as one step of a larger request.
@@ -237,10 +247,10 @@ impl LockManager {
         [owner, purpose]: [Option<Box<str>>; 2],
         deadline: &mut Deadline,
     ) -> Result<Lease> {
-        let mut ask = Ask::new(claims, ttl);
-        (ask.owner, ask.purpose) = (owner, purpose);
-        let (grant, root) = obtain(self.backend.get(), ask, deadline).await?;
-        Ok(Lease::new(self.backend.take(), grant.fence, grant.handle, root))
+        let mut request = LockRequest::new(claims, ttl);
+        (request.owner, request.purpose) = (owner, purpose);
+        let grant = obtain(self.backend.get(), request, deadline).await?;
+        Ok(Lease::new(self.backend.take(), grant))
     }
 
     /// The fence of a grant that is live now and claims each of `writes` exclusively.
@@ -250,12 +260,12 @@ impl LockManager {
         writes: Vec<Key>,
         deadline: &mut Deadline,
     ) -> Result<Fence> {
-        let check = move |access: &mut Access<'_>| access.check_write(handle, &writes);
-        self.backend.get().run(deadline, Effect::None, check, |fence| fence).await
+        let check = move |state: &mut LockState| state.table.check_write(handle, &writes);
+        self.backend.get().run(deadline, Effect::None, check).await
     }
 
-    /// Pins a live grant.
-    pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<Pin> {
+    /// Keeps a live grant's claims from everyone else, until what this gives is dropped.
+    pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<UndoOnDrop> {
         pin(self.backend.get(), handle, deadline).await
     }
 }

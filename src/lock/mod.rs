@@ -40,7 +40,7 @@
 //! | Its process dies | ends within a second | stays |
 //! | It is released or revoked, or its TTL runs out | ends | ends |
 //!
-//! The TTL starts at the grant. An in-process TTL of more than a second may run up to 10 ms over.
+//! The TTL starts at the grant.
 //! What has ended is dead for good: renewing it, releasing it and writing under it fail with
 //! `lease_lost`. The report gives the [reason](crate::report::Loss) for the last 1,024 losses.
 //!
@@ -53,46 +53,53 @@
 //! - [`Lease::fenced`] around any other effect;
 //! - the grant's [`Fence`](crate::Fence), passed to a system that refuses a lower one.
 //!
+//! # Limits
+//!
+//! A manager, or all the processes of a database together, can have 250,000 reservations and 100,000
+//! queued requests. One more is refused at once, with `limit_exceeded`.
+//!
 //! # When not to use it
 //!
 //! To guard data in memory for a few instructions, use a mutex. To change a record in the store,
 //! use [`update`](crate::Collection::update) or [`merge`](crate::Collection::merge), which need no
 //! lease. Claims are advisory: they stop only those who also claim.
 
+// To follow a request through the source, read these in order:
+//
+// - `acquire` collects its options, and `grant` takes it from there to its grant or its error.
+// - `backend` carries each step to the table: directly in one process, and otherwise as a job that
+//   the database runs on the `replica`.
+// - `table` has every rule, and `state` wakes the waiters that the table has called.
+// - `lease` and `reservation` are what the caller then holds.
+
 mod acquire;
 mod backend;
 mod claim;
-mod fenced;
+mod events;
 mod grant;
-mod keep_alive;
 mod lease;
-mod ledger;
-mod lobby;
 mod manager;
 mod policy;
-mod renew;
 mod replica;
 mod reservation;
-mod reserve;
-
+mod state;
 mod stats;
-mod subject;
 mod table;
-mod terms;
 mod under;
 
-pub use self::acquire::Acquire;
-pub(crate) use self::backend::{LeaseJob, SharedLeases};
+pub use self::acquire::{Acquire, Reserve};
+pub(crate) use self::backend::{LeaseDatabase, LeaseJob};
 pub use self::claim::Claim;
 pub(crate) use self::claim::Claims;
-pub use self::lease::Lease;
-pub(crate) use self::ledger::Sequel;
+pub use self::lease::{Lease, Renew};
 pub use self::manager::{LockManager, LockManagerBuilder};
 pub use self::policy::Policy;
-pub use self::renew::Renew;
-pub(crate) use self::replica::{Head as LeaseHead, LeaseRows, Replica, Round, StoredRow};
+pub(crate) use self::replica::{
+    LeaseHead, LeaseStorage, LeaseTransaction, RecentInternalLeases, Replica, SHORTEST_LOG,
+    StoredRow,
+};
 pub use self::reservation::{Reservation, ReservationId};
-pub use self::reserve::Reserve;
+pub(crate) use self::state::DeferredEffects;
 pub use self::stats::LockStats;
-pub(crate) use self::table::{Handle, ProcessId, RowId};
+pub(crate) use self::table::{Handle, ProcessId, RowId, Table};
 pub use self::under::Under;

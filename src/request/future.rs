@@ -22,9 +22,9 @@ use crate::rt::sync;
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[must_use = "futures do nothing unless polled"]
-pub struct RequestFuture<'a, T>(State<'a, T>);
+pub struct RequestFuture<'a, T>(FutureState<'a, T>);
 
-enum State<'a, T> {
+enum FutureState<'a, T> {
     /// The request did not have to wait, so it allocated nothing.
     Ready(Option<Result<T>>),
     Waiting(Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>),
@@ -33,17 +33,17 @@ enum State<'a, T> {
 impl<'a, T> RequestFuture<'a, T> {
     #[inline]
     pub(crate) fn ready(result: Result<T>) -> Self {
-        Self(State::Ready(Some(result)))
+        Self(FutureState::Ready(Some(result)))
     }
 
     pub(crate) fn new(body: impl Future<Output = Result<T>> + Send + 'a) -> Self {
-        Self(State::Waiting(Box::pin(body)))
+        Self(FutureState::Waiting(Box::pin(body)))
     }
 
     #[inline]
     pub(crate) fn block(self) -> Result<T> {
         match self.0 {
-            State::Ready(Some(result)) => result,
+            FutureState::Ready(Some(result)) => result,
             state => sync::block_on(Self(state)),
         }
     }
@@ -58,8 +58,10 @@ impl<T> Future for RequestFuture<'_, T> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         match &mut self.0 {
-            State::Ready(result) => Poll::Ready(result.take().expect("polled after completion")),
-            State::Waiting(body) => body.as_mut().poll(cx),
+            FutureState::Ready(result) => {
+                Poll::Ready(result.take().expect("polled after completion"))
+            }
+            FutureState::Waiting(body) => body.as_mut().poll(cx),
         }
     }
 }

@@ -34,7 +34,7 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 
 use super::deadline::Deadline;
-use super::job::{Effect, reply};
+use super::reply::{Effect, reply};
 use super::sync::Wakes;
 use super::sync::os::{Condvar, Mutex, MutexGuard};
 use crate::error::{Code, Error, Result};

@@ -72,10 +72,6 @@ impl<T> ByHash<T> {
         usize::from(self.first.is_some()) + self.rest.len()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.first.iter().chain(&self.rest).map(|(hash, value)| (*hash, value))
-    }
-
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.first.iter_mut().chain(&mut self.rest).map(|(_, value)| value)
     }

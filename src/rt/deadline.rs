@@ -113,18 +113,6 @@ impl Deadline {
         self.race_until(self.io_at(), event).await
     }
 
-    /// Like [`race`](Self::race), for an event that comes by the deadline at the latest.
-    pub(crate) async fn unless_cancelled<F: Future + Unpin>(
-        &mut self,
-        mut event: F,
-    ) -> Result<F::Output, Interrupt> {
-        poll_fn(|cx| match Pin::new(&mut event).poll(cx) {
-            Poll::Pending if self.poll_cancelled(cx) => Poll::Ready(Err(Interrupt::Cancelled)),
-            polled => polled.map(Ok),
-        })
-        .await
-    }
-
     /// After an interrupt, waits for `event` for `grace` more, whatever the signal says.
     pub(super) async fn linger<F: Future>(
         &mut self,
@@ -201,6 +189,25 @@ impl TimeLimit {
             return Err(Interrupt::TimedOut(self.timeout).waiting_for(what));
         }
         Ok(())
+    }
+
+    /// Gives `items` until the time is up, and then errors. The first thousand always come, so a
+    /// request that has little to do finishes it even at its deadline.
+    pub(crate) fn bound<T>(
+        &self,
+        what: &'static str,
+        items: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = Result<T, Error>> {
+        items
+            .into_iter()
+            .enumerate()
+            .map(move |(done, item)| self.check_after(done, what).map(|()| item))
+    }
+
+    /// The check that [`bound`](Self::bound) makes when `done` items have come.
+    #[inline]
+    pub(crate) fn check_after(&self, done: usize, what: &str) -> Result<(), Error> {
+        if done < 1000 { Ok(()) } else { self.check(what) }
     }
 }
 

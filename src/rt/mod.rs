@@ -6,7 +6,7 @@
 //! | [`time`], [`clock`], [`timer`] | Points in time, where they come from, and being woken at one |
 //! | [`deadline`] | The end of all the waits of one request |
 //! | [`signal`] | Waiting for a change, without missing it |
-//! | [`job`], [`blocking`] | Handing work to another thread, and the threads that may block |
+//! | [`reply`](mod@reply), [`blocking`] | Handing work to another thread, and the threads that may block |
 //! | [`wait_queue`] | Permits that are handed to waiters fairly |
 //! | [`single_flight`] | One caller makes a value while the others wait for it |
 
@@ -14,7 +14,7 @@ mod blocking;
 mod by_hash;
 mod clock;
 mod deadline;
-mod job;
+mod reply;
 mod signal;
 pub(crate) mod single_flight;
 mod sweep;
@@ -27,7 +27,7 @@ pub(crate) use self::blocking::{TaskContext, offload, run_io, run_task, spawn_bl
 pub(crate) use self::by_hash::ByHash;
 pub use self::clock::Clock;
 pub(crate) use self::deadline::{Cancel, Deadline, Interrupt, TimeLimit, sleep};
-pub(crate) use self::job::{Effect, Slot, reply};
+pub(crate) use self::reply::{Effect, ReplyReceiver, ReplySender, reply};
 pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub(crate) use self::sweep::{Sweep, Sweeper};
 pub(crate) use self::time::Time;

@@ -17,14 +17,14 @@ pub(crate) const RESPONSE_TIME: Duration = Duration::from_secs(1);
 /// Read the [`epoch`](Self::epoch), check the condition, and wait on [`after`](Self::after) that
 /// epoch: a [`fire`](Self::fire) in between is seen.
 #[derive(Debug, Default)]
-pub(crate) struct Signal(Mutex<State>);
+pub(crate) struct Signal(Mutex<SignalState>);
 
 /// How many times a [`Signal`] had fired. The default is never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Epoch(u64);
 
 #[derive(Debug, Default)]
-struct State {
+struct SignalState {
     epoch: Epoch,
     /// Emptied whenever `epoch` moves, so a slot number is valid only within its epoch.
     wakers: Slab<Waker>,

@@ -5,7 +5,7 @@
 //!
 //! | A flight | Ends when | Its followers then |
 //! |---|---|---|
-//! | Load | its leader [completes](Leader::complete) it | get the value |
+//! | Load | its leader [completes](FlightLeader::complete) it | get the value |
 //! | | its leader is dropped, as by an error or a panic | look again |
 //! | | it is [disowned](FlightShard::disown), because its value would be stale | look again |
 //! | Hold, which only keeps loads out | it is [released](Flights::release) | look again |
@@ -46,12 +46,12 @@ pub(crate) enum Joined<'a, K, T, S = ()> {
     /// Somebody else has made the value.
     Found(T),
     /// This caller has to make the value.
-    Leader(Leader<'a, K, T, S>),
+    FlightLeader(FlightLeader<'a, K, T, S>),
 }
 
 /// The caller that makes a flight's value. Dropping it ends the flight without one.
 #[must_use]
-pub(crate) struct Leader<'a, K, T, S = ()> {
+pub(crate) struct FlightLeader<'a, K, T, S = ()> {
     flights: &'a Flights<K, T, S>,
     id: FlightId,
 }
@@ -141,7 +141,10 @@ impl<K: Eq, T: Clone, S> Flights<K, T, S> {
         if let Some(follower) = shard.follow(hash, &key) {
             return Err((key, follower));
         }
-        Ok(Joined::Leader(Leader { flights: self, id: shard.start(hash, key, FlightKind::Load) }))
+        Ok(Joined::FlightLeader(FlightLeader {
+            flights: self,
+            id: shard.start(hash, key, FlightKind::Load),
+        }))
     }
 
     /// Waits until `find` sees a value, a leader sends one, or this caller can lead.
@@ -173,7 +176,7 @@ impl<K: Eq, T: Clone, S> Flights<K, T, S> {
     }
 }
 
-impl<K, T: Clone, S> Leader<'_, K, T, S> {
+impl<K, T: Clone, S> FlightLeader<'_, K, T, S> {
     /// Ends the flight, lets `keep` store the value in the same step, and sends it to the
     /// followers. If the load was disowned, this does none of that and returns `None`.
     #[inline]
@@ -202,7 +205,7 @@ impl<K, T: Clone, S> Leader<'_, K, T, S> {
     }
 }
 
-impl<K, T, S> Drop for Leader<'_, K, T, S> {
+impl<K, T, S> Drop for FlightLeader<'_, K, T, S> {
     fn drop(&mut self) {
         self.flights.release(self.id);
     }
@@ -382,12 +385,12 @@ mod tests {
     use crate::rt::Clock;
 
     /// Each shard's state is the values that were stored in it.
-    type Table = Flights<char, u8, Vec<u8>>;
+    type FlightTable = Flights<char, u8, Vec<u8>>;
 
     const HASH: u64 = 7;
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn table() -> Table {
+    fn table() -> FlightTable {
         Flights::new(4, Vec::new)
     }
 
@@ -400,19 +403,19 @@ mod tests {
     }
 
     #[track_caller]
-    fn lead(flights: &Table, key: char) -> Leader<'_, char, u8, Vec<u8>> {
-        let Ok(Joined::Leader(lead)) = flights.try_join(HASH, key, |_, _| None) else {
+    fn lead(flights: &FlightTable, key: char) -> FlightLeader<'_, char, u8, Vec<u8>> {
+        let Ok(Joined::FlightLeader(lead)) = flights.try_join(HASH, key, |_, _| None) else {
             panic!("{key} should have had no flight");
         };
         lead
     }
 
     #[track_caller]
-    fn follow(flights: &Table, key: char) -> Follower<u8> {
+    fn follow(flights: &FlightTable, key: char) -> Follower<u8> {
         flights.try_join(HASH, key, |_, _| None).err().expect("the key should have a flight").1
     }
 
-    fn complete(lead: Leader<'_, char, u8, Vec<u8>>, value: u8) -> bool {
+    fn complete(lead: FlightLeader<'_, char, u8, Vec<u8>>, value: u8) -> bool {
         lead.complete(&value, |stored, _| stored.push(value)).is_some()
     }
 

@@ -33,7 +33,7 @@ impl Sweeper {
     }
 
     /// Cancels the next sweep.
-    #[cfg(test)]
+    #[cfg(all(test, not(leasehold_loom)))]
     pub(crate) fn cancel(&self) {
         self.0.cancel();
     }

@@ -25,6 +25,11 @@ impl Time {
         self.0
     }
 
+    /// This time, less `span`. [`NEVER`](Self::NEVER) stays as it is.
+    pub(crate) fn rewound(self, span: Duration) -> Self {
+        if self == Self::NEVER { self } else { Self(self.0.saturating_sub((Self(0) + span).0)) }
+    }
+
     /// How long after `earlier` this is, or zero.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

@@ -31,11 +31,11 @@ use crate::error::{Error, Result};
 pub(crate) struct Timer {
     /// `None` for the system clock.
     manual: Option<Arc<ManualTime>>,
-    entry: Arc<Entry>,
+    entry: Arc<TimerEntry>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct TimerEntry {
     /// [`Time::NEVER`] while the timer is idle. It is written only with the queue locked.
     ///
     /// This is not loom's atomic, because the timer thread is not one of loom's.
@@ -43,7 +43,7 @@ struct Entry {
     waker: Waker,
 }
 
-impl Entry {
+impl TimerEntry {
     #[inline]
     fn due(&self) -> Time {
         Time::from_nanos(self.due.load(Ordering::Relaxed))
@@ -52,7 +52,7 @@ impl Entry {
 
 impl Timer {
     pub(super) fn new(manual: Option<Arc<ManualTime>>, waker: Waker) -> Self {
-        Self { manual, entry: Arc::new(Entry { due: Time::NEVER.as_nanos().into(), waker }) }
+        Self { manual, entry: Arc::new(TimerEntry { due: Time::NEVER.as_nanos().into(), waker }) }
     }
 
     /// Has the timer fire at `at`, unless it is due earlier. Call it with no lock held, since a
@@ -61,7 +61,13 @@ impl Timer {
     /// It fails only if the timer thread is not running yet and cannot be started.
     #[inline]
     pub(crate) fn schedule(&self, at: Time) -> Result<()> {
-        if at < self.entry.due() { self.bring_forward(at) } else { Ok(()) }
+        if self.is_due_by(at) { Ok(()) } else { self.bring_forward(at) }
+    }
+
+    /// Whether scheduling the timer for `at` would change nothing. A lock may be held for this.
+    #[inline]
+    pub(crate) fn is_due_by(&self, at: Time) -> bool {
+        self.entry.due() <= at
     }
 
     /// Makes the timer idle. A callback that has been started still runs.
@@ -120,10 +126,10 @@ pub(super) fn waker_fn(callback: impl Fn() + Send + Sync + 'static) -> Waker {
 
 /// The timers that are due, by their time and then by their address, which makes the key unique.
 #[derive(Debug)]
-struct TimerQueue(BTreeMap<(Time, usize), Arc<Entry>>);
+struct TimerQueue(BTreeMap<(Time, usize), Arc<TimerEntry>>);
 
 impl TimerQueue {
-    fn insert(&mut self, entry: &Arc<Entry>, at: Time) {
+    fn insert(&mut self, entry: &Arc<TimerEntry>, at: Time) {
         if at < entry.due() {
             self.remove(entry);
             entry.due.store(at.as_nanos(), Ordering::Relaxed);
@@ -131,7 +137,7 @@ impl TimerQueue {
         }
     }
 
-    fn remove(&mut self, entry: &Arc<Entry>) {
+    fn remove(&mut self, entry: &Arc<TimerEntry>) {
         if entry.due() != Time::NEVER {
             self.0.remove(&(entry.due(), Arc::as_ptr(entry).addr()));
             entry.due.store(Time::NEVER.as_nanos(), Ordering::Relaxed);
@@ -154,7 +160,7 @@ impl TimerQueue {
 }
 
 // The entry stands in for its waker, which is user code and so cannot be cloned under the lock.
-impl Wake for Entry {
+impl Wake for TimerEntry {
     fn wake(self: Arc<Self>) {
         self.waker.wake_by_ref();
     }

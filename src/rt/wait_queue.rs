@@ -73,7 +73,6 @@ pub(crate) enum Admission {
     Queued(QueuedCall),
 }
 
-#[allow(dead_code)]
 impl FairSemaphore {
     /// Makes a semaphore that serves callers in the order in which they come, however many wait.
     pub(crate) fn new(permits: usize, clock: Clock, what: &'static str) -> Arc<Self> {
@@ -368,7 +367,7 @@ pub struct LimiterStats {
 pub(crate) struct FairQueue {
     caps: Caps,
     owners: Owners,
-    waiters: BTreeMap<WaiterId, Waiter>,
+    waiters: BTreeMap<WaiterId, QueueEntry>,
     /// The waiters that have an offer, and when each offer lapses.
     offers: BTreeMap<WaiterId, Time>,
     /// No offer lapses before this.
@@ -387,7 +386,7 @@ pub(crate) struct FairQueue {
 /// Names a waiting call. An earlier call has a lower id.
 pub(crate) type WaiterId = u64;
 
-struct Waiter {
+struct QueueEntry {
     owner: OwnerId,
     waker: Option<Waker>,
     /// How long its next offer will stand.
@@ -474,7 +473,7 @@ impl FairQueue {
         }
         self.serial += 1;
         let id = self.serial;
-        self.waiters.insert(id, Waiter { owner, waker: None, response_time: RESPONSE_TIME });
+        self.waiters.insert(id, QueueEntry { owner, waker: None, response_time: RESPONSE_TIME });
         self.update_owner(owner, |_, queue| queue.active.insert(id));
         self.stats.waited += 1;
         Some(id)
@@ -495,7 +494,9 @@ impl FairQueue {
         now: Time,
         wakes: &mut Wakes,
     ) -> Poll<Option<OwnerId>> {
-        let Some(&Waiter { owner, .. }) = self.waiters.get(&id) else { return Poll::Ready(None) };
+        let Some(&QueueEntry { owner, .. }) = self.waiters.get(&id) else {
+            return Poll::Ready(None);
+        };
         self.update_owner(owner, |_, queue| queue.active.extend(queue.passed_over.take(&id)));
         self.offer(now, wakes);
         if self.offers.remove(&id).is_some() {
@@ -577,7 +578,7 @@ impl FairQueue {
         self.waiters.len() - self.offers.len()
     }
 
-    fn waiter(&mut self, id: WaiterId) -> &mut Waiter {
+    fn waiter(&mut self, id: WaiterId) -> &mut QueueEntry {
         self.waiters.get_mut(&id).expect("an id that is queued or has an offer names a waiter")
     }
 

@@ -7,7 +7,7 @@ use super::id::SessionKey;
 use super::registry::{RegistryGuard, RegistryInner, Session};
 use crate::error::Result;
 use crate::request::{LoadDeadlines, Options, RequestFuture, after_miss, request};
-use crate::rt::single_flight::{Joined, Leader};
+use crate::rt::single_flight::{FlightLeader, Joined};
 use crate::rt::sync::{Counted, Wakes};
 
 /// The request of [`SessionRegistry::get_or_init`](super::SessionRegistry::get_or_init) and its
@@ -73,7 +73,7 @@ where
                 let joined = joined.await.map_err(|why| {
                     why.waiting_for(format_args!("another call to start or close {key}"))
                 })?;
-                if let Joined::Leader(leader) = joined {
+                if let Joined::FlightLeader(leader) = joined {
                     break leader;
                 }
                 // The session that was found may have ended since.
@@ -107,7 +107,7 @@ impl<'a, T> InitGuard<'a, T> {
 
     fn admit(
         self,
-        leader: Leader<'_, SessionKey, ()>,
+        leader: FlightLeader<'_, SessionKey, ()>,
         hash: u64,
         key: SessionKey,
         value: T,

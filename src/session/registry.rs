@@ -568,7 +568,7 @@ impl<T: fmt::Debug> fmt::Debug for Session<T> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(leasehold_loom)))]
 mod tests {
     use super::*;
     use crate::{Clock, SessionRegistry};

@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::collection::Collection;
-use super::engine::Store;
-use super::intent::{Action, Edit, Plan};
-use super::shelf::Shelf;
-use super::write::{Terms, write_terms};
+use super::engine::{RawCollection, Store};
+use super::rules::{Action, Edit, Plan};
+use super::write::{WriteOptions, write_setters};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
@@ -49,16 +48,21 @@ pub struct Batch {
     store: Arc<Store>,
     /// The first input that was refused takes their place.
     edits: Result<Vec<Edit>>,
-    terms: Terms,
+    write_options: WriteOptions,
     options: Options,
 }
 
-write_terms!(impl[] Batch);
+write_setters!(impl[] Batch);
 request!(impl[] Batch => 'static, Vec<Version>);
 
 impl Batch {
     pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self { store, edits: Ok(Vec::new()), terms: Terms::default(), options: Options::default() }
+        Self {
+            store,
+            edits: Ok(Vec::new()),
+            write_options: WriteOptions::default(),
+            options: Options::default(),
+        }
     }
 
     /// Adds an [`insert`](Collection::insert).
@@ -69,7 +73,7 @@ impl Batch {
         value: &T,
     ) -> Self {
         let action = json::encode(value, RECORD_BYTES).map(|text| Action::Insert(text.into()));
-        self.add(&collection.shelf, id.as_ref(), action)
+        self.add(&collection.raw, id.as_ref(), action)
     }
 
     /// Adds a [`put`](Collection::put).
@@ -80,12 +84,12 @@ impl Batch {
         value: &T,
     ) -> Self {
         let action = json::encode(value, RECORD_BYTES).map(|text| Action::Put(text.into()));
-        self.add(&collection.shelf, id.as_ref(), action)
+        self.add(&collection.raw, id.as_ref(), action)
     }
 
     /// Adds a [`delete`](Collection::delete).
     pub fn delete<T>(self, collection: &Collection<T>, id: impl AsRef<str>) -> Self {
-        self.add(&collection.shelf, id.as_ref(), Ok(Action::Delete))
+        self.add(&collection.raw, id.as_ref(), Ok(Action::Delete))
     }
 
     /// Makes the batch depend on the record of the write that was added last being at this version.
@@ -102,16 +106,16 @@ impl Batch {
         self
     }
 
-    fn add(mut self, shelf: &Shelf, id: &str, action: Result<Action>) -> Self {
+    fn add(mut self, raw: &RawCollection, id: &str, action: Result<Action>) -> Self {
         self.edits = self.edits.and_then(|mut edits| {
-            if !Arc::ptr_eq(&self.store, &shelf.store) {
+            if !Arc::ptr_eq(&self.store, &raw.store) {
                 return Err(Error::new(
                     Code::InvalidInput,
                     "the collection is from another `Database`",
                 ));
             }
             edits.push(Edit {
-                address: shelf.address(id)?,
+                address: raw.address(id)?,
                 action: action?,
                 if_version: None,
                 based_on: None,
@@ -122,17 +126,17 @@ impl Batch {
     }
 
     fn start(self) -> RequestFuture<'static, Vec<Version>> {
-        let Self { store, edits, mut terms, options } = self;
+        let Self { store, edits, mut write_options, options } = self;
         let mut deadline = options.start(store.locks.clock());
         RequestFuture::new(async move {
             let edits = edits?;
             let collections: BTreeSet<_> =
                 edits.iter().map(|edit| &*edit.address.collection).collect();
-            let scope: Vec<_> = ["batch"].into_iter().chain(collections).collect();
+            let call: Vec<_> = ["batch"].into_iter().chain(collections).collect();
             let addresses = edits.iter().map(|edit| edit.address.clone()).collect();
-            let attempt = terms.attempt(&scope, addresses, false)?;
-            let plan = |_| Ok(Plan { edits: edits.clone(), ..Plan::default() });
-            let versions = store.write(attempt, &mut deadline, plan).await?.versions;
+            let scope = write_options.scope(&call, addresses, false)?;
+            let plan = |_, _: &_| Ok(Plan { edits: edits.clone(), ..Plan::default() });
+            let versions = store.write(scope, &mut deadline, plan).await?.versions;
             if versions.len() != edits.len() {
                 let message = "the retry key has been used for a different batch";
                 return Err(Error::new(Code::InvalidInput, message));

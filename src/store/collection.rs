@@ -9,19 +9,20 @@ use serde::de::DeserializeOwned;
 
 use super::backend::Isolation;
 use super::draft::Draft;
-use super::engine::Store;
-use super::intent::{Action, Edit, Plan, Receipt, version_of};
+use super::engine::{RawCollection, Store};
+use super::idempotency::WriteOutcome;
 use super::plans::{self, Proposal};
 use super::read::{self, List};
 use super::record::{Changes, Committed, Merged, Record};
-use super::shelf::Shelf;
+use super::rules::{Action, Edit, Plan, version_of};
 use super::view::Address;
-use super::write::{Merge, Update, Write};
+use super::write::{Merge, Update, Write, WriteOptions};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
 use crate::report::Version;
 use crate::request::Request;
+use crate::rt::Deadline;
 
 /// Records of type `T` under string ids. Clones are handles to the same collection.
 ///
@@ -51,18 +52,18 @@ use crate::request::Request;
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 pub struct Collection<T> {
-    pub(super) shelf: Shelf,
+    pub(super) raw: RawCollection,
     values: PhantomData<fn(T) -> T>,
 }
 
 impl<T> Collection<T> {
     pub(crate) fn new(store: Arc<Store>, name: &str) -> Self {
-        Self { shelf: Shelf { store, name: name.into() }, values: PhantomData }
+        Self { raw: RawCollection { store, name: name.into() }, values: PhantomData }
     }
 
     /// The collection's name.
     pub fn name(&self) -> &str {
-        &self.shelf.name
+        &self.raw.name
     }
 }
 
@@ -73,19 +74,19 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     ///
     /// `corrupt` if what is stored is not a `T`.
     pub fn get(&self, id: impl AsRef<str>) -> Request<Option<Record<T>>> {
-        read::get(self.shelf.clone(), self.shelf.address(id.as_ref()))
+        read::get(self.raw.clone(), self.raw.address(id.as_ref()))
     }
 
     /// Lists the records, a page at a time.
     pub fn list(&self) -> List<T> {
-        List::new(self.shelf.clone())
+        List::new(self.raw.clone())
     }
 
     /// Counts the records, without reading them.
     pub fn len(&self) -> Request<u64> {
-        let shelf = self.shelf.clone();
-        Request::new(self.shelf.clock(), async move |mut deadline| {
-            let head = shelf.read(&mut deadline, Isolation::Latest, |view, name| view.head(name));
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            let head = raw.read(&mut deadline, Isolation::Latest, |view, name| view.head(name));
             Ok(head.await?.len)
         })
     }
@@ -100,17 +101,17 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     /// `expired` if it is behind by more than the history, which is at least the collection's last
     /// 10,000 changes. Start again from [`list`](Self::list) or [`checkout`](Self::checkout).
     pub fn changes(&self, since: Version) -> Request<Changes<T>> {
-        let shelf = self.shelf.clone();
-        Request::new(self.shelf.clock(), async move |mut deadline| {
-            read::changes(&shelf, since, &mut deadline).await?.decode()
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            read::changes(&raw, since, &mut deadline).await?.decode()
         })
     }
 
     /// Like [`changes`](Self::changes), but waits until there is one, or fails with `timed_out`.
     pub fn changed(&self, since: Version) -> Request<Changes<T>> {
-        let shelf = self.shelf.clone();
-        Request::new(self.shelf.clock(), async move |mut deadline| {
-            read::changed(&shelf, since, &mut deadline).await?.decode()
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            read::changed(&raw, since, &mut deadline).await?.decode()
         })
     }
 
@@ -134,7 +135,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     ///
     /// `not_found` if there is none.
     pub fn delete(&self, id: impl AsRef<str>) -> Write<()> {
-        self.blind_write("delete", id.as_ref(), Ok((Action::Delete, None)), |_, _| Ok(()))
+        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id.as_ref()));
+        Write::new(self.raw.clock(), async move |write_options, mut deadline| {
+            let edit = (Action::Delete, None);
+            write_unread(&store, "delete", &address?, edit, write_options, &mut deadline)
+                .await
+                .map(drop)
+        })
     }
 
     /// Changes a record atomically, and gives it as it then is.
@@ -163,16 +170,18 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
         id: impl AsRef<str>,
         mut change: impl FnMut(&mut T) -> Result<()> + Send + 'a,
     ) -> Update<'a, T> {
-        let (store, address) = (Arc::clone(&self.shelf.store), self.shelf.address(id.as_ref()));
-        Update::new(self.shelf.clock(), async move |mut terms, mut deadline| {
+        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id.as_ref()));
+        Update::new(self.raw.clock(), async move |mut write_options, mut deadline| {
             let address = address?;
-            let initial = terms.or_insert.take().transpose()?;
-            let attempt = terms.attempt(&address.scope("update"), vec![address.clone()], true)?;
-            let write = store.write(attempt, &mut deadline, |rows| {
-                plans::check_row(&address, rows[0].as_ref(), terms.if_version)?;
+            let initial = write_options.or_insert.take().transpose()?;
+            let scope =
+                write_options.scope(&address.call("update"), vec![address.clone()], true)?;
+            let write = store.write(scope, &mut deadline, |rows, _| {
+                plans::check_row(&address, rows[0].as_ref(), write_options.if_version)?;
                 plans::update(&address, rows[0].as_ref(), initial.as_deref(), &mut change)
             });
-            record_from(&address, &write.await?)
+            let outcome = write.await?;
+            written_record(&store, &address, &outcome, &mut deadline).await
         })
     }
 
@@ -185,36 +194,37 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     /// `conflict`, with each place and its three values, if somebody else has changed the same place
     /// or has deleted the record. `not_found` if it is deleted and nothing calls for it to return.
     pub fn merge(&self, base: &Record<T>, edited: &T) -> Merge<Merged<T>> {
-        let store = Arc::clone(&self.shelf.store);
-        let proposal = self.shelf.address(&base.id).and_then(|address| {
+        let store = Arc::clone(&self.raw.store);
+        let proposal = self.raw.address(&base.id).and_then(|address| {
             let base = Some((base.version, json::serialize(&base.value, RECORD_BYTES)?));
             Ok(Proposal { address, base, mine: Some(json::encode(edited, RECORD_BYTES)?) })
         });
-        Merge::new(self.shelf.clock(), async move |mut terms, mut deadline| {
+        Merge::new(self.raw.clock(), async move |mut write_options, mut deadline| {
             let proposals = [proposal?];
             let address = &proposals[0].address;
-            let attempt = terms.attempt(&address.scope("merge"), vec![address.clone()], true)?;
-            let write = store.write(attempt, &mut deadline, |rows| {
-                plans::check_row(address, rows[0].as_ref(), terms.if_version)?;
+            let scope = write_options.scope(&address.call("merge"), vec![address.clone()], true)?;
+            let write = store.write(scope, &mut deadline, |rows, limit| {
+                plans::check_row(address, rows[0].as_ref(), write_options.if_version)?;
                 let restored = proposals[0].with_stored_numbers(rows[0].as_ref())?.map(|it| [it]);
-                plans::merge::<T>(
-                    restored.as_ref().unwrap_or(&proposals),
-                    &rows,
-                    terms.on_conflict,
-                    true,
-                )
+                let proposals = restored.as_ref().unwrap_or(&proposals);
+                plans::merge::<T>(proposals, &rows, write_options.on_conflict, true, limit)
             });
-            let receipt = write.await?;
-            Ok(Merged { record: record_from(address, &receipt)?, overridden: receipt.overridden })
+            let outcome = write.await?;
+            let record = written_record(&store, address, &outcome, &mut deadline).await?;
+            Ok(Merged { record, overridden: outcome.overridden })
         })
     }
 
     /// Reads the whole collection, at one instant, into a working copy.
     pub fn checkout(&self) -> Request<Draft<T>> {
-        let shelf = self.shelf.clone();
-        Request::new(self.shelf.clock(), async move |mut deadline| {
-            let page = read::everything(&shelf, &mut deadline).await?;
-            Ok(Draft::new(shelf, page))
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            let everything = (usize::MAX, usize::MAX);
+            let (version, scanned) =
+                read::scan(&raw, Box::default(), everything, &mut deadline).await?;
+            let limit = deadline.time_limit();
+            let records = limit.bound("the checkout", read::decode_all(scanned.rows));
+            Draft::new(raw, version, records.map(|record| record?))
         })
     }
 
@@ -234,22 +244,28 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     /// in `outcome_unknown`, only a repeat with the same changes and [retry key](Merge::retry_key) is
     /// accepted. Any other gets `invalid_input`, since it could lose or repeat an edit.
     pub fn commit(&self, draft: &Draft<T>) -> Merge<Committed> {
-        let (shelf, commit) = (self.shelf.clone(), draft.commit_to(&self.shelf));
-        Merge::new(self.shelf.clock(), async move |mut terms, mut deadline| {
+        let (raw, commit) = (self.raw.clone(), draft.commit_to(&self.raw));
+        Merge::new(self.raw.clock(), async move |mut write_options, mut deadline| {
             let commit = commit?;
             let addresses = commit.proposals.iter().map(|proposal| proposal.address.clone());
-            let attempt = terms.attempt(&["commit", &shelf.name], addresses.collect(), true)?;
-            let (started, mut found) = (commit.start(attempt.retry)?, Vec::new());
-            let write = shelf.store.write(attempt, &mut deadline, |rows| {
+            let scope = write_options.scope(&["commit", &raw.name], addresses.collect(), true)?;
+            let (attempt, mut found) = (commit.start(scope.retry)?, Vec::new());
+            let write = raw.store.write(scope, &mut deadline, |rows, limit| {
                 found = rows.iter().map(|row| version_of(row.as_ref())).collect();
-                let mut plan =
-                    plans::merge::<T>(&commit.proposals, &rows, terms.on_conflict, false)?;
-                plan.if_head = terms.if_version.map(|version| (Arc::clone(&shelf.name), version));
-                plan.receipt.value = started.mark();
+                let mut plan = plans::merge::<T>(
+                    &commit.proposals,
+                    &rows,
+                    write_options.on_conflict,
+                    false,
+                    limit,
+                )?;
+                plan.if_head =
+                    write_options.if_version.map(|version| (Arc::clone(&raw.name), version));
+                plan.outcome.value = attempt.digest();
                 Ok(plan)
             });
             let outcome = write.await;
-            commit.finish(started, &found, &outcome);
+            commit.finish(attempt, &found, &outcome);
             Ok(Committed { overridden: outcome?.overridden })
         })
     }
@@ -261,48 +277,66 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
         value: &T,
         action: fn(Arc<str>) -> Action,
     ) -> Write<Record<T>> {
-        let text =
-            json::encode(value, RECORD_BYTES).map(|text| (action(Arc::from(&*text)), Some(text)));
-        self.blind_write(call, id, text, record_from)
-    }
-
-    /// A write that does not depend on what is stored.
-    fn blind_write<O: 'static>(
-        &self,
-        call: &'static str,
-        id: &str,
-        input: Result<(Action, Option<String>)>,
-        output: fn(&Address, &Receipt) -> Result<O>,
-    ) -> Write<O> {
-        let (store, address) = (Arc::clone(&self.shelf.store), self.shelf.address(id));
-        Write::new(self.shelf.clock(), async move |mut terms, mut deadline| {
-            let (address, (action, value)) = (address?, input?);
-            let attempt = terms.attempt(&address.scope(call), vec![address.clone()], false)?;
-            let edit = Edit {
-                address: address.clone(),
-                action,
-                if_version: terms.if_version,
-                based_on: None,
-            };
-            let write = store.write(attempt, &mut deadline, |_| {
-                let receipt = Receipt { value: value.clone(), ..Receipt::default() };
-                Ok(Plan { edits: vec![edit.clone()], if_head: None, receipt })
-            });
-            output(&address, &write.await?)
+        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id));
+        let text = json::encode(value, RECORD_BYTES);
+        Write::new(self.raw.clock(), async move |write_options, mut deadline| {
+            let (address, text) = (address?, text?);
+            let edit = (action(Arc::from(&*text)), Some(text));
+            let outcome =
+                write_unread(&store, call, &address, edit, write_options, &mut deadline).await?;
+            written_record(&store, &address, &outcome, &mut deadline).await
         })
     }
 }
 
-fn record_from<T: DeserializeOwned>(address: &Address, receipt: &Receipt) -> Result<Record<T>> {
-    match (&receipt.versions[..], &receipt.value) {
-        ([version], Some(text)) => Record::decode(&*address.id, *version, text),
-        _ => Err(Error::new(Code::Corrupt, "the outcome of an earlier attempt has no record")),
+/// Makes a write that does not depend on what is stored. `value` goes into its outcome.
+async fn write_unread(
+    store: &Store,
+    call: &str,
+    address: &Address,
+    (action, value): (Action, Option<String>),
+    mut write_options: WriteOptions,
+    deadline: &mut Deadline,
+) -> Result<WriteOutcome> {
+    let scope = write_options.scope(&address.call(call), vec![address.clone()], false)?;
+    let edit = Edit {
+        address: address.clone(),
+        action,
+        if_version: write_options.if_version,
+        based_on: None,
+    };
+    let plan = |_, _: &_| {
+        let outcome = WriteOutcome { value: value.clone(), ..WriteOutcome::default() };
+        Ok(Plan { edits: vec![edit.clone()], if_head: None, outcome })
+    };
+    store.write(scope, deadline, plan).await
+}
+
+/// The record that a write has left. If this is a repeat, and the first outcome was too large to be
+/// kept whole, that is the record as it now is.
+async fn written_record<T: DeserializeOwned>(
+    store: &Store,
+    address: &Address,
+    outcome: &WriteOutcome,
+    deadline: &mut Deadline,
+) -> Result<Record<T>> {
+    if let ([version], Some(text)) = (&outcome.versions[..], &outcome.value) {
+        return Record::decode(&*address.id, *version, text);
     }
+    let why = match read::read_record(store, address.clone(), deadline).await {
+        Ok(Some(record)) => return Ok(record),
+        Ok(None) => "has been deleted since".to_owned(),
+        Err(error) => format!("could not be read ({error})"),
+    };
+    // Every other code would tell the caller that the write was not made.
+    let message = format!("an earlier attempt made this write, but its record {why}");
+    Err(Error::new(Code::OutcomeUnknown, message)
+        .with_next_step("Do not make the write again. Read the record to see how it stands."))
 }
 
 impl<T> Clone for Collection<T> {
     fn clone(&self) -> Self {
-        Self { shelf: self.shelf.clone(), values: PhantomData }
+        Self { raw: self.raw.clone(), values: PhantomData }
     }
 }
 

@@ -35,40 +35,36 @@
 //! the record's other writers until that has drained. So a slow closure is not starved by
 //! quick ones: it needs time for three runs.
 
+// `engine` opens with an account of how a write commits. `collection`, `write` and `batch` make the
+// requests, `plans` works out what they write, `rules` decides them, and `backend` and `view` say what
+// a database has to do.
+
 mod backend;
 mod batch;
 #[cfg(feature = "files")]
 mod bulk;
 mod collection;
-mod commits;
 mod draft;
 mod engine;
-mod feed;
-mod intent;
-mod job;
-mod memory;
+mod idempotency;
 mod plans;
 mod read;
 mod record;
-mod shelf;
+mod rules;
 mod view;
 mod write;
 
-pub(crate) use self::backend::{Backend, Isolation};
+pub(crate) use self::backend::{Feed, Footprint, Isolation, ReadOutcome, StoreBackend, WriteJob};
 pub use self::batch::Batch;
 #[cfg(feature = "files")]
 pub(crate) use self::bulk::{Dump, Load, Texts};
 pub use self::collection::Collection;
 pub use self::draft::Draft;
 pub(crate) use self::engine::Store;
-pub(crate) use self::feed::Feed;
-#[cfg(feature = "postgres")]
-pub(crate) use self::job::Footprint;
-pub(crate) use self::job::WriteJob;
-pub(crate) use self::memory::Memory;
 pub use self::read::List;
 pub use self::record::{Change, Changes, Committed, Merged, Page, Record};
 pub(crate) use self::view::{
-    Address, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
+    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, Stamp,
+    Transaction, View,
 };
 pub use self::write::{Merge, Update, Write};

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::intent::{Action, Edit, Plan, Receipt, check_version, not_found, version_of};
+use super::idempotency::WriteOutcome;
 use super::record::Record;
-use super::view::{Address, Row};
+use super::rules::{Action, Edit, Plan, check_version, not_found, version_of};
+use super::view::{Address, RecordRow};
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json;
 use crate::json::merge::{self, OnConflict, Outcome};
 use crate::report::{Conflict, Version};
+use crate::rt::TimeLimit;
 
 /// The version that a record was read at, and its encoding then. `None` if it was absent.
 pub(super) type Base = Option<(Version, String)>;
@@ -28,7 +30,7 @@ pub(super) struct Proposal {
 /// Applies `change` to the record in `row`, or else to `initial`.
 pub(super) fn update<T: Serialize + DeserializeOwned>(
     address: &Address,
-    row: Option<&Row>,
+    row: Option<&RecordRow>,
     initial: Option<&str>,
     change: impl FnOnce(&mut T) -> Result<()>,
 ) -> Result<Plan> {
@@ -40,31 +42,37 @@ pub(super) fn update<T: Serialize + DeserializeOwned>(
     let text = merge::patch::<T>(stored, &seen, &edited, RECORD_BYTES)?;
 
     let edits = vec![edit(address, row, Some(&text))];
-    Ok(Plan { edits, if_head: None, receipt: Receipt { value: Some(text), ..Receipt::default() } })
+    Ok(Plan {
+        edits,
+        if_head: None,
+        outcome: WriteOutcome { value: Some(text), ..WriteOutcome::default() },
+    })
 }
 
-/// Merges each proposal into its row. The receipt has the value if `returns_value`.
+/// Merges each proposal into its row. The outcome has the value if `returns_value`.
 pub(super) fn merge<T: Serialize + DeserializeOwned>(
     proposals: &[Proposal],
-    rows: &[Option<Row>],
+    rows: &[Option<RecordRow>],
     on_conflict: OnConflict,
     returns_value: bool,
+    limit: &TimeLimit,
 ) -> Result<Plan> {
     let mut plan = Plan::default();
-    for (proposal, row) in proposals.iter().zip(rows) {
+    for pair in limit.bound("the merge", proposals.iter().zip(rows)) {
+        let (proposal, row) = pair?;
         let Outcome { text, conflicts } = proposal.merge::<T>(row.as_ref(), on_conflict)?;
         let id = || Some(proposal.address.id.to_string());
-        plan.receipt
+        plan.outcome
             .overridden
             .extend(conflicts.into_iter().map(|conflict| Conflict { id: id(), ..conflict }));
         plan.edits.push(edit(&proposal.address, row.as_ref(), text.as_deref()));
-        plan.receipt.value = text.filter(|_| returns_value);
+        plan.outcome.value = text.filter(|_| returns_value);
     }
-    if on_conflict == OnConflict::Fail && !plan.receipt.overridden.is_empty() {
-        return Err(merge::conflict_error(plan.receipt.overridden));
+    if on_conflict == OnConflict::Fail && !plan.outcome.overridden.is_empty() {
+        return Err(merge::conflict_error(plan.outcome.overridden));
     }
     match proposals {
-        [deleted] if returns_value && plan.receipt.value.is_none() => {
+        [deleted] if returns_value && plan.outcome.value.is_none() => {
             Err(not_found(&deleted.address))
         }
         _ => Ok(plan),
@@ -75,7 +83,7 @@ pub(super) fn merge<T: Serialize + DeserializeOwned>(
 /// row has not changed since, so it need not check this again.
 pub(super) fn check_row(
     address: &Address,
-    row: Option<&Row>,
+    row: Option<&RecordRow>,
     if_version: Option<Version>,
 ) -> Result<()> {
     check_version("the record", &address.id, if_version, version_of(row))
@@ -83,7 +91,7 @@ pub(super) fn check_row(
 
 impl Proposal {
     /// This proposal with the numbers that a client's host respelled or rounded put back, if it has any.
-    pub(super) fn with_stored_numbers(&self, row: Option<&Row>) -> Result<Option<Self>> {
+    pub(super) fn with_stored_numbers(&self, row: Option<&RecordRow>) -> Result<Option<Self>> {
         let (Some((read_at, base)), Some(mine), Some(stored)) =
             (&self.base, &self.mine, value_of(row))
         else {
@@ -99,7 +107,7 @@ impl Proposal {
 
     fn merge<T: Serialize + DeserializeOwned>(
         &self,
-        row: Option<&Row>,
+        row: Option<&RecordRow>,
         on_conflict: OnConflict,
     ) -> Result<Outcome> {
         let (mine, stored) = (self.mine.as_deref(), value_of(row));
@@ -119,12 +127,12 @@ impl Proposal {
     }
 }
 
-fn value_of(row: Option<&Row>) -> Option<&str> {
+fn value_of(row: Option<&RecordRow>) -> Option<&str> {
     row?.value.as_deref()
 }
 
 /// The edit that turns `row` into `text`, provided that it has not changed.
-fn edit(address: &Address, row: Option<&Row>, text: Option<&str>) -> Edit {
+fn edit(address: &Address, row: Option<&RecordRow>, text: Option<&str>) -> Edit {
     let action = match text {
         _ if text == value_of(row) => Action::Keep,
         Some(text) => Action::Put(Arc::from(text)),

@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::backend::Isolation;
+use super::engine::{RawCollection, Store};
 use super::record::{Change, Changes, Page, Record};
-use super::shelf::Shelf;
-use super::view::{Address, Head, Order, Row, Rows};
+use super::view::{Address, Order, RecordRow, Scan, Scanned};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
@@ -18,23 +18,26 @@ const DEFAULT_PAGE: usize = 100;
 const LONGEST_PAGE: usize = 1_000;
 
 pub(super) fn get<T: DeserializeOwned + 'static>(
-    shelf: Shelf,
+    raw: RawCollection,
     address: Result<Address>,
 ) -> Request<Option<Record<T>>> {
-    Request::new(&shelf.clock().clone(), async move |mut deadline| {
-        let address = address?;
-        let id = address.id.to_string();
-        match shelf
-            .store
-            .read(&mut deadline, Isolation::Latest, move |view| view.row(&address))
-            .await?
-        {
-            Some(Row { version, value: Some(text), .. }) => {
-                Record::decode(id, version, &text).map(Some)
-            }
-            _ => Ok(None),
-        }
+    Request::new(&raw.clock().clone(), async move |mut deadline| {
+        read_record(&raw.store, address?, &mut deadline).await
     })
+}
+
+pub(super) async fn read_record<T: DeserializeOwned>(
+    store: &Store,
+    address: Address,
+    deadline: &mut Deadline,
+) -> Result<Option<Record<T>>> {
+    let id = address.id.to_string();
+    match store.read(deadline, Isolation::Latest, move |view| view.row(&address)).await? {
+        Some(RecordRow { version, value: Some(text), .. }) => {
+            Record::decode(id, version, &text).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// A request for one [`Page`] of a collection.
@@ -60,7 +63,7 @@ pub(super) fn get<T: DeserializeOwned + 'static>(
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct List<T> {
-    shelf: Shelf,
+    raw: RawCollection,
     after: Option<Result<Box<str>>>,
     limit: usize,
     options: Options,
@@ -70,9 +73,9 @@ pub struct List<T> {
 request!(impl[T] List<T> where [T: DeserializeOwned + 'static] => 'static, Page<T>);
 
 impl<T: DeserializeOwned + 'static> List<T> {
-    pub(super) fn new(shelf: Shelf) -> Self {
+    pub(super) fn new(raw: RawCollection) -> Self {
         Self {
-            shelf,
+            raw,
             after: None,
             limit: DEFAULT_PAGE,
             options: Options::default(),
@@ -95,69 +98,67 @@ impl<T: DeserializeOwned + 'static> List<T> {
     }
 
     fn start(self) -> RequestFuture<'static, Page<T>> {
-        let Self { shelf, after, limit, options, .. } = self;
-        let mut deadline = options.start(shelf.clock());
+        let Self { raw, after, limit, options, .. } = self;
+        let mut deadline = options.start(raw.clock());
         RequestFuture::new(async move {
             if limit == 0 {
                 return Err(Error::new(Code::InvalidInput, "a page's limit must be at least one"));
             }
             let after = after.transpose()?.unwrap_or_default();
-            page(&shelf, after, (limit.min(LONGEST_PAGE), RECORD_BYTES.max), &mut deadline).await
+            let size = (limit.min(LONGEST_PAGE), RECORD_BYTES.max);
+            let (version, Scanned { rows, more }) = scan(&raw, after, size, &mut deadline).await?;
+            let next = rows.last().filter(|_| more).map(|(id, _)| id.clone());
+            Ok(Page { records: decode_all(rows).collect::<Result<_>>()?, next, version })
         })
     }
 }
 
-pub(super) async fn everything<T: DeserializeOwned>(
-    shelf: &Shelf,
+/// The records after an id, up to a count and a size, and the collection's version at that instant.
+pub(super) async fn scan(
+    raw: &RawCollection,
+    after: Box<str>,
+    size: (usize, usize),
     deadline: &mut Deadline,
-) -> Result<Page<T>> {
-    page(shelf, Box::default(), (usize::MAX, usize::MAX), deadline).await
+) -> Result<(Version, Scanned)> {
+    let limit = deadline.time_limit();
+    let read = raw.read(deadline, Isolation::Snapshot, move |view, name| {
+        let scanned = Scan::run(view, name, Order::ById(&after), size, &limit)?;
+        Ok((view.head(name)?.version, scanned))
+    });
+    read.await
 }
 
-async fn page<T: DeserializeOwned>(
-    shelf: &Shelf,
-    after: Box<str>,
-    (max_rows, max_bytes): (usize, usize),
-    deadline: &mut Deadline,
-) -> Result<Page<T>> {
-    let read = shelf.read(deadline, Isolation::Snapshot, move |view, name| {
-        let mut rows = Rows::up_to(max_rows, max_bytes);
-        view.scan(name, Order::ById(&after), &mut rows)?;
-        Ok((view.head(name)?, rows))
-    });
-    let (Head { version, .. }, rows) = read.await?;
-    let next = rows.taken.last().filter(|_| rows.more).map(|(id, _)| id.clone());
-    let records = rows
-        .taken
-        .into_iter()
-        .filter_map(|(id, row)| Some(Record::decode(id, row.version, &row.value?)));
-    Ok(Page { records: records.collect::<Result<_>>()?, next, version })
+pub(super) fn decode_all<T: DeserializeOwned>(
+    rows: Vec<(String, RecordRow)>,
+) -> impl Iterator<Item = Result<Record<T>>> {
+    rows.into_iter().filter_map(|(id, row)| Some(Record::decode(id, row.version, &row.value?)))
 }
 
 /// Changes whose values are still text.
 pub(super) struct RawChanges {
     since: Version,
-    rows: Rows,
+    scanned: Scanned,
 }
 
 impl RawChanges {
     pub(super) fn decode<T: DeserializeOwned>(self) -> Result<Changes<T>> {
-        let cursor = self.rows.taken.last().map_or(self.since, |(_, row)| row.version);
-        let change = |(id, Row { version, value, .. })| match value {
+        let cursor = self.scanned.rows.last().map_or(self.since, |(_, row)| row.version);
+        let change = |(id, RecordRow { version, value, .. })| match value {
             Some(text) => Record::decode(id, version, &text).map(Change::Saved),
             None => Ok(Change::Deleted { id, version }),
         };
-        let changes = self.rows.taken.into_iter().map(change).collect::<Result<_>>()?;
-        Ok(Changes { changes, cursor, more: self.rows.more })
+        let changes = self.scanned.rows.into_iter().map(change).collect::<Result<_>>()?;
+        Ok(Changes { changes, cursor, more: self.scanned.more })
     }
 }
 
 pub(super) async fn changes(
-    shelf: &Shelf,
+    raw: &RawCollection,
     since: Version,
     deadline: &mut Deadline,
 ) -> Result<RawChanges> {
-    let read = shelf.read(deadline, Isolation::Snapshot, move |view, name| {
+    let limit = deadline.time_limit();
+    let read = raw.read(deadline, Isolation::Snapshot, move |view, name| {
         let head = view.head(name)?;
         let refuse = |code, why| {
             let error = Error::new(code, format!("cursor {since} is {why}"));
@@ -168,25 +169,25 @@ pub(super) async fn changes(
         } else if since > head.version {
             return refuse(Code::InvalidInput, "not a version that this collection has had");
         }
-        let mut rows = Rows::up_to(LONGEST_PAGE, RECORD_BYTES.max);
-        view.scan(name, Order::ByVersion(since), &mut rows)?;
-        Ok(RawChanges { since, rows })
+        let size = (LONGEST_PAGE, RECORD_BYTES.max);
+        let scanned = Scan::run(view, name, Order::ByVersion(since), size, &limit)?;
+        Ok(RawChanges { since, scanned })
     });
     read.await
 }
 
 pub(super) async fn changed(
-    shelf: &Shelf,
+    raw: &RawCollection,
     since: Version,
     deadline: &mut Deadline,
 ) -> Result<RawChanges> {
-    let backend = &shelf.store.backend;
+    let backend = &raw.store.backend;
     let watch = backend.feed().watch();
     backend.feed_is_watched();
     let mut seen = watch.signal().epoch();
     loop {
-        let found = changes(shelf, since, deadline).await?;
-        if !found.rows.taken.is_empty() {
+        let found = changes(raw, since, deadline).await?;
+        if !found.scanned.rows.is_empty() {
             return Ok(found);
         }
         // Checked as well as raced, since other collections' commits could keep the signal ready.

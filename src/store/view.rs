@@ -2,34 +2,35 @@
 
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lock::{Claims, Handle};
 use crate::report::Version;
-use crate::rt::Time;
+use crate::rt::{Time, TimeLimit};
 use crate::secret::Secret;
 
+/// The rows of a database, as a read or a transaction sees them.
 pub(crate) trait View {
     /// The time by which all of the database's processes judge expiry.
     fn now(&mut self) -> Result<Time>;
 
     /// A collection that has never been written has the default head.
-    fn head(&mut self, collection: &str) -> Result<Head>;
+    fn head(&mut self, collection: &str) -> Result<CollectionHead>;
 
-    fn row(&mut self, address: &Address) -> Result<Option<Row>>;
+    fn row(&mut self, address: &Address) -> Result<Option<RecordRow>>;
 
     /// All that a write needs to know of the record that it replaces.
     fn stamp(&mut self, address: &Address) -> Result<Option<Stamp>> {
         Ok(self.row(address)?.and_then(|row| row.stamp()))
     }
 
-    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<Row>>> {
+    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<RecordRow>>> {
         addresses.iter().map(|address| self.row(address)).collect()
     }
 
-    /// Offers rows to `rows` in order, until it declines one.
-    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()>;
+    /// Offers rows to `scan` in order, until it declines one.
+    fn scan(&mut self, collection: &str, order: Order<'_>, scan: &mut Scan) -> Result<()>;
 
-    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>>;
+    fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>>;
 }
 
 /// A write transaction, in which nobody else can change what has been read.
@@ -53,7 +54,7 @@ pub(crate) struct Address {
 
 /// The state of a collection as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Head {
+pub(crate) struct CollectionHead {
     /// The version of its last change.
     pub(crate) version: Version,
     /// The oldest cursor that the change feed can serve. Tombstones up to it are gone.
@@ -61,7 +62,7 @@ pub(crate) struct Head {
     pub(crate) len: u64,
 }
 
-impl Default for Head {
+impl Default for CollectionHead {
     fn default() -> Self {
         Self { version: Version::ZERO, floor: Version::ZERO, len: 0 }
     }
@@ -69,14 +70,14 @@ impl Default for Head {
 
 /// A record or, without a value, the tombstone that tells the change feed of its deletion.
 #[derive(Clone, Debug)]
-pub(crate) struct Row {
+pub(crate) struct RecordRow {
     pub(crate) version: Version,
     /// The version at which the id last went from absent to present.
     pub(crate) created: Version,
     pub(crate) value: Option<Arc<str>>,
 }
 
-impl Row {
+impl RecordRow {
     pub(crate) fn stamp(&self) -> Option<Stamp> {
         self.value.is_some().then_some(Stamp { version: self.version, created: self.created })
     }
@@ -97,42 +98,60 @@ pub(crate) enum Order<'a> {
     ByVersion(Version),
 }
 
-/// The rows of a scan, up to a count and a size.
+/// Collects the rows of a scan, up to a count, a size and a time.
 #[derive(Debug)]
-pub(crate) struct Rows {
-    pub(super) taken: Vec<(String, Row)>,
-    /// Whether a row was declined.
-    pub(super) more: bool,
+pub(crate) struct Scan {
+    rows: Vec<(String, RecordRow)>,
+    is_full: bool,
     max_rows: usize,
     bytes_left: usize,
+    limit: TimeLimit,
+    timed_out: Option<Error>,
 }
 
-impl Rows {
-    pub(super) fn up_to(max_rows: usize, max_bytes: usize) -> Self {
-        Self { taken: Vec::new(), more: false, max_rows, bytes_left: max_bytes }
+/// What a [`Scan`] has collected.
+#[derive(Debug)]
+pub(super) struct Scanned {
+    pub(super) rows: Vec<(String, RecordRow)>,
+    /// Whether there are more rows than fitted.
+    pub(super) more: bool,
+}
+
+impl Scan {
+    pub(super) fn run(
+        view: &mut dyn View,
+        collection: &str,
+        order: Order<'_>,
+        (max_rows, bytes_left): (usize, usize),
+        limit: &TimeLimit,
+    ) -> Result<Scanned> {
+        let (rows, limit) = (Vec::new(), limit.clone());
+        let mut scan = Self { rows, is_full: false, max_rows, bytes_left, limit, timed_out: None };
+        view.scan(collection, order, &mut scan)?;
+        scan.timed_out.map_or(Ok(Scanned { rows: scan.rows, more: scan.is_full }), Err)
     }
 
     /// The most rows that are worth offering, which includes one to be declined.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn appetite(&self) -> usize {
-        if self.bytes_left == 0 { 1 } else { (self.max_rows - self.taken.len()).saturating_add(1) }
+    pub(crate) fn rows_wanted(&self) -> usize {
+        if self.bytes_left == 0 { 1 } else { (self.max_rows - self.rows.len()).saturating_add(1) }
     }
 
     /// Returns whether the row was taken.
-    pub(crate) fn offer(&mut self, id: String, row: Row) -> bool {
-        self.more = self.taken.len() == self.max_rows || self.bytes_left == 0;
-        if !self.more {
-            self.bytes_left =
-                self.bytes_left.saturating_sub(row.value.as_deref().map_or(0, str::len));
-            self.taken.push((id, row));
+    pub(crate) fn offer(&mut self, id: String, row: RecordRow) -> bool {
+        self.is_full = self.rows.len() == self.max_rows || self.bytes_left == 0;
+        if self.is_full {
+            return false;
         }
-        !self.more
+        self.timed_out = self.limit.check_after(self.rows.len(), "the database").err();
+        self.bytes_left = self.bytes_left.saturating_sub(row.value.as_deref().map_or(0, str::len));
+        self.rows.push((id, row));
+        self.timed_out.is_none()
     }
 }
 
-/// The outcome of a write that had a retry key.
+/// What is stored under a retry key. The databases call their table of these `receipts`.
 #[derive(Clone, Debug)]
-pub(crate) struct StoredReceipt {
+pub(crate) struct IdempotencyRecord {
     pub(crate) expires_at: Time,
     pub(crate) json: String,
 }
@@ -142,9 +161,9 @@ pub(crate) struct StoredReceipt {
 pub(crate) struct Mutation {
     /// Tombstones to remove: in a collection, after one version and up to another.
     pub(crate) sweeps: Vec<(Arc<str>, Version, Version)>,
-    pub(crate) rows: Vec<(Address, Row)>,
-    pub(crate) heads: Vec<(Arc<str>, Head)>,
-    /// Receipts that have expired by this time can go.
-    pub(crate) forget_receipts: Option<Time>,
-    pub(crate) receipt: Option<(Secret, StoredReceipt)>,
+    pub(crate) rows: Vec<(Address, RecordRow)>,
+    pub(crate) heads: Vec<(Arc<str>, CollectionHead)>,
+    /// Idempotency records that have expired by this time can go.
+    pub(crate) purge_until: Option<Time>,
+    pub(crate) idempotency_records: Vec<(Secret, IdempotencyRecord)>,
 }

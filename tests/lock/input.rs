@@ -1,10 +1,11 @@
 //! Bad input, and input at the limits.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use leasehold::{Claim, Code, LockManager};
 
-use crate::support::{Place, code, on_every_backend};
+use crate::support::{Place, Task, code, on_every_backend};
 use crate::{assert_empty, is_free};
 
 on_every_backend!(bad_input_is_refused_and_changes_nothing, input_at_the_limits_is_kept_as_it_is);
@@ -77,4 +78,40 @@ fn many_keys_and_cancelled_waits_leave_the_table_empty() {
     }
     assert_empty(&locks);
     assert_eq!((locks.stats().held, locks.stats().waiting, locks.stats().waited), (0, 0, 10_000));
+}
+
+#[test]
+fn one_reservation_or_waiter_past_the_limit_is_refused_until_there_is_room() {
+    let locks = Place::memory().open().locks();
+    let reserve = || locks.reserve([Claim::shared("k")]).wait();
+    (1..250_000).for_each(|_| _ = reserve().unwrap());
+    let last = reserve().unwrap();
+    assert_eq!(code(reserve()), Code::LimitExceeded);
+    locks.release(last.id()).wait().unwrap();
+    let _ = reserve().unwrap();
+
+    let mut waiters: Vec<_> = (0..100_000).map(|_| Task::pending(locks.exclusive("k"))).collect();
+    let one_more = Task::new(locks.exclusive("k")).poll().map(code);
+    assert_eq!(one_more, Poll::Ready(Code::LimitExceeded));
+    waiters.pop();
+    Task::pending(locks.exclusive("k"));
+}
+
+#[test]
+fn a_listing_of_very_many_holders_ends_at_its_deadline() {
+    let place = Place::memory();
+    let locks = place.open().locks();
+    let _held: Vec<_> = (0..2000).map(|_| locks.shared("k").wait().unwrap()).collect();
+    let listing = locks.holders().timeout(Duration::from_secs(1)).into_future();
+    place.clock.advance(Duration::from_secs(1));
+    assert_eq!(code(futures::executor::block_on(listing).map(drop)), Code::TimedOut);
+}
+
+#[test]
+fn a_message_gives_a_time_in_words_and_its_fields_give_milliseconds() {
+    let locks = Place::memory().open().locks();
+    let _held = locks.exclusive("k").owner("ada").ttl(Duration::from_millis(541_200)).wait();
+    let busy = locks.exclusive("k").timeout(Duration::ZERO).wait().unwrap_err();
+    assert_eq!(busy.report().message, r#""k" is held for 9 min 1 s more by "ada""#);
+    assert_eq!(busy.report().retry_after_ms, Some(541_200));
 }

@@ -1,4 +1,4 @@
-//! Writers of one key, who in one process queue outside the table until a rule is needed.
+//! Writers of one key, who queue for it one behind the other.
 
 use std::task::Poll;
 use std::time::Duration;
@@ -86,13 +86,13 @@ fn a_short_lease_that_was_granted_from_the_line_expires_in_time() {
 }
 
 #[test]
-fn a_waiter_that_ignores_its_call_is_passed_over_even_if_the_line_moves_into_the_table() {
-    for moves in [false, true] {
+fn a_waiter_that_ignores_its_call_is_passed_over_even_if_the_holders_are_listed() {
+    for lists in [false, true] {
         let (locks, clock) = locks();
         let held = locks.exclusive("k").wait().unwrap();
         let (_quiet, mut next) = (line_up(&locks, "k", ""), line_up(&locks, "k", ""));
         drop(held);
-        if moves {
+        if lists {
             assert_eq!(locks.holders().wait().unwrap(), []);
         }
         clock.advance(ms(999));
@@ -133,7 +133,7 @@ fn waiters_are_listed_in_the_order_of_arrival_whatever_their_keys() {
     let (locks, _) = locks();
     let keys: Vec<_> = (0..100).map(|n| n.to_string()).collect();
     let _held: Vec<_> = keys.iter().map(|key| locks.exclusive(key).wait().unwrap()).collect();
-    // Every third asks for a key below, which takes it to the table.
+    // Every third asks for a key below.
     let wanted = |n: usize| format!("{n}{}", if n.is_multiple_of(3) { "/below" } else { "" });
     let _waiting: Vec<_> = (0..100).map(|n| line_up(&locks, &wanted(n), &keys[n])).collect();
     let listed = locks.waiters().wait().unwrap();

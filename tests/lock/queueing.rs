@@ -176,7 +176,7 @@ fn busy_names_who_is_in_the_way(place: Place) {
     let report = error.report();
     assert_eq!(
         report.message,
-        r#""src/a" is held for 15000 ms more by "ada" with the purpose "rename"; "src" goes first to "bob""#
+        r#""src/a" is held for 15 s more by "ada" with the purpose "rename"; "src" goes first to "bob""#
     );
     assert_eq!((report.code, report.retry_after_ms), (Code::Busy, Some(15_000)));
     assert_eq!(

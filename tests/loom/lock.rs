@@ -73,7 +73,6 @@ fn the_last_of_two_readers_wakes_the_writer() {
 
 #[test]
 fn a_waiter_cancelled_as_it_is_called_passes_its_turn_on() {
-    // Behind the first, a writer waits in a line and a reader in the table.
     for claim in [Claim::exclusive, Claim::shared] {
         model(move || {
             let (locks, _) = locks();
@@ -147,7 +146,6 @@ fn a_stale_release_leaves_the_successor_alone() {
         let stale = locks.exclusive("k").ttl(TTL).wait().unwrap();
         clock.advance(TTL);
         let release = thread::spawn(move || drop(stale));
-        // The second may be granted outside the table, where the stale one also was.
         drop(locks.exclusive("k").wait().unwrap());
         let successor = locks.exclusive("k").wait().unwrap();
         release.join().unwrap();
@@ -231,7 +229,7 @@ fn writers_of_one_key_hand_it_on_in_line() {
 }
 
 #[test]
-fn a_line_that_moves_into_the_table_as_it_is_called_loses_no_wake_up() {
+fn a_listing_made_as_a_waiter_is_called_loses_no_wake_up() {
     model(|| {
         let (locks, _) = locks();
         let held = locks.exclusive("k").wait().unwrap();

@@ -32,7 +32,7 @@ fn concurrent_merges_of_different_fields_both_stand() {
 }
 
 #[test]
-fn an_update_that_loses_twice_takes_its_turn_and_loses_nothing() {
+fn updates_that_race_all_count() {
     model(|| {
         let (db, _) = database();
         let counts = db.collection::<u32>("counts");
@@ -48,6 +48,28 @@ fn an_update_that_loses_twice_takes_its_turn_and_loses_nothing() {
         let theirs = vote.clone();
         let other = thread::spawn(move || [theirs(), theirs(), theirs()][2]);
         assert_eq!(vote().max(other.join().unwrap()), 4);
+    });
+}
+
+#[test]
+fn an_update_that_has_lost_twice_cannot_be_beaten_again() {
+    model(|| {
+        let (db, _) = database();
+        let counts = db.collection::<u32>("counts");
+        counts.insert("r", &0).wait().unwrap();
+        let vote = || counts.update("r", |count| *count += 1).timeout(Duration::MAX);
+        let (mut runs, mut rival) = (0, None);
+        let slow = counts.update("r", |count| {
+            runs += 1;
+            match (runs, vote()) {
+                (1 | 2, vote) => drop(vote.wait().unwrap()),
+                (3, vote) => rival = Some(thread::spawn(move || vote.wait().unwrap().value)),
+                _ => panic!("it was beaten in its turn"),
+            }
+            *count += 10;
+        });
+        assert_eq!(slow.timeout(Duration::MAX).wait().unwrap().value, 12);
+        assert_eq!(rival.unwrap().join().unwrap(), 13);
     });
 }
 

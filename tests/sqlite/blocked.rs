@@ -9,7 +9,7 @@ use leasehold::request::RequestFuture;
 use leasehold::{Clock, Code, Database};
 use rusqlite::Connection;
 
-use crate::support::{Place, Spawner, Task, code, ms, on_every_executor, secs};
+use crate::support::{PATIENCE, Place, Spawner, Task, code, ms, on_every_executor, secs};
 use crate::{ids, numbers, raw};
 
 on_every_executor!(other_tasks_run_on_while_a_commit_waits);
@@ -128,4 +128,49 @@ fn a_process_that_is_stopped_in_the_gate_blocks_nobody() {
     gate.lock().unwrap();
     numbers(&db).insert("a", &0).wait().unwrap();
     assert_eq!(ids(&db), ["a"]);
+}
+
+#[test]
+fn a_draft_stays_unsettled_while_any_attempt_at_its_commit_may_have_landed() {
+    let place = Place::sqlite();
+    let db = place.open();
+    let numbers = numbers(&db);
+    numbers.insert("a", &0).wait().unwrap();
+    let mut draft = numbers.checkout().wait().unwrap();
+    draft.insert("a", 1);
+
+    let blocker = block(&place);
+    let [first, second] = [1, 30].map(|timeout| {
+        let mut commit =
+            Task::pending(numbers.commit(&draft).retry_key("k").timeout(secs(timeout)));
+        // Once its read is done, it queues its write.
+        commit.wait_until_woken();
+        assert!(commit.poll().is_pending());
+        commit
+    });
+    place.clock.advance(secs(1));
+    assert_eq!(code(first.finish()), Code::TimedOut);
+    drop(blocker);
+    second.wait_until_woken();
+    drop(second);
+
+    draft.insert("a", 0);
+    assert_eq!(code(numbers.commit(&draft).retry_key("undo").wait()), Code::InvalidInput);
+}
+
+#[test]
+fn calls_that_wait_for_a_locked_database_leave_threads_for_another() {
+    let (stalled, healthy) = (Place::sqlite_rollback(), Place::sqlite());
+    let (db, other) = (stalled.open(), healthy.open_with(Clock::system()));
+    let blocker = block(&stalled);
+    let patient = 3 * PATIENCE;
+    let read = || numbers(&db).get("a").timeout(patient).into_future();
+    let open = || Task::pending(Database::open(stalled.location()).timeout(patient));
+    let reads = Task::pending(try_join_all((0..600).map(|_| read())));
+    let opens: Vec<_> = (0..600).map(|_| open()).collect();
+
+    let elsewhere = numbers(&other).get("a").timeout(PATIENCE).into_future();
+    assert_eq!(futures::executor::block_on(elsewhere).unwrap(), None);
+    drop((opens, blocker));
+    assert_eq!(reads.finish().unwrap(), vec![None; 600]);
 }

@@ -3,9 +3,15 @@
 
 mod blocked;
 mod damage;
+mod displaced;
+#[cfg(unix)]
+#[path = "../support/full_disk.rs"]
+mod full_disk;
+mod growth;
 mod opening;
 #[path = "../support/mod.rs"]
 mod support;
+mod wall_clock;
 
 use leasehold::{Collection, Database};
 use rusqlite::Connection;

@@ -10,6 +10,7 @@ on_every_backend!(
     a_lost_lease_is_reported_before_its_successors_conflict,
     a_lease_that_is_lost_while_the_closure_runs_stops_the_write,
     a_shared_or_foreign_lease_is_refused,
+    every_grant_that_a_write_is_under_has_to_be_live,
 );
 on_shared_backends!(a_grant_is_good_through_any_handle_of_its_database);
 
@@ -88,4 +89,23 @@ fn a_grant_is_good_through_any_handle_of_its_database(place: Place) {
 
     db.locks().release(held.id()).wait().unwrap();
     assert_eq!(code(tasks(&other).put("t", &task("c")).under(&held).wait()), Code::LeaseLost);
+}
+
+fn every_grant_that_a_write_is_under_has_to_be_live(place: Place) {
+    let db = place.open();
+    let (tasks, lost) = (tasks(&db), brief_lease(&db));
+    let [live, other] = ["a", "b"].map(|key| db.locks().exclusive(key).wait().unwrap());
+    tasks.put("t", &task("both live")).under(&live).under(&other).wait().unwrap();
+    place.clock.advance(secs(1));
+
+    for [first, second] in [[&lost, &live], [&live, &lost]] {
+        let put = tasks.put("t", &task("late")).under(first).under(second);
+        let update = tasks.update("t", |task| task.votes += 1).under(first).under(second);
+        let batch = db.batch().delete(&tasks, "t").under(first).under(second);
+        assert_eq!(
+            [code(put.wait()), code(update.wait()), code(batch.wait())],
+            [Code::LeaseLost; 3]
+        );
+    }
+    assert_eq!(value(&tasks, "t"), task("both live"));
 }

@@ -1,6 +1,7 @@
 //! The store, on every backend.
 
 mod contention;
+mod deadlines;
 mod drafts;
 mod executors;
 mod feed;

@@ -11,6 +11,7 @@ on_every_backend!(
     every_kind_of_write_is_applied_once,
     a_retry_gets_the_first_outcome_whatever_has_happened_since,
     attempts_that_race_are_applied_once,
+    a_repeat_whose_large_outcome_was_not_kept_changes_nothing,
     a_retry_key_is_scoped_to_its_call_and_forgotten_in_time,
     a_write_that_failed_can_be_tried_again_with_its_key,
     a_key_that_is_empty_or_from_a_different_batch_acknowledges_nothing,
@@ -147,4 +148,22 @@ fn a_key_that_is_empty_or_from_a_different_batch_acknowledges_nothing(place: Pla
     db.batch().put(&counts, "b", &1).retry_key("k").wait().unwrap();
     let different = db.batch().put(&counts, "c", &1).put(&counts, "d", &1).retry_key("k");
     assert_eq!(code(different.wait()), Code::InvalidInput);
+}
+
+fn a_repeat_whose_large_outcome_was_not_kept_changes_nothing(place: Place) {
+    let tasks = tasks(&place.open());
+    let large = task(&"x".repeat(1 << 20));
+    let vote =
+        |id, key| tasks.update(id, |task| task.votes += 1).or_insert(&large).retry_key(key).wait();
+    let untouched = vote("untouched", "u").unwrap();
+    vote("deleted", "d").unwrap();
+    tasks.delete("deleted").wait().unwrap();
+    let votes = ["1", "2", "3", "4", "5"].map(|key| vote("busy", key).unwrap());
+
+    // The last three outcomes fit in 4 MiB.
+    let repeats = ["1", "2", "3", "4", "5"].map(|key| vote("busy", key).unwrap().value.votes);
+    assert_eq!(repeats, [5, 5, 3, 4, 5]);
+    assert!(vote("untouched", "u").unwrap() == untouched);
+    assert_eq!(code(vote("deleted", "d").map(drop)), Code::OutcomeUnknown);
+    assert_eq!(tasks.list().wait().unwrap().version, votes[4].version);
 }

@@ -52,8 +52,15 @@ pub struct Child {
 impl Child {
     /// Runs the calling test again in a new process. Call it on the test's own thread.
     pub fn spawn(args: impl IntoIterator<Item: Display>) -> Self {
+        Self::spawn_under(&[], args)
+    }
+
+    /// Like [`spawn`](Self::spawn), by way of a command that runs the rest of its command line.
+    pub fn spawn_under(command: &[&str], args: impl IntoIterator<Item: Display>) -> Self {
+        let mut line = command.iter().map(Into::into).chain([env::current_exe().unwrap()]);
         let args: Vec<_> = args.into_iter().map(|arg| arg.to_string()).collect();
-        let mut process = Command::new(env::current_exe().unwrap())
+        let mut process = Command::new(line.next().unwrap())
+            .args(line)
             .arg(thread::current().name().expect("a test's thread bears its name"))
             .args(["--exact", "--nocapture", "--include-ignored"])
             .env(ARGS, serde_json::to_string(&args).unwrap())

@@ -41,7 +41,7 @@ impl Inbox {
         self.ask(|asked| asked.jobs.push_back(job));
     }
 
-    pub(super) fn tend_soon(&self) {
+    pub(super) fn maintain_soon(&self) {
         self.ask(|asked| asked.owed += 1);
     }
 

@@ -16,7 +16,7 @@ use super::round::Round;
 use super::wire::Limit;
 use super::{Shared, THREAD};
 use crate::error::{Code, Error, Result};
-use crate::lock::{LeaseJob, Sequel};
+use crate::lock::{DeferredEffects, LeaseJob};
 use crate::rt::Epoch;
 
 /// How soon the keeper tries again, after a failure, what no caller will ask for again.
@@ -47,9 +47,9 @@ pub(super) fn relieve(shared: &Arc<Shared>) {
 
 fn run(shared: &Shared) {
     while shared.inbox.is_read_by_this_thread() {
-        let mut sequel = shared.mirror.replica.sequel();
+        let mut effects = crate::lock::DeferredEffects::default();
         let mut keeper = shared.keeper.lock();
-        if !keeper.step(shared, &mut sequel) {
+        if !keeper.step(shared, &mut effects) {
             return;
         }
         let has_lost_a_session = mem::take(&mut keeper.has_lost_a_session);
@@ -97,31 +97,31 @@ impl Keeper {
     }
 
     /// Waits for something to do, and does it. Returns whether the database is still open.
-    fn step(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> bool {
+    fn step(&mut self, shared: &Shared, effects: &mut DeferredEffects) -> bool {
         let inbox = &shared.inbox;
         let (seen, until) = (inbox.epoch(), self.next_duty(shared));
         if inbox.is_empty() && until > Instant::now() {
             self.sleep(shared, seen, until);
         }
-        self.hear(shared, sequel);
+        self.hear(shared, effects);
 
         let Some(mut jobs) = inbox.take_jobs() else {
-            self.close(shared, sequel);
+            self.close(shared, effects);
             return false;
         };
         if !jobs.is_empty() || (inbox.owed().is_some() && self.may_retry()) {
             shared.flights.await_abandoned();
-            let commit = self.commit(shared, &mut jobs, sequel);
+            let commit = self.commit(shared, &mut jobs, effects);
             match commit {
                 // A round does all that a probe would.
                 Ok(()) => self.probe_at = Instant::now() + PROBE_EVERY,
                 Err(_) => self.retry_at = Instant::now() + RETRY_AFTER,
             }
             for job in jobs {
-                job.finish(commit.as_ref().map(drop), &mut sequel.wakes);
+                job.finish(commit.as_ref().map(drop), &mut effects.wakes);
             }
         }
-        self.look(shared, sequel);
+        self.look(shared, effects);
         self.forget_lost_session();
         true
     }
@@ -149,14 +149,14 @@ impl Keeper {
         &mut self,
         shared: &Shared,
         jobs: &mut [Box<dyn LeaseJob>],
-        sequel: &mut Sequel<'_>,
+        effects: &mut DeferredEffects,
     ) -> Result<()> {
         loop {
             self.forget_lost_session();
             let may_be_stale = self.session.is_some();
             let connection = &mut self.session(shared)?.connection;
             let mut has_started = false;
-            let Err(error) = round(shared, connection, jobs, &mut has_started, sequel) else {
+            let Err(error) = round(shared, connection, jobs, &mut has_started, effects) else {
                 return Ok(());
             };
             let can_retry = connection.recover() || (may_be_stale && connection.is_lost());
@@ -169,9 +169,9 @@ impl Keeper {
     }
 
     /// Does what is due for those who wait here.
-    fn look(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+    fn look(&mut self, shared: &Shared, effects: &mut DeferredEffects) {
         if self.may_retry()
-            && self.probe(shared, sequel).and_then(|()| self.watch(shared, sequel)).is_err()
+            && self.probe(shared, effects).and_then(|()| self.watch(shared, effects)).is_err()
         {
             if let Some(session) = &mut self.session {
                 session.connection.recover();
@@ -180,7 +180,7 @@ impl Keeper {
         }
     }
 
-    fn probe(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> Result<()> {
+    fn probe(&mut self, shared: &Shared, effects: &mut DeferredEffects) -> Result<()> {
         let (mirror, now) = (&shared.mirror, Instant::now());
         if self.probe_at > now || !mirror.replica.has_waiters() {
             return Ok(());
@@ -189,15 +189,15 @@ impl Keeper {
         let connection = &mut self.session(shared)?.connection;
         let turn = mirror.take_turn(&shared.server);
         let mut leases = Leases::fetch(shared, connection, &turn)?;
-        leases.refresh(&turn, sequel)?;
-        if mirror.replica.needs_tending(&mut leases)? {
-            shared.inbox.tend_soon();
+        leases.refresh(&turn, effects)?;
+        if mirror.replica.needs_maintenance(&mut leases)? {
+            shared.inbox.maintain_soon();
         }
         Ok(())
     }
 
     /// Watching starts at once, and stops only at a reread, since watchers tend to come back.
-    fn watch(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) -> Result<()> {
+    fn watch(&mut self, shared: &Shared, effects: &mut DeferredEffects) -> Result<()> {
         let (is_watched, now) = (shared.feed.is_watched(), Instant::now());
         let is_due = if self.watches() { self.reread_at <= now } else { is_watched };
         if !is_due {
@@ -209,7 +209,7 @@ impl Keeper {
             session.connection.query(shared.server.names.watch_records(is_watched))?;
             session.watches = is_watched;
         }
-        shared.feed.announce(&mut sequel.wakes);
+        shared.feed.announce(&mut effects.wakes);
         Ok(())
     }
 
@@ -243,13 +243,13 @@ impl Keeper {
     }
 
     /// Acts on the notifications that others have sent.
-    fn hear(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+    fn hear(&mut self, shared: &Shared, effects: &mut DeferredEffects) {
         let Some(Session { connection, .. }) = &mut self.session else { return };
         let mut heard = connection.wire.heard();
         heard.retain(|(from, _)| *from != connection.backend_pid);
         let has_heard = |topic: Topic| heard.iter().any(|(_, what)| what == topic.payload());
         if has_heard(Topic::Records) {
-            shared.feed.announce(&mut sequel.wakes);
+            shared.feed.announce(&mut effects.wakes);
         }
         if has_heard(Topic::Leases) {
             self.probe_at = Instant::now();
@@ -257,12 +257,12 @@ impl Keeper {
     }
 
     /// If the last errands fail, the end of the session releases this process's leases all the same.
-    fn close(&mut self, shared: &Shared, sequel: &mut Sequel<'_>) {
+    fn close(&mut self, shared: &Shared, effects: &mut DeferredEffects) {
         if let Some(Session { mut connection, .. }) = self.session.take()
             && shared.inbox.owed().is_some()
         {
             connection.limit = Limit::after(CLOSING_PATIENCE);
-            let _ = round(shared, &mut connection, &mut [], &mut false, sequel);
+            let _ = round(shared, &mut connection, &mut [], &mut false, effects);
         }
     }
 }
@@ -273,7 +273,7 @@ fn round(
     connection: &mut Connection,
     jobs: &mut [Box<dyn LeaseJob>],
     has_started: &mut bool,
-    sequel: &mut Sequel<'_>,
+    effects: &mut DeferredEffects,
 ) -> Result<()> {
     let survey = Survey::plan(shared, connection);
     let lock = shared.server.names.lock(&BTreeSet::new(), Some(Hold::Exclusive));
@@ -285,5 +285,5 @@ fn round(
     for job in jobs {
         round.run(&mut **job);
     }
-    round.commit(Vec::new(), None, sequel)
+    round.commit(Vec::new(), None, effects)
 }

@@ -59,7 +59,7 @@ impl State {
                 jobs.push(job);
                 all.collections.extend(footprint.collections);
                 all.addresses.extend(footprint.addresses);
-                all.receipts.extend(footprint.receipts);
+                all.idempotency_keys.extend(footprint.idempotency_keys);
                 all.is_fenced |= footprint.is_fenced;
             } else {
                 barred.extend(footprint.collections.iter().cloned());
@@ -134,8 +134,8 @@ fn run(shared: &Arc<Shared>) {
 }
 
 fn commit(shared: &Shared, mut group: Group) {
-    let mut sequel = shared.mirror.replica.sequel();
-    let commit = writes::commit(shared, &mut group, &mut sequel);
+    let mut effects = crate::lock::DeferredEffects::default();
+    let commit = writes::commit(shared, &mut group, &mut effects);
 
     // Before the callers hear, so that their next writes find this thread free and start no other.
     let mut state = shared.lanes.state.lock();
@@ -144,9 +144,9 @@ fn commit(shared: &Shared, mut group: Group) {
     drop(state);
 
     if matches!(commit, Ok(true)) {
-        shared.feed.announce(&mut sequel.wakes);
+        shared.feed.announce(&mut effects.wakes);
     }
     for job in group.jobs {
-        job.finish(commit.as_ref().map(drop), &mut sequel.wakes);
+        job.finish(commit.as_ref().map(drop), &mut effects.wakes);
     }
 }

@@ -9,7 +9,7 @@ use super::mirror::Turn;
 use super::query::{Query, query};
 use super::server::check_session;
 use crate::error::{Code, Error, Result};
-use crate::lock::{LeaseHead, LeaseRows, ProcessId, RowId, Sequel, StoredRow};
+use crate::lock::{DeferredEffects, LeaseHead, LeaseStorage, ProcessId, RowId, StoredRow};
 use crate::rt::Time;
 
 /// One statement, and so one state: the head, the time, who is dead, and the log after an entry.
@@ -94,9 +94,9 @@ impl<'a> Leases<'a> {
     }
 
     /// Brings the replica up to what was found.
-    pub(super) fn refresh(&mut self, turn: &Turn<'_>, sequel: &mut Sequel<'_>) -> Result<()> {
+    pub(super) fn refresh(&mut self, turn: &Turn<'_>, effects: &mut DeferredEffects) -> Result<()> {
         let shared = self.shared;
-        shared.mirror.replica.refresh(self, sequel)?;
+        shared.mirror.replica.refresh(self, effects)?;
         self.reached(turn);
         Ok(())
     }
@@ -107,7 +107,7 @@ impl<'a> Leases<'a> {
     }
 }
 
-impl LeaseRows for Leases<'_> {
+impl LeaseStorage for Leases<'_> {
     fn now(&mut self) -> Result<Time> {
         time(&self.shared.clock, &self.found, 3)
     }
@@ -140,7 +140,8 @@ impl LeaseRows for Leases<'_> {
         }
     }
 
-    fn save(&mut self, rows: &[StoredRow], head: LeaseHead, forget: u64) -> Result<()> {
+    fn save(&mut self, rows: &[StoredRow], head: LeaseHead, _: u64) -> Result<()> {
+        let forget = head.logged.saturating_sub(crate::lock::SHORTEST_LOG);
         let (ids, rows): (Vec<_>, Vec<_>) =
             rows.iter().map(|(id, row)| (bigint(id.0), row.clone())).unzip();
         self.head = head;

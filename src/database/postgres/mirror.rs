@@ -1,7 +1,6 @@
 //! This process's copy of the lease table, which its threads take turns to bring up to date.
 
 use std::mem;
-use std::task::Waker;
 
 use super::server::Server;
 use crate::lock::Replica;
@@ -23,7 +22,7 @@ pub(super) struct Turn<'a> {
 }
 
 impl Mirror {
-    pub(super) fn new(clock: Clock, on_due: Waker) -> Self {
+    pub(super) fn new(clock: Clock, on_due: impl Fn() + Send + Sync + 'static) -> Self {
         let replica = Replica::new(clock, on_due);
         Self { replica, turn: Mutex::new(0), logged: AtomicU64::new(0) }
     }

@@ -34,7 +34,6 @@ mod writes;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::task::Wake;
 use std::time::Duration;
 
 use self::fault::no_resources;
@@ -50,11 +49,11 @@ use self::url::Url;
 use self::wire::Limit;
 use super::settings::{Opened, Settings};
 use crate::error::Result;
-use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
+use crate::lock::{LeaseDatabase, LeaseJob, LockManager, Replica};
 use crate::rt::sync::Wakes;
 use crate::rt::sync::os::Mutex;
-use crate::rt::{Clock, Deadline, Effect, Signal, offload};
-use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
+use crate::rt::{Clock, Deadline, Effect, FairSemaphore, Signal, offload};
+use crate::store::{Feed, Isolation, ReadOutcome, Store, StoreBackend, View, WriteJob};
 
 /// The name of every thread that the backend starts.
 const THREAD: &str = "leasehold-postgres";
@@ -75,8 +74,12 @@ fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
     schema::prepare(&mut connection, &server.names)?;
 
     let (presence, closed) = (Presence::new()?, Arc::new(Signal::default()));
-    let shared = Arc::new_cyclic(|shared| Shared {
-        mirror: Mirror::new(settings.clock.clone(), Arc::new(OnDue(Weak::clone(shared))).into()),
+    let shared = Arc::new_cyclic(|shared: &Weak<Shared>| Shared {
+        mirror: Mirror::new(settings.clock.clone(), {
+            let shared = Weak::clone(shared);
+            move || shared.upgrade().iter().for_each(|shared| shared.inbox.maintain_soon())
+        }),
+        read_permits: FairSemaphore::new(pool_size, settings.clock.clone(), "the database"),
         clock: settings.clock,
         server,
         presence,
@@ -93,7 +96,7 @@ fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
     keeper::start(&shared).map_err(no_resources)?;
 
     let postgres = Arc::new(Postgres(shared));
-    let locks = LockManager::shared_through(postgres.clone());
+    let locks = LockManager::on_database(postgres.clone());
     Ok(Opened { store: Store::new(postgres, locks), closed: Some(closed) })
 }
 
@@ -102,6 +105,7 @@ struct Shared {
     clock: Clock,
     server: Server,
     pool: Pool,
+    read_permits: Arc<FairSemaphore>,
     mirror: Mirror,
     presence: Presence,
     /// Locked only by its thread, and not while that runs wakers.
@@ -119,16 +123,6 @@ struct FireOnDrop(Arc<Signal>);
 impl Drop for FireOnDrop {
     fn drop(&mut self) {
         self.0.fire(&mut Wakes::default());
-    }
-}
-
-struct OnDue(Weak<Shared>);
-
-impl Wake for OnDue {
-    fn wake(self: Arc<Self>) {
-        if let Some(shared) = self.0.upgrade() {
-            shared.inbox.tend_soon();
-        }
     }
 }
 
@@ -152,7 +146,7 @@ impl Drop for Postgres {
 }
 
 // Neither `submit` runs a job inline: a deadline could not get its caller off the network.
-impl SharedLeases for Postgres {
+impl LeaseDatabase for Postgres {
     fn replica(&self) -> &Replica {
         &self.0.mirror.replica
     }
@@ -162,19 +156,23 @@ impl SharedLeases for Postgres {
         self.0.inbox.submit(job);
     }
 
-    fn tend_soon(&self) {
-        self.0.inbox.tend_soon();
+    fn maintain_soon(&self) {
+        self.0.inbox.maintain_soon();
     }
 }
 
-impl Backend for Postgres {
+impl StoreBackend for Postgres {
+    fn read_permits(&self) -> Option<&Arc<FairSemaphore>> {
+        Some(&self.0.read_permits)
+    }
+
     fn read(
         &self,
         isolation: Isolation,
         patience: Duration,
         work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<()> {
-        reads::read(&self.0, isolation, Limit::after(patience), work)
+    ) -> Result<ReadOutcome> {
+        reads::read(&self.0, isolation, Limit::after(patience), work).map(|()| ReadOutcome::Done)
     }
 
     fn submit(&self, job: WriteJob, _inline: bool) {

@@ -12,7 +12,9 @@ use crate::error::{Code, Result};
 use crate::report::Version;
 use crate::rt::{Clock, Time};
 use crate::secret::Secret;
-use crate::store::{Address, Head, Isolation, Order, Row, Rows, StoredReceipt, View};
+use crate::store::{
+    Address, CollectionHead, IdempotencyRecord, Isolation, Order, RecordRow, Scan, View,
+};
 
 /// The most rows that one statement fetches.
 const CHUNK_ROWS: usize = 1_024;
@@ -84,19 +86,19 @@ impl View for Reader<'_> {
         time(self.clock, only(&rows)?, 0)
     }
 
-    fn head(&mut self, collection: &str) -> Result<Head> {
+    fn head(&mut self, collection: &str) -> Result<CollectionHead> {
         let rows = self.query(query!(
             "SELECT version, floor, len FROM @.leasehold_collections WHERE name = $1",
             collection.as_bytes(),
         ))?;
-        rows.first().map_or(Ok(Head::default()), read_head)
+        rows.first().map_or(Ok(CollectionHead::default()), read_head)
     }
 
-    fn row(&mut self, address: &Address) -> Result<Option<Row>> {
+    fn row(&mut self, address: &Address) -> Result<Option<RecordRow>> {
         Ok(self.rows(slice::from_ref(address))?.pop().flatten())
     }
 
-    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<Row>>> {
+    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<RecordRow>>> {
         let mut found = Vec::with_capacity(addresses.len());
         for addresses in addresses.chunks(CHUNK_ROWS) {
             let (collections, ids) = columns_of(addresses);
@@ -118,10 +120,10 @@ impl View for Reader<'_> {
         Ok(found)
     }
 
-    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()> {
+    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Scan) -> Result<()> {
         let mut last: Option<(String, Version)> = None;
         loop {
-            let (name, count) = (collection.as_bytes(), rows.appetite().min(CHUNK_ROWS));
+            let (name, count) = (collection.as_bytes(), rows.rows_wanted().min(CHUNK_ROWS));
             let (max_rows, max_bytes) = (count as i64, CHUNK_BYTES as i64);
             let chunk = self.query(match order {
                 Order::ById(after) => query!(
@@ -154,7 +156,7 @@ impl View for Reader<'_> {
         }
     }
 
-    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
+    fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
         self.query(receipts(&[key]))?.first().map(read_receipt).transpose()
     }
 }
@@ -167,13 +169,13 @@ pub(super) fn receipts(keys: &[Secret]) -> Query<'static> {
     )
 }
 
-pub(super) fn read_receipt(row: &tokio_postgres::Row) -> Result<StoredReceipt> {
-    Ok(StoredReceipt { expires_at: Time::from_nanos(number(row, 0)?), json: column(row, 1)? })
+pub(super) fn read_receipt(row: &tokio_postgres::Row) -> Result<IdempotencyRecord> {
+    Ok(IdempotencyRecord { expires_at: Time::from_nanos(number(row, 0)?), json: column(row, 1)? })
 }
 
 /// Reads the columns `version, created, value`.
-fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
-    Ok(Row {
+fn read_row(row: &tokio_postgres::Row) -> Result<RecordRow> {
+    Ok(RecordRow {
         version: Version::new(number(row, 0)?),
         created: Version::new(number(row, 1)?),
         value: column::<Option<&str>>(row, 2)?.map(Into::into),
@@ -181,7 +183,7 @@ fn read_row(row: &tokio_postgres::Row) -> Result<Row> {
 }
 
 /// Reads the columns `version, floor, len`.
-fn read_head(row: &tokio_postgres::Row) -> Result<Head> {
+fn read_head(row: &tokio_postgres::Row) -> Result<CollectionHead> {
     let (version, floor) = (Version::new(number(row, 0)?), Version::new(number(row, 1)?));
-    Ok(Head { version, floor, len: number(row, 2)? })
+    Ok(CollectionHead { version, floor, len: number(row, 2)? })
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::columns::{bigint, columns_of, now};
 use super::query::{Query, query};
 use crate::report::Version;
-use crate::store::{Address, Footprint, Head, Row};
+use crate::store::{Address, CollectionHead, Footprint, RecordRow};
 
 /// Gives the format, the session, the lease log's last entry, the time, the heads and the stamps.
 /// The last two are flat arrays, in which each row starts with its place in the footprint.
@@ -53,8 +53,8 @@ pub(super) fn fetch(footprint: &Footprint) -> Query<'_> {
 }
 
 pub(super) fn store<'a>(
-    rows: &[(&'a Address, &'a Row)],
-    heads: &'a BTreeMap<Arc<str>, Head>,
+    rows: &[(&'a Address, &'a RecordRow)],
+    heads: &'a BTreeMap<Arc<str>, CollectionHead>,
 ) -> Query<'a> {
     if let ([(address, row)], 1) = (rows, heads.len())
         && let Some(head) = heads.get(&address.collection)
@@ -77,11 +77,12 @@ pub(super) fn store<'a>(
         );
     }
     let (collections, ids) = columns_of(rows.iter().map(|(address, _)| *address));
-    let of_rows = |get: fn(&Row) -> Version| -> Vec<_> {
+    let of_rows = |get: fn(&RecordRow) -> Version| -> Vec<_> {
         rows.iter().map(|(_, row)| bigint(get(row).get())).collect()
     };
-    let of_heads =
-        |get: fn(&Head) -> u64| -> Vec<_> { heads.values().map(get).map(bigint).collect() };
+    let of_heads = |get: fn(&CollectionHead) -> u64| -> Vec<_> {
+        heads.values().map(get).map(bigint).collect()
+    };
     query!(
         "WITH heads AS (
             INSERT INTO @.leasehold_collections

@@ -8,7 +8,7 @@ use super::mirror::Turn;
 use super::names::Topic;
 use super::query::{Query, query};
 use crate::error::Result;
-use crate::lock::{self, LeaseJob, Sequel};
+use crate::lock::{self, DeferredEffects, LeaseJob};
 
 pub(super) struct Round<'a> {
     shared: &'a Shared,
@@ -17,7 +17,7 @@ pub(super) struct Round<'a> {
     /// Until set, it has only changed what a crash of the server would end anyway.
     must_last: bool,
     // Before the turn, so that the errands of a round that fails are back for the next one.
-    table: lock::Round<'a>,
+    table: lock::LeaseTransaction<'a>,
     turn: Turn<'a>,
 }
 
@@ -29,14 +29,14 @@ impl<'a> Round<'a> {
         let mut table = shared.mirror.replica.begin(&mut leases)?;
         leases.reached(&turn);
         let has_found_an_expiry = table.has_changes();
-        table.tend(&mut leases)?;
-        let must_last = has_found_an_expiry || table.has_an_errand_for_a_reservation();
+        table.maintain(&mut leases)?;
+        let must_last = has_found_an_expiry || table.has_deferred_op_for_a_reservation();
         Ok(Self { shared, leases, owed, must_last, table, turn })
     }
 
     pub(super) fn run(&mut self, job: &mut dyn LeaseJob) {
         self.must_last = true;
-        self.table.with(|access| job.run(access));
+        self.table.with(|state| job.run(state));
     }
 
     /// For writes that share the round's transaction.
@@ -50,7 +50,7 @@ impl<'a> Round<'a> {
         mut self,
         mut writes: Vec<Query<'_>>,
         topic: Option<Topic>,
-        sequel: &mut Sequel<'_>,
+        effects: &mut DeferredEffects,
     ) -> Result<()> {
         let Shared { mirror, server, inbox, .. } = self.shared;
         self.table.save(&mut self.leases)?;
@@ -66,7 +66,7 @@ impl<'a> Round<'a> {
         self.leases.connection.commit(writes, &notices)?;
 
         self.leases.reached(&self.turn);
-        self.table.committed(sequel);
+        self.table.committed(effects);
         self.owed.inspect(|&debt| inbox.paid(debt));
         Ok(())
     }

@@ -19,7 +19,8 @@ use crate::report::Version;
 use crate::rt::Time;
 use crate::secret::Secret;
 use crate::store::{
-    Address, Footprint, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
+    Address, CollectionHead, Footprint, IdempotencyRecord, Mutation, Order, RecordRow, Scan, Stamp,
+    Transaction, View,
 };
 
 /// About how many bytes of values go in one statement. The server counts the time in which it
@@ -31,12 +32,12 @@ pub(super) struct Workspace<'a> {
     now: Time,
     /// The last entry in the lease table's log.
     pub(super) lease_logged: u64,
-    heads: Cached<Arc<str>, Head>,
+    heads: Cached<Arc<str>, CollectionHead>,
     stamps: BTreeMap<Address, Stamp>,
-    rows: BTreeMap<Address, Row>,
-    receipts: Cached<Secret, StoredReceipt>,
+    rows: BTreeMap<Address, RecordRow>,
+    receipts: Cached<Secret, IdempotencyRecord>,
     sweeps: Vec<(Arc<str>, Version, Version)>,
-    forget_receipts: Option<Time>,
+    purge_until: Option<Time>,
 }
 
 /// What exists of the things that were asked for.
@@ -61,7 +62,8 @@ impl<K: Ord, V: Clone> Cached<K, V> {
 impl<'a> Workspace<'a> {
     /// The statements whose answers [`new`](Self::new) takes. Send them once the locks are held.
     pub(super) fn queries(footprint: &Footprint) -> impl Iterator<Item = Query<'_>> {
-        let retried = (!footprint.receipts.is_empty()).then(|| receipts(&footprint.receipts));
+        let retried =
+            (!footprint.idempotency_keys.is_empty()).then(|| receipts(&footprint.idempotency_keys));
         [fetch(footprint)].into_iter().chain(retried)
     }
 
@@ -77,7 +79,8 @@ impl<'a> Workspace<'a> {
 
         let names: Vec<_> = footprint.collections.iter().collect();
         let heads = tuples(found, 4)?.into_iter().map(|[place, version, floor, len]| {
-            let head = Head { version: Version::new(version), floor: Version::new(floor), len };
+            let head =
+                CollectionHead { version: Version::new(version), floor: Version::new(floor), len };
             (Arc::clone(names[place as usize - 1]), head)
         });
         let stamps = tuples(found, 5)?.into_iter().map(|[place, version, created]| {
@@ -97,7 +100,7 @@ impl<'a> Workspace<'a> {
             rows: BTreeMap::new(),
             receipts: Cached::new(receipts),
             sweeps: Vec::new(),
-            forget_receipts: None,
+            purge_until: None,
         })
     }
 
@@ -145,7 +148,7 @@ impl<'a> Workspace<'a> {
         }
         // Other collections' receipts are not locked. Going last and skipping what is busy, this
         // neither waits for their writers nor deadlocks with them.
-        if let Some(now) = self.forget_receipts {
+        if let Some(now) = self.purge_until {
             queries.push(query!(
                 "DELETE FROM @.leasehold_receipts WHERE key = ANY (ARRAY (
                     SELECT key FROM @.leasehold_receipts WHERE expires_at <= $1
@@ -167,23 +170,26 @@ impl View for Workspace<'_> {
         Ok(self.now)
     }
 
-    fn head(&mut self, collection: &str) -> Result<Head> {
+    fn head(&mut self, collection: &str) -> Result<CollectionHead> {
         Ok(self.heads.get(collection).unwrap_or_default())
     }
 
     fn stamp(&mut self, address: &Address) -> Result<Option<Stamp>> {
-        Ok(self.rows.get(address).map_or_else(|| self.stamps.get(address).copied(), Row::stamp))
+        Ok(self
+            .rows
+            .get(address)
+            .map_or_else(|| self.stamps.get(address).copied(), RecordRow::stamp))
     }
 
-    fn row(&mut self, _: &Address) -> Result<Option<Row>> {
+    fn row(&mut self, _: &Address) -> Result<Option<RecordRow>> {
         Err(beyond_the_footprint())
     }
 
-    fn scan(&mut self, _: &str, _: Order<'_>, _: &mut Rows) -> Result<()> {
+    fn scan(&mut self, _: &str, _: Order<'_>, _: &mut Scan) -> Result<()> {
         Err(beyond_the_footprint())
     }
 
-    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
+    fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
         Ok(self.receipts.get(&key))
     }
 }
@@ -194,20 +200,20 @@ fn beyond_the_footprint() -> Error {
 
 impl Transaction for Workspace<'_> {
     fn check_lease(&mut self, handle: Handle) -> Result<()> {
-        self.replica.peek(|access| access.check_write(handle, &[])).map(drop)
+        self.replica.peek(|table| table.check_write(handle, &[])).map(drop)
     }
 
     fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool {
-        self.replica.peek(|access| access.is_held_by_another(claims, own))
+        self.replica.peek(|table| table.is_held_by_another(claims, own))
     }
 
     fn apply(&mut self, mutation: Mutation) -> Result<()> {
-        let Mutation { sweeps, rows, heads, forget_receipts, receipt } = mutation;
+        let Mutation { sweeps, rows, heads, purge_until, idempotency_records } = mutation;
         self.sweeps.extend(sweeps);
         self.rows.extend(rows);
         self.heads.changed.extend(heads);
-        self.forget_receipts = forget_receipts.or(self.forget_receipts);
-        self.receipts.changed.extend(receipt);
+        self.purge_until = purge_until.or(self.purge_until);
+        self.receipts.changed.extend(idempotency_records);
         Ok(())
     }
 }

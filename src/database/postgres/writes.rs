@@ -20,7 +20,7 @@ use super::round::Round;
 use super::wire::Limit;
 use super::workspace::Workspace;
 use crate::error::{Code, Error, Result};
-use crate::lock::Sequel;
+use crate::lock::DeferredEffects;
 use crate::store::{Footprint, WriteJob};
 
 /// Writes that share a commit.
@@ -31,7 +31,11 @@ pub(super) struct Group {
 }
 
 /// Returns whether a record changed.
-pub(super) fn commit(shared: &Shared, group: &mut Group, sequel: &mut Sequel<'_>) -> Result<bool> {
+pub(super) fn commit(
+    shared: &Shared,
+    group: &mut Group,
+    effects: &mut DeferredEffects,
+) -> Result<bool> {
     shared.flights.await_abandoned();
     let mut loan = shared.pool.borrow(Limit::NONE)?;
     // A lease that was dropped before these writes were made is released with them at the latest.
@@ -43,7 +47,7 @@ pub(super) fn commit(shared: &Shared, group: &mut Group, sequel: &mut Sequel<'_>
         let may_be_stale = loan.is_connected();
         let connection = loan.connection(&shared.server, Limit::NONE)?;
         let mut attempt = Attempt { shared, group, has_started: false };
-        match attempt.run(connection, leases, sequel) {
+        match attempt.run(connection, leases, effects) {
             Ok(Some(changed)) => return Ok(changed),
             Ok(None) => {
                 connection.recover();
@@ -72,7 +76,7 @@ impl Attempt<'_> {
         &mut self,
         connection: &mut Connection,
         hold: Option<Hold>,
-        sequel: &mut Sequel<'_>,
+        effects: &mut DeferredEffects,
     ) -> Result<Option<bool>> {
         let Self { shared, group: Group { jobs, footprint }, has_started } = self;
         let Shared { mirror, server, flights, .. } = shared;
@@ -98,14 +102,14 @@ impl Attempt<'_> {
             None if mirror.logged() == workspace.lease_logged => {}
             None => {
                 let turn = mirror.take_turn(server);
-                Leases::fetch(shared, connection, &turn)?.refresh(&turn, sequel)?;
+                Leases::fetch(shared, connection, &turn)?.refresh(&turn, effects)?;
             }
             // Whoever refreshes the replica next finds the same table, for as long as it is held.
             Some((survey, answer)) if hold == Some(Hold::Shared) => {
                 let mut leases = Leases::new(shared, connection, survey, answer)?;
                 let turn = mirror.take_turn(server);
-                leases.refresh(&turn, sequel)?;
-                if mirror.replica.needs_tending(&mut leases)? {
+                leases.refresh(&turn, effects)?;
+                if mirror.replica.needs_maintenance(&mut leases)? {
                     return Ok(None);
                 }
             }
@@ -114,7 +118,7 @@ impl Attempt<'_> {
                 let mut round = Round::begin(shared, leases)?;
                 let (_flight, topic) = run_jobs(&mut workspace)?;
                 let writes = workspace.flush(round.connection())?;
-                return round.commit(writes, topic, sequel).map(|()| Some(topic.is_some()));
+                return round.commit(writes, topic, effects).map(|()| Some(topic.is_some()));
             }
         }
         let (_flight, topic) = run_jobs(&mut workspace)?;

@@ -1,14 +1,15 @@
-//! One connection: opening it, its transactions, and waiting when another is in its way.
+//! One connection: opening it, its transactions, and what its errors mean to a caller.
 
+use std::error::Error as _;
+use std::io;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ffi};
 
-use super::fault::{commit_fault, fault, unless_busy};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::rt::Interrupt;
 
 /// A connection whose statements are cached and whose errors are this crate's.
 #[derive(Debug)]
@@ -40,13 +41,30 @@ impl Sql {
         self.script("PRAGMA cache_size = -8192")
     }
 
+    /// Keeps closing this connection from folding the log into the database and removing it.
+    pub(super) fn keep_log_on_close(&self) -> Result<()> {
+        self.0
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+            .map(drop)
+            .map_err(sql_error)
+    }
+
+    /// Copies the log into the database, in one of SQLite's modes of checkpoint. If nothing was in
+    /// the way, it gives the pages that the log then has.
+    pub(super) fn checkpoint(&self, mode: &str) -> Option<u64> {
+        let read = |row: &Row<'_>| <(bool, i64, i64)>::try_from(row);
+        let (is_busy, pages, _) =
+            self.one(&format!("PRAGMA wal_checkpoint({mode})"), [], read).ok()?;
+        pages.try_into().ok().filter(|_| !is_busy)
+    }
+
     pub(super) fn set_busy_timeout(&self, timeout: Duration) -> Result<()> {
-        self.0.busy_timeout(timeout).map_err(fault)
+        self.0.busy_timeout(timeout).map_err(sql_error)
     }
 
     /// Runs statements that are not worth caching.
     pub(super) fn script(&self, sql: &str) -> Result<()> {
-        self.0.execute_batch(sql).map_err(fault)
+        self.0.execute_batch(sql).map_err(sql_error)
     }
 
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
@@ -54,7 +72,7 @@ impl Sql {
             .prepare_cached(sql)
             .and_then(|mut statement| statement.execute(params))
             .map(drop)
-            .map_err(fault)
+            .map_err(sql_error)
     }
 
     pub(super) fn optional<T>(
@@ -66,7 +84,7 @@ impl Sql {
         self.0
             .prepare_cached(sql)
             .and_then(|mut statement| statement.query_row(params, read).optional())
-            .map_err(fault)
+            .map_err(sql_error)
     }
 
     pub(super) fn one<T>(
@@ -75,7 +93,8 @@ impl Sql {
         params: impl Params,
         read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        self.optional(sql, params, read)?.ok_or_else(|| fault(rusqlite::Error::QueryReturnedNoRows))
+        self.optional(sql, params, read)?
+            .ok_or_else(|| sql_error(rusqlite::Error::QueryReturnedNoRows))
     }
 
     /// Shows `visit` each row, until it returns false.
@@ -85,73 +104,42 @@ impl Sql {
         params: impl Params,
         mut visit: impl FnMut(&Row<'_>) -> rusqlite::Result<bool>,
     ) -> Result<()> {
-        let mut statement = self.0.prepare_cached(sql).map_err(fault)?;
-        let mut rows = statement.query(params).map_err(fault)?;
-        while rows.next().and_then(|row| row.map_or(Ok(false), &mut visit)).map_err(fault)? {}
+        let mut statement = self.0.prepare_cached(sql).map_err(sql_error)?;
+        let mut rows = statement.query(params).map_err(sql_error)?;
+        while rows.next().and_then(|row| row.map_or(Ok(false), &mut visit)).map_err(sql_error)? {}
         Ok(())
     }
 
     /// Starts a transaction in which all reads see one state.
-    pub(super) fn begin_read(&self) -> Result<Open<'_>> {
-        self.execute("BEGIN", []).map(|()| Open(self))
+    pub(super) fn begin_read(&self) -> Result<SqlTransaction<'_>> {
+        self.execute("BEGIN", []).map(|()| SqlTransaction(self))
     }
 
     /// Takes every lock that a commit needs, so that nothing later can find the database busy.
-    pub(super) fn begin_write(&self) -> Result<Open<'_>> {
-        self.execute("BEGIN EXCLUSIVE", []).map(|()| Open(self))
+    pub(super) fn begin_write(&self) -> Result<SqlTransaction<'_>> {
+        self.execute("BEGIN EXCLUSIVE", []).map(|()| SqlTransaction(self))
     }
 }
 
 /// A transaction, which is rolled back when dropped.
-pub(super) struct Open<'a>(&'a Sql);
+pub(super) struct SqlTransaction<'a>(&'a Sql);
 
-impl Open<'_> {
+impl SqlTransaction<'_> {
     pub(super) fn commit(self) -> Result<()> {
         self.0
             .0
             .prepare_cached("COMMIT")
             .and_then(|mut commit| commit.execute([]))
             .map(drop)
-            .map_err(commit_fault)
+            .map_err(commit_error)
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for SqlTransaction<'_> {
     fn drop(&mut self) {
         if !self.0.0.is_autocommit() {
             // If this fails, so does the next `BEGIN`, and that is reported.
             let _ = self.0.execute("ROLLBACK", []);
-        }
-    }
-}
-
-/// How long a thread may go on trying something that another connection is in the way of.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
-    since: Instant,
-    limit: Duration,
-}
-
-impl Patience {
-    pub(super) fn new(limit: Duration) -> Self {
-        Self { since: Instant::now(), limit }
-    }
-
-    pub(super) fn left(&self) -> Option<Duration> {
-        self.limit.checked_sub(self.since.elapsed())
-    }
-
-    pub(super) fn exhausted(&self) -> Error {
-        Interrupt::TimedOut(self.limit).waiting_for("the database")
-    }
-
-    pub(super) fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        loop {
-            match unless_busy(attempt())? {
-                Some(output) => return Ok(output),
-                None if self.left().is_some() => pause(self.since),
-                None => return Err(self.exhausted()),
-            }
         }
     }
 }
@@ -161,4 +149,52 @@ impl Patience {
 pub(super) fn pause(waiting_since: Instant) {
     let (shortest, longest) = (Duration::from_micros(100), Duration::from_millis(5));
     thread::sleep((waiting_since.elapsed() / 256).clamp(shortest, longest));
+}
+
+fn sql_error(cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        // The statements are fixed, so one that does not compile, or gives a row of the wrong shape,
+        // has met tables that are not as they were made.
+        None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
+            Error::caused(Code::Corrupt, "the database is damaged", cause)
+        }
+        Some(_) => Error::caused(Code::Storage, "the database failed", cause),
+    }
+}
+
+/// The error of a `COMMIT`. Its last write is what commits, so a failed write has applied nothing.
+/// After any other I/O error, such as a failed sync, recovery may find the commit whole.
+fn commit_error(cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error() {
+        Some(error)
+            if error.code == ErrorCode::SystemIoFailure
+                && error.extended_code.get() != ffi::SQLITE_IOERR_WRITE =>
+        {
+            Error::caused(Code::OutcomeUnknown, "the database failed while committing", cause)
+        }
+        _ => sql_error(cause),
+    }
+}
+
+pub(super) fn lock_file_error(cause: io::Error) -> Error {
+    Error::caused(Code::Storage, "the database's lock files cannot be used", cause)
+}
+
+/// Turns "another connection is in the way" into `None`.
+pub(super) fn unless_busy<T>(result: Result<T>) -> Result<Option<T>> {
+    match result.as_ref().err().and_then(sqlite_cause).map(|cause| cause.code) {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => Ok(None),
+        _ => result.map(Some),
+    }
+}
+
+/// Whether a write found no room. SQLite reports a quota or a limit on a file's size as an I/O error.
+pub(super) fn is_disk_full(error: &Error) -> bool {
+    sqlite_cause(error).is_some_and(|cause| {
+        cause.code == ErrorCode::DiskFull || cause.extended_code.get() == ffi::SQLITE_IOERR_WRITE
+    })
+}
+
+fn sqlite_cause(error: &Error) -> Option<&ffi::Error> {
+    error.source()?.downcast_ref::<rusqlite::Error>()?.sqlite_error()
 }

@@ -1,24 +1,60 @@
 //! The lease table's rows in SQL.
 
+use std::path::Path;
+use std::time::Duration;
+
 use rusqlite::Row;
 
-use super::connection::Sql;
-use super::fault::lock_file_fault;
+use super::clock::{ClockRecord, WallReading};
+use super::connection::{Sql, lock_file_error};
 use super::presence::Presence;
 use crate::database::settings::check_format;
 use crate::error::Result;
-use crate::lock::{LeaseHead, LeaseRows, ProcessId, RowId, StoredRow};
+use crate::lock::{LeaseHead, LeaseStorage, ProcessId, RowId, StoredRow};
 use crate::rt::{Clock, Time};
 
-pub(super) struct Leases<'a> {
-    pub(super) sql: &'a Sql,
-    pub(super) presence: &'a mut Presence,
-    pub(super) clock: &'a Clock,
+/// What leases need of the lock folder.
+#[derive(Debug)]
+pub(super) struct LockFolder {
+    presence: Presence,
+    clock_record: ClockRecord,
 }
 
-impl LeaseRows for Leases<'_> {
+impl LockFolder {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { presence: Presence::new(path), clock_record: ClockRecord::new(path) }
+    }
+}
+
+pub(super) struct LeaseTables<'a> {
+    pub(super) sql: &'a Sql,
+    pub(super) clock: &'a Clock,
+    folder: &'a mut LockFolder,
+    /// The last reading of the clock, which a step is measured by too.
+    reading: Option<WallReading>,
+}
+
+impl<'a> LeaseTables<'a> {
+    pub(super) fn new(sql: &'a Sql, folder: &'a mut LockFolder, clock: &'a Clock) -> Self {
+        Self { sql, clock, folder, reading: None }
+    }
+
+    /// Records that the stored times have been adjusted to the clock. It comes just before the commit,
+    /// since after that another process could adjust them a second time.
+    pub(super) fn record_clock(&mut self) {
+        if let Some(reading) = self.reading {
+            self.folder.clock_record.record(reading);
+        }
+    }
+}
+
+impl LeaseStorage for LeaseTables<'_> {
     fn now(&mut self) -> Result<Time> {
-        Ok(self.clock.wall())
+        Ok(self.reading.insert(WallReading::take(self.clock)).now)
+    }
+
+    fn clock_step(&mut self) -> Duration {
+        self.reading.map_or(Duration::ZERO, |reading| self.folder.clock_record.step_back(reading))
     }
 
     fn head(&mut self) -> Result<LeaseHead> {
@@ -27,6 +63,11 @@ impl LeaseRows for Leases<'_> {
         // Every write comes this way, so none is made once a newer release has migrated the file.
         check_format(format)?;
         Ok(LeaseHead { logged, counter })
+    }
+
+    fn has_log_entry(&mut self, entry: u64) -> Result<bool> {
+        let exists = "SELECT EXISTS (SELECT 1 FROM leasehold_lease_log WHERE entry = ?1)";
+        self.sql.one(exists, [entry], |row| row.get(0))
     }
 
     fn load(&mut self, logged: Option<u64>) -> Result<Vec<StoredRow>> {
@@ -47,7 +88,7 @@ impl LeaseRows for Leases<'_> {
         Ok(rows)
     }
 
-    fn save(&mut self, rows: &[StoredRow], head: LeaseHead, forget: u64) -> Result<()> {
+    fn save(&mut self, rows: &[StoredRow], head: LeaseHead, log_length: u64) -> Result<()> {
         let Self { sql, .. } = self;
         for ((RowId(id), json), entry) in rows.iter().zip((1..=head.logged).rev()) {
             match json {
@@ -58,6 +99,7 @@ impl LeaseRows for Leases<'_> {
             }
             sql.execute("INSERT INTO leasehold_lease_log VALUES (?1, ?2)", (entry, id))?;
         }
+        let forget = head.logged.saturating_sub(log_length);
         sql.execute("DELETE FROM leasehold_lease_log WHERE entry <= ?1", [forget])?;
         sql.execute(
             "UPDATE leasehold_meta SET lease_logged = ?1, lease_counter = ?2",
@@ -66,10 +108,10 @@ impl LeaseRows for Leases<'_> {
     }
 
     fn process(&mut self) -> Result<ProcessId> {
-        self.presence.own().map_err(lock_file_fault)
+        self.folder.presence.own().map_err(lock_file_error)
     }
 
     fn dead(&mut self, processes: Vec<ProcessId>) -> Result<Vec<ProcessId>> {
-        self.presence.dead(processes).map_err(lock_file_fault)
+        self.folder.presence.dead(processes).map_err(lock_file_error)
     }
 }

@@ -1,106 +1,149 @@
 //! Leases and records in a SQLite file that the processes of one machine share.
+//!
+//! One connection, the [`writer`], runs every transaction that writes, and a few [`readers`] serve
+//! reads. Processes also meet in a folder beside the database. There they take turns at the [`gate`],
+//! show their [`presence`], name the [`files`] that they have open, and record steps of the [`clock`].
 
+mod clock;
 mod connection;
-mod fault;
-mod file;
+mod files;
 mod gate;
 mod leases;
-mod link;
 mod presence;
 mod readers;
 mod records;
 mod schema;
+mod wal;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, fs};
 
-use self::connection::Patience;
-use self::link::{Job, Link};
+use rusqlite::OpenFlags;
+
+use self::connection::{Sql, unless_busy};
+use self::files::DatabaseFiles;
 use self::readers::Readers;
-use self::writer::Writer;
-use super::settings::{Opened, Settings};
-use crate::error::Result;
-use crate::lock::{LeaseJob, LockManager, Replica, SharedLeases};
+use self::writer::{SqliteJob, SqliteWriter, WriteConnection};
+use super::open_files::OpenFileGuard;
+use super::settings::{Journal, Opened, Settings};
+use crate::error::{Code, Error, Result};
+use crate::lock::{LeaseDatabase, LeaseJob, LockManager, Replica};
 use crate::rt::sync::Wakes;
-use crate::rt::{Deadline, Effect, Signal, offload};
-use crate::store::{Backend, Feed, Isolation, Store, View, WriteJob};
+use crate::rt::{Deadline, Effect, FairSemaphore, Signal, offload, sleep};
+use crate::store::{Feed, Isolation, ReadOutcome, Store, StoreBackend, View, WriteJob};
+
+const DATABASE: &str = "the database";
+/// The pauses between tries to open a database that another process has locked. Each is twice the last.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) async fn open(
     path: PathBuf,
     settings: Settings,
     deadline: &mut Deadline,
 ) -> Result<Opened> {
-    let patience = Patience::new(deadline.remaining_for_io());
-    offload(deadline, Effect::None, "the database", move || open_here(&path, &settings, patience))
-        .await
+    let mut pause = SHORTEST_PAUSE;
+    loop {
+        let (path, settings) = (path.clone(), settings.clone());
+        let attempt = move || unless_busy(try_open(&path, &settings));
+        if let Some(opened) = offload(deadline, Effect::None, DATABASE, attempt).await? {
+            return Ok(opened);
+        }
+        deadline.race_io(sleep(pause)).await.map_err(|why| why.waiting_for(DATABASE))??;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
 }
 
-fn open_here(path: &Path, settings: &Settings, patience: Patience) -> Result<Opened> {
-    let link = Link::open(path, settings, patience)?;
-    let readers = Arc::new(Readers::new(link.file().clone(), settings.clock.clone()));
-    let closed = Arc::new(Signal::default());
+fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
+    let unresolved =
+        |cause| Error::caused(Code::Storage, "the database's path cannot be resolved", cause);
+    // SQLite takes a file of one byte for an empty one, and would write over it.
+    if fs::metadata(path).is_ok_and(|file| file.len() == 1) {
+        return Err(Error::new(Code::Corrupt, "the database is damaged: file is not a database"));
+    }
+    DatabaseFiles::check_before_opening(path)?;
+    let sql = Sql::open(&path::absolute(path).map_err(unresolved)?, OpenFlags::SQLITE_OPEN_CREATE)?;
+    let path = files::resolve(path).map_err(unresolved)?;
+    let listing = OpenFileGuard::new(&path).map_err(unresolved)?;
+    let has_log = schema::prepare(&sql, settings)? == Journal::Wal;
+    let files = Arc::new(DatabaseFiles::opened(&path, has_log, listing)?);
 
-    let (to_close, to_fire) = (Arc::clone(&readers), Arc::clone(&closed));
-    let writer = Writer::start(link, settings.clock.clone(), move |link| {
-        // The writer's connection goes last, and so is the one that folds the log into the file.
-        to_close.close();
-        drop(link);
-        to_fire.fire(&mut Wakes::default());
-    })?;
+    let (clock, closed) = (&settings.clock, Arc::new(Signal::default()));
+    let readers = Readers::new(Arc::clone(&files), clock.clone());
+    let to_fire = Arc::clone(&closed);
+    let writer =
+        SqliteWriter::start(WriteConnection::new(sql, files, clock.clone())?, move |connection| {
+            drop(connection);
+            to_fire.fire(&mut Wakes::default());
+        })?;
 
-    let sqlite = Arc::new(Sqlite { writer, readers });
-    let locks = LockManager::shared_through(sqlite.clone());
+    let sqlite = Arc::new(Sqlite { readers, writer: WriterHandle(writer) });
+    let locks = LockManager::on_database(sqlite.clone());
     Ok(Opened { store: Store::new(sqlite, locks), closed: Some(closed) })
 }
 
-/// What every handle to one open database holds. Dropping it has the writer's thread close up.
-#[derive(Debug)]
+/// What every handle to one open database holds.
 struct Sqlite {
-    writer: Arc<Writer>,
-    readers: Arc<Readers>,
+    /// These close first, so that the writer is the last connection and folds the log into the file.
+    readers: Readers,
+    writer: WriterHandle,
 }
 
-impl Drop for Sqlite {
+/// Has the writer's thread finish its work and close, when dropped.
+struct WriterHandle(Arc<SqliteWriter>);
+
+impl Drop for WriterHandle {
     fn drop(&mut self) {
-        self.writer.close_soon();
+        self.0.queue.close();
     }
 }
 
-impl SharedLeases for Sqlite {
+impl LeaseDatabase for Sqlite {
     fn replica(&self) -> &Replica {
-        &self.writer.replica
+        &self.writer.0.replica
     }
 
     fn submit(&self, job: Box<dyn LeaseJob>, inline: bool) {
-        self.writer.submit(Job::Lease(job), inline);
+        self.writer.0.submit(SqliteJob::Lease(job), inline);
     }
 
-    fn tend_soon(&self) {
-        self.writer.tend_soon();
+    fn maintain_soon(&self) {
+        self.writer.0.maintain_soon();
     }
 }
 
-impl Backend for Sqlite {
+impl StoreBackend for Sqlite {
+    fn read_permits(&self) -> Option<&Arc<FairSemaphore>> {
+        Some(&self.readers.permits)
+    }
+
     fn read(
         &self,
         isolation: Isolation,
-        patience: Duration,
+        timeout: Duration,
         work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<()> {
-        self.readers.read(isolation, Patience::new(patience), work)
+    ) -> Result<ReadOutcome> {
+        self.readers.read(isolation, timeout, work)
     }
 
     fn submit(&self, job: WriteJob, inline: bool) {
-        self.writer.submit(Job::Write(Box::new(job)), inline);
+        self.writer.0.submit(SqliteJob::Write(Box::new(job)), inline);
     }
 
     fn feed(&self) -> &Feed {
-        &self.writer.feed
+        &self.writer.0.feed
     }
 
     fn feed_is_watched(&self) {
-        self.writer.prompt();
+        self.writer.0.queue.interrupt_worker();
+    }
+}
+
+impl fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sqlite").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
-//! Tells which processes are alive, by a file that each keeps locked.
+//! Tells which processes are alive, by files that they keep locked.
 //!
-//! The kernel drops the lock when its process dies, however it dies, and children do not inherit the
-//! descriptor. No two processes use the same name, so a dead process's file can be removed.
+//! The kernel drops a lock when its process dies, however it dies, and children do not inherit the
+//! descriptor. No two processes use the same name, so anyone may remove a file that is not locked.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -11,34 +11,90 @@ use crate::lock::ProcessId;
 
 const EXTENSION: &str = "alive";
 
+/// A file that is locked until this is dropped, and then removed.
+#[derive(Debug)]
+pub(super) struct LivenessFile {
+    path: PathBuf,
+    _file: File,
+}
+
+impl LivenessFile {
+    fn create(path: PathBuf) -> io::Result<Self> {
+        let file = File::create_new(&path)?;
+        file.lock()?;
+        Ok(Self { path, _file: file })
+    }
+
+    /// Makes `STEM.RANDOM.EXTENSION` in `folder`, and the folder too if it is missing.
+    pub(super) fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        loop {
+            let file = Self::create(folder.join(format!("{stem}.{:016x}.{extension}", random()?)))?;
+            // Before it was locked, another process may have taken it for a dead one's.
+            if file.path.try_exists()? {
+                return Ok(file);
+            }
+        }
+    }
+
+    pub(super) fn remove(&self) {
+        // A file that stays is removed by the next process to find it unlocked.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Drop for LivenessFile {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+/// The locked files in `folder` that have this extension. It removes those that are not locked.
+pub(super) fn live_files(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let mut live = Vec::new();
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(live),
+        entries => entries?,
+    };
+    for entry in entries {
+        let path = entry?.path();
+        if path.extension().is_some_and(|found| found == extension) && !remove_if_dead(&path)? {
+            live.push(path);
+        }
+    }
+    Ok(live)
+}
+
+/// The files of the processes that take part in the lease table, each named for its [`ProcessId`].
 #[derive(Debug)]
 pub(super) struct Presence {
     folder: PathBuf,
-    own: Option<(ProcessId, File)>,
+    own: Option<(ProcessId, LivenessFile)>,
 }
 
 impl Presence {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, own: None }
+    pub(super) fn new(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), own: None }
     }
 
-    /// Call this only under the database's write lock, which keeps one process's sweep from finding
-    /// another's file made but not yet locked.
+    /// This process, whose file is made if it is missing. Call it only under the database's write
+    /// lock, which keeps another process from finding that file made but not yet locked.
     pub(super) fn own(&mut self) -> io::Result<ProcessId> {
-        let process = match self.own {
-            Some((process, _)) if self.path(process).try_exists()? => return Ok(process),
+        let process = match &self.own {
+            Some((process, file)) if file.path.try_exists()? => return Ok(*process),
             // Somebody has tidied the file away. What the others have not yet taken for a dead
             // process's is still this one's.
-            Some((process, _)) => process,
-            None => {
-                ProcessId(getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))?)
-            }
+            Some((process, _)) => *process,
+            None => ProcessId(random()?),
         };
         fs::create_dir_all(&self.folder)?;
-        self.sweep()?;
-        let file = File::create_new(self.path(process))?;
-        file.lock()?;
-        self.own = Some((process, file));
+        // Nobody else asks after a process that died holding nothing, so its file is removed here.
+        live_files(&self.folder, EXTENSION)?;
+        let created = LivenessFile::create(self.path(process))?;
+        if let Some((_, mut old)) = self.own.replace((process, created)) {
+            // The old file's name is now the new one's.
+            old.path.clear();
+        }
         Ok(process)
     }
 
@@ -53,28 +109,13 @@ impl Presence {
         Ok(dead)
     }
 
-    /// Removes the files of processes that died holding nothing, which nobody else asks after.
-    fn sweep(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.folder)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == EXTENSION) {
-                remove_if_dead(&path)?;
-            }
-        }
-        Ok(())
-    }
-
     fn path(&self, process: ProcessId) -> PathBuf {
         self.folder.join(format!("{:016x}.{EXTENSION}", process.0))
     }
 }
 
-impl Drop for Presence {
-    fn drop(&mut self) {
-        if let Some((process, _)) = self.own {
-            let _ = fs::remove_file(self.path(process));
-        }
-    }
+fn random() -> io::Result<u64> {
+    getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))
 }
 
 /// Returns whether the file's process is dead.
@@ -83,7 +124,7 @@ fn remove_if_dead(path: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
         file => file?,
     };
-    // Shared, so that two who ask at once do not take each other for its owner.
+    // The lock is shared, so that two who ask at once do not take each other for its owner.
     match file.try_lock_shared() {
         Ok(()) => {
             // A file that stays is only found dead again.

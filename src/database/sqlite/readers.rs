@@ -1,82 +1,81 @@
 //! The connections that reads use, so that they never queue behind a commit.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use rusqlite::OpenFlags;
 
-use super::connection::{Patience, Sql};
-use super::file::DatabaseFile;
-use super::records::Records;
+use super::connection::{Sql, pause, unless_busy};
+use super::files::DatabaseFiles;
+use super::records::RecordTables;
 use super::schema::check_stored_format;
 use crate::error::{Code, Result};
-use crate::rt::Clock;
-use crate::rt::sync::os::{Condvar, Mutex};
-use crate::store::{Isolation, View};
+use crate::rt::sync::os::Mutex;
+use crate::rt::{Clock, FairSemaphore};
+use crate::store::{Isolation, ReadOutcome, View};
 
 const MOST_CONNECTIONS: usize = 8;
+/// How long a read keeps its thread while another process has the database locked.
+const LONGEST_TRY: Duration = Duration::from_millis(10);
 
-#[derive(Debug)]
 pub(super) struct Readers {
-    file: DatabaseFile,
+    /// A read holds one of these, so there are never more connections than permits.
+    pub(super) permits: Arc<FairSemaphore>,
+    idle: Mutex<Vec<Sql>>,
+    files: Arc<DatabaseFiles>,
     clock: Clock,
-    /// One for each read that may start. It is `None` until a read has needed its connection.
-    idle: Mutex<Vec<Option<Sql>>>,
-    returned: Condvar,
 }
 
 impl Readers {
-    pub(super) fn new(file: DatabaseFile, clock: Clock) -> Self {
-        let idle = Mutex::new((0..MOST_CONNECTIONS).map(|_| None).collect());
-        Self { file, clock, idle, returned: Condvar::new() }
+    pub(super) fn new(files: Arc<DatabaseFiles>, clock: Clock) -> Self {
+        let permits = FairSemaphore::new(MOST_CONNECTIONS, clock.clone(), "the database");
+        Self { permits, idle: Mutex::default(), files, clock }
     }
 
     pub(super) fn read(
         &self,
         isolation: Isolation,
-        patience: Patience,
+        timeout: Duration,
+        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
+    ) -> Result<ReadOutcome> {
+        self.files.check_in_place()?;
+        let (mut connection, mut locked_since) = (self.idle.lock().pop(), None);
+        let outcome = loop {
+            match unless_busy(self.try_read(&mut connection, isolation, work)) {
+                Ok(None) => {}
+                done => break done.map(|_| ReadOutcome::Done),
+            }
+            let since = *locked_since.get_or_insert_with(Instant::now);
+            pause(since);
+            if since.elapsed() >= timeout.min(LONGEST_TRY) {
+                break Ok(ReadOutcome::Locked);
+            }
+        };
+        self.idle.lock().extend(connection);
+        outcome
+    }
+
+    fn try_read(
+        &self,
+        connection: &mut Option<Sql>,
+        isolation: Isolation,
         work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
     ) -> Result<()> {
-        let mut connection = self.take(patience)?;
-        let result = patience.retry(|| {
-            let sql = match &mut connection {
-                Some(sql) => &*sql,
-                none => {
-                    self.file.check_in_place()?;
-                    let sql = Sql::open(self.file.path(), OpenFlags::empty())?;
-                    sql.enlarge_cache()?;
-                    none.insert(sql)
-                }
-            };
-            let _snapshot =
-                (isolation == Isolation::Snapshot).then(|| sql.begin_read()).transpose()?;
+        let sql = match connection {
+            Some(sql) => &*sql,
+            None => {
+                let sql = Sql::open(self.files.path(), OpenFlags::empty())?;
+                // Folding the log into the database is left to the writer, which closes last.
+                sql.keep_log_on_close()?;
+                sql.enlarge_cache()?;
+                connection.insert(sql)
+            }
+        };
+        let _snapshot = (isolation == Isolation::Snapshot).then(|| sql.begin_read()).transpose()?;
+        work(&mut RecordTables { sql, clock: &self.clock, leases: () }).map_err(|error| {
             // Tables that do not fit may be the work of a newer release.
-            work(&mut Records { sql, clock: &self.clock, leases: () }).map_err(|error| match error
-                .code()
-            {
-                Code::Corrupt => check_stored_format(sql).err().unwrap_or(error),
-                _ => error,
-            })
-        });
-        self.idle.lock().push(connection);
-        self.returned.notify_one();
-        result
-    }
-
-    /// Closes the connections, once no read can be running.
-    pub(super) fn close(&self) {
-        self.idle.lock().clear();
-    }
-
-    fn take(&self, patience: Patience) -> Result<Option<Sql>> {
-        let mut idle = self.idle.lock();
-        loop {
-            if let Some(connection) = idle.pop() {
-                return Ok(connection);
-            }
-            match patience.left() {
-                Some(left) => drop(self.returned.wait_for(&mut idle, left)),
-                None => break,
-            }
-        }
-        drop(idle);
-        Err(patience.exhausted())
+            let is_corrupt = error.code() == Code::Corrupt;
+            is_corrupt.then(|| check_stored_format(sql).err()).flatten().unwrap_or(error)
+        })
     }
 }

@@ -2,42 +2,43 @@
 
 use super::connection::Sql;
 use crate::error::Result;
-use crate::lock::{Claims, Handle, Round};
+use crate::lock::{Claims, Handle, LeaseTransaction, Table};
 use crate::report::Version;
 use crate::rt::{Clock, Time};
 use crate::secret::Secret;
 use crate::store::{
-    Address, Head, Mutation, Order, Row, Rows, Stamp, StoredReceipt, Transaction, View,
+    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, Stamp,
+    Transaction, View,
 };
 
-/// A view of the records. With the lease table's round as `L`, it is a write transaction.
-pub(super) struct Records<'a, L> {
+/// A view of the records. With a [`LeaseSource`] as `L`, it is a write transaction.
+pub(super) struct RecordTables<'a, L> {
     pub(super) sql: &'a Sql,
     pub(super) clock: &'a Clock,
     pub(super) leases: L,
 }
 
 /// Reads the columns `version, created, value`.
-fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
-    Ok(Row {
+fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<RecordRow> {
+    Ok(RecordRow {
         version: Version::new(row.get(0)?),
         created: Version::new(row.get(1)?),
         value: row.get(2)?,
     })
 }
 
-impl<L> View for Records<'_, L> {
+impl<L> View for RecordTables<'_, L> {
     fn now(&mut self) -> Result<Time> {
         Ok(self.clock.wall())
     }
 
-    fn head(&mut self, collection: &str) -> Result<Head> {
+    fn head(&mut self, collection: &str) -> Result<CollectionHead> {
         let head = self.sql.optional(
             "SELECT (SELECT max(version) FROM leasehold_changes WHERE collection = ?1), floor, len
              FROM leasehold_collections WHERE name = ?1",
             [collection],
             |row| {
-                Ok(Head {
+                Ok(CollectionHead {
                     version: Version::new(row.get(0)?),
                     floor: Version::new(row.get(1)?),
                     len: row.get(2)?,
@@ -47,7 +48,7 @@ impl<L> View for Records<'_, L> {
         head.map(Option::unwrap_or_default)
     }
 
-    fn row(&mut self, Address { collection, id }: &Address) -> Result<Option<Row>> {
+    fn row(&mut self, Address { collection, id }: &Address) -> Result<Option<RecordRow>> {
         self.sql.optional(
             "SELECT version, created, value FROM leasehold_records WHERE collection = ?1 AND id = ?2",
             [collection, id],
@@ -66,8 +67,8 @@ impl<L> View for Records<'_, L> {
         )
     }
 
-    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Rows) -> Result<()> {
-        let offer = |row: &rusqlite::Row<'_>| Ok(rows.offer(row.get(3)?, read_row(row)?));
+    fn scan(&mut self, collection: &str, order: Order<'_>, scan: &mut Scan) -> Result<()> {
+        let offer = |row: &rusqlite::Row<'_>| Ok(scan.offer(row.get(3)?, read_row(row)?));
         match order {
             Order::ById(after) => self.sql.each(
                 "SELECT version, created, value, id FROM leasehold_records
@@ -85,24 +86,44 @@ impl<L> View for Records<'_, L> {
         }
     }
 
-    fn receipt(&mut self, key: Secret) -> Result<Option<StoredReceipt>> {
+    fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
         self.sql.optional(
             "SELECT expires_at, receipt FROM leasehold_receipts WHERE key = ?1",
             [key.expose()],
             |row| {
-                Ok(StoredReceipt { expires_at: Time::from_nanos(row.get(0)?), json: row.get(1)? })
+                Ok(IdempotencyRecord {
+                    expires_at: Time::from_nanos(row.get(0)?),
+                    json: row.get(1)?,
+                })
             },
         )
     }
 }
 
-impl Transaction for Records<'_, &Round<'_>> {
+/// Where a write transaction looks leases up.
+pub(super) trait LeaseSource {
+    fn with_table<R>(&self, look: impl FnOnce(&Table) -> R) -> R;
+}
+
+impl LeaseSource for &Table {
+    fn with_table<R>(&self, look: impl FnOnce(&Table) -> R) -> R {
+        look(self)
+    }
+}
+
+impl LeaseSource for &LeaseTransaction<'_> {
+    fn with_table<R>(&self, look: impl FnOnce(&Table) -> R) -> R {
+        self.with(|state| look(&state.table))
+    }
+}
+
+impl<L: LeaseSource> Transaction for RecordTables<'_, L> {
     fn check_lease(&mut self, handle: Handle) -> Result<()> {
-        self.leases.with(|access| access.check_write(handle, &[])).map(drop)
+        self.leases.with_table(|table| table.check_write(handle, &[])).map(drop)
     }
 
     fn is_held_by_another(&mut self, claims: &Claims, own: Option<Handle>) -> bool {
-        self.leases.with(|access| access.is_held_by_another(claims, own))
+        self.leases.with_table(|table| table.is_held_by_another(claims, own))
     }
 
     fn apply(&mut self, mutation: Mutation) -> Result<()> {
@@ -118,7 +139,7 @@ impl Transaction for Records<'_, &Round<'_>> {
                 (collection, until.get()),
             )?;
         }
-        for (Address { collection, id }, Row { version, created, value }) in &mutation.rows {
+        for (Address { collection, id }, RecordRow { version, created, value }) in &mutation.rows {
             self.sql.execute(
                 "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT (collection, id) DO UPDATE SET version = ?3, created = ?4, value = ?5",
@@ -129,7 +150,7 @@ impl Transaction for Records<'_, &Round<'_>> {
                 (collection, version.get(), id),
             )?;
         }
-        for (collection, Head { floor, len, .. }) in mutation.heads {
+        for (collection, CollectionHead { floor, len, .. }) in mutation.heads {
             // SQLite leaves a page clean if an update changes none of its bytes.
             self.sql.execute(
                 "INSERT INTO leasehold_collections VALUES (?1, ?2, ?3)
@@ -137,13 +158,13 @@ impl Transaction for Records<'_, &Round<'_>> {
                 (collection, floor.get(), len),
             )?;
         }
-        if let Some(now) = mutation.forget_receipts {
+        if let Some(now) = mutation.purge_until {
             self.sql.execute(
                 "DELETE FROM leasehold_receipts WHERE expires_at <= ?1",
                 [now.as_nanos()],
             )?;
         }
-        if let Some((key, StoredReceipt { expires_at, json })) = mutation.receipt {
+        for (key, IdempotencyRecord { expires_at, json }) in mutation.idempotency_records {
             self.sql.execute(
                 "REPLACE INTO leasehold_receipts VALUES (?1, ?2, ?3)",
                 (key.expose(), expires_at.min(Time::LAST).as_nanos(), json),

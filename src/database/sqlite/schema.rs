@@ -49,10 +49,11 @@ const TABLES: &str = "
 /// The largest file whose every page is checked as it is opened.
 const CHECKED_BYTES: i64 = 64 << 20;
 
-/// Readies the writer's connection. If this finds the database busy, call it again.
+/// Readies the writer's connection, and gives the file's journal. If this finds the database busy,
+/// call it again.
 ///
 /// Nothing is written until the file is known to be sound and of this format.
-pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<()> {
+pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
     let reading = sql.begin_read()?;
     let is_set_up = is_set_up(sql)?;
     let is_new: bool = sql.one("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))?;
@@ -69,9 +70,12 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<()> {
     }
     // A rollback journal commits by being deleted, which only `EXTRA` syncs.
     sql.script(match settings.durability {
-        Durability::Full => "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON",
+        Durability::Full => "PRAGMA synchronous = EXTRA",
         Durability::Relaxed => "PRAGMA synchronous = NORMAL",
     })?;
+    // On macOS only these make a sync reach the disk. Relaxed durability syncs less often, but each
+    // sync that it does make orders writes, and a power cut would corrupt the file without it.
+    sql.script("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     // A page that many commits have changed is copied out of the log once, so a longer log is less
     // work. After one large commit it shrinks back to that length.
     sql.script("PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216")?;
@@ -80,7 +84,11 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<()> {
         // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
         sql.set_busy_timeout(Duration::from_millis(20))?;
     }
-    if is_set_up { Ok(()) } else { set_up(sql) }
+    if !is_set_up {
+        set_up(sql)?;
+    }
+    // After a switch of the journal, it takes a read to open the log.
+    check_stored_format(sql).map(|()| journal)
 }
 
 fn is_set_up(sql: &Sql) -> Result<bool> {
@@ -131,5 +139,28 @@ fn set_up(sql: &Sql) -> Result<()> {
         sql.script(TABLES)?;
         sql.execute("INSERT INTO leasehold_meta VALUES (?1, 0, 0)", [FORMAT])?;
     }
-    writing.commit()
+    writing.commit()?;
+    // The file now gets the room for its tables, so that a full disk cannot keep it from taking them.
+    sql.checkpoint("PASSIVE");
+    Ok(())
+}
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_sync_is_a_full_one_at_either_durability_and_with_either_journal() {
+        for durability in [Durability::Full, Durability::Relaxed] {
+            for journal in [Some(Journal::Wal), Some(Journal::Rollback)] {
+                let folder = tempfile::tempdir().unwrap();
+                let create = rusqlite::OpenFlags::SQLITE_OPEN_CREATE;
+                let sql = Sql::open(&folder.path().join("state.db"), create).unwrap();
+                prepare(&sql, &Settings { durability, journal, ..Settings::default() }).unwrap();
+                for pragma in ["PRAGMA fullfsync", "PRAGMA checkpoint_fullfsync"] {
+                    assert!(sql.one(pragma, [], |row| row.get::<_, bool>(0)).unwrap(), "{pragma}");
+                }
+            }
+        }
+    }
 }

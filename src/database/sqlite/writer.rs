@@ -1,251 +1,381 @@
-//! Queues this process's writes and commits them in groups, and watches for other processes'.
+//! The connection that writes: it commits this process's jobs, and looks for other processes' commits.
 //!
-//! One thread at a time leads a group. That is the writer's own, except that a blocking caller who
-//! finds the queue idle leads its own write, which spares it two thread switches.
+//! A [leader](Leader) commits a group in these steps:
+//!
+//! 1. It waits for SQLite's write lock, in turn with other processes, at the [gate](super::gate).
+//! 2. It takes the queued jobs, and checks that the database's [files](super::files) are in place.
+//! 3. It runs the jobs in order. Lease jobs and fenced writes run on the [`Replica`], which is
+//!    brought up to date first. Under the write lock no other process can grant a lease, so a fenced
+//!    write's check still holds at the commit.
+//! 4. It commits, checks the files again, and only then answers the callers.
+//!
+//! A blocking caller that leads its own job does nothing that could outlast its deadline. If it
+//! would have to wait, or to do much work, it leaves the job to the `leasehold-sqlite` thread.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{fmt, mem, thread};
+use std::{fmt, thread};
 
-use super::link::{Group, Job, Link};
-use crate::error::{Error, Result};
-use crate::lock::Replica;
+use super::connection::{Sql, SqlTransaction, is_disk_full, unless_busy};
+use super::files::DatabaseFiles;
+use super::gate::WriteGate;
+use super::leases::{LeaseTables, LockFolder};
+use super::records::RecordTables;
+use super::wal::WalLimit;
+use crate::database::group_commit::{GroupCommit, Leader, WorkerEvent};
+use crate::error::{Code, Error, Result};
+use crate::lock::{DeferredEffects, LeaseJob, LeaseStorage, RecentInternalLeases, Replica};
 use crate::rt::Clock;
-use crate::rt::sync::os::{Condvar, Mutex, MutexGuard};
-use crate::store::Feed;
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::Mutex;
+use crate::store::{Feed, WriteJob};
 
-/// Bounds how long one process keeps the write lock.
-const LARGEST_GROUP: usize = 256;
-/// How soon errands are tried again after their transaction has failed.
+/// The most records in a write that a blocking caller commits itself.
+const LARGEST_INLINE_WRITE: usize = 256;
+/// How soon maintenance is tried again after its transaction has failed.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// How long a closing database waits for the write lock to run its last errands.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a process with waiters looks for holders that have died.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 
-pub(super) struct Writer {
+pub(super) enum SqliteJob {
+    Lease(Box<dyn LeaseJob>),
+    Write(Box<WriteJob>),
+}
+
+impl SqliteJob {
+    fn is_withdrawn(&self) -> bool {
+        match self {
+            Self::Lease(job) => job.is_withdrawn(),
+            Self::Write(job) => job.is_withdrawn(),
+        }
+    }
+
+    fn is_lease(&self) -> bool {
+        matches!(self, Self::Lease(_))
+    }
+
+    fn needs_replica(&self) -> bool {
+        !matches!(self, Self::Write(job) if !job.is_fenced())
+    }
+
+    fn is_small(&self) -> bool {
+        !matches!(self, Self::Write(job) if job.record_count() > LARGEST_INLINE_WRITE)
+    }
+
+    fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
+        match self {
+            Self::Lease(job) => job.finish(commit, wakes),
+            Self::Write(job) => job.finish(commit, wakes),
+        }
+    }
+}
+
+/// The thread that a leader is on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LeaderThread {
+    Caller,
+    Worker,
+}
+
+pub(super) struct SqliteWriter {
     pub(super) replica: Replica,
     pub(super) feed: Feed,
-    queue: Mutex<Queue>,
-    prompted: Condvar,
+    pub(super) queue: GroupCommit<SqliteJob>,
     /// Taken out when the database closes.
-    link: Mutex<Option<Link>>,
+    connection: Mutex<Option<WriteConnection>>,
 }
 
-#[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
-    /// When a round is wanted, with or without a lease job.
-    tend_at: Option<Instant>,
-    has_leader: bool,
-    closing_since: Option<Instant>,
-}
-
-impl Queue {
-    fn has_work(&self) -> bool {
-        let has_given_up =
-            || self.closing_since.is_some_and(|since| since.elapsed() > CLOSING_PATIENCE);
-        !self.jobs.is_empty() || (self.is_time_to_tend() && !has_given_up())
-    }
-
-    fn is_time_to_tend(&self) -> bool {
-        self.tend_at.is_some_and(|at| at <= Instant::now())
-    }
-
-    fn take_group(&mut self) -> Group {
-        let jobs: Vec<_> = self.jobs.drain(..self.jobs.len().min(LARGEST_GROUP)).collect();
-        let tends =
-            self.tend_at.take().is_some() || jobs.iter().any(|job| matches!(job, Job::Lease(_)));
-        Group { jobs, tends }
-    }
-}
-
-impl Writer {
-    /// Starts the thread, which ends by giving the link to `close`.
+impl SqliteWriter {
+    /// Starts the worker thread. As that ends it calls `close` with the connection.
     pub(super) fn start(
-        link: Link,
-        clock: Clock,
-        close: impl FnOnce(Option<Link>) + Send + 'static,
+        connection: WriteConnection,
+        close: impl FnOnce(Option<WriteConnection>) + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let writer = Arc::new_cyclic(|writer| Self {
-            replica: Replica::new(clock, Waker::from(Arc::new(OnDue(Weak::clone(writer))))),
-            feed: Feed::default(),
-            queue: Mutex::default(),
-            prompted: Condvar::new(),
-            link: Mutex::new(Some(link)),
+        let writer = Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = Weak::clone(this);
+            let on_due = move || this.upgrade().iter().for_each(|this| this.maintain_soon());
+            Self {
+                replica: Replica::new(connection.clock.clone(), on_due),
+                feed: Feed::default(),
+                queue: GroupCommit::new(),
+                connection: Mutex::new(Some(connection)),
+            }
         });
         let own = Arc::clone(&writer);
         let run = move || {
-            own.run();
-            let link = own.link.lock().take();
-            close(link);
+            own.run_worker();
+            let connection = own.connection.lock().take();
+            close(connection);
         };
         thread::Builder::new().name("leasehold-sqlite".into()).spawn(run).map_err(Error::other)?;
         Ok(writer)
     }
 
-    pub(super) fn submit(&self, job: Job, inline: bool) {
-        let mut queue = self.queue.lock();
-        queue.jobs.push_back(job);
-        if queue.has_leader {
-            // It looks at the queue when it is done.
-        } else if inline {
-            self.lead(queue, || false);
-        } else {
-            self.prompted.notify_one();
+    pub(super) fn submit(&self, job: SqliteJob, inline: bool) {
+        let may_lead = inline && job.is_small();
+        if let Some(leader) = self.queue.submit(job, may_lead) {
+            self.lead(leader, LeaderThread::Caller);
+            if self.replica.has_waiters() {
+                self.queue.interrupt_worker();
+            }
         }
     }
 
-    pub(super) fn tend_soon(&self) {
-        self.queue.lock().tend_at = Some(Instant::now());
-        self.prompted.notify_one();
+    pub(super) fn maintain_soon(&self) {
+        self.queue.maintain_within(Duration::ZERO);
     }
 
-    pub(super) fn close_soon(&self) {
-        self.queue.lock().closing_since = Some(Instant::now());
-        self.prompted.notify_one();
-    }
-
-    /// Has the thread look again at whether anybody is watching.
-    pub(super) fn prompt(&self) {
-        let _not_between_its_check_and_its_sleep = self.queue.lock();
-        self.prompted.notify_one();
-    }
-
-    fn run(&self) {
-        let mut lookout = Lookout::default();
-        let mut queue = self.queue.lock();
+    fn run_worker(&self) {
+        let mut poller = ChangePoller::default();
         loop {
-            let look_at = lookout.next(self.is_watched());
-            if look_at.is_some_and(|at| at <= Instant::now()) {
-                MutexGuard::unlocked(&mut queue, || self.look(&mut lookout));
-            } else if queue.has_work() && !queue.has_leader {
-                self.lead(queue, || self.is_still_wanted());
-                lookout.stirred_at = Some(Instant::now());
-                queue = self.queue.lock();
-            } else if queue.closing_since.is_some() {
-                return;
-            } else {
-                match look_at.into_iter().chain(queue.tend_at.filter(|_| !queue.has_leader)).min() {
-                    Some(at) => drop(self.prompted.wait_until(&mut queue, at)),
-                    None => self.prompted.wait(&mut queue),
+            let poll_at = poller.next_poll(self.feed.is_watched() || self.replica.has_waiters());
+            match self.queue.next_event(poll_at) {
+                WorkerEvent::Lead(leader) => {
+                    self.lead(leader, LeaderThread::Worker);
+                    poller.active_at = Some(Instant::now());
+                }
+                WorkerEvent::Idle if poll_at.is_some_and(|at| at <= Instant::now()) => {
+                    self.poll(&mut poller);
+                }
+                WorkerEvent::Idle => {}
+                WorkerEvent::Closed => return,
+            }
+        }
+    }
+
+    /// Commits one group and answers its callers, unless it has to be left for later.
+    fn lead(&self, leader: Leader<'_, SqliteJob>, thread: LeaderThread) {
+        // The effects are dropped after the leader, so that a waker which calls back in can lead.
+        let (mut effects, mut leader) = (DeferredEffects::default(), leader);
+        let mut connection = self.connection.lock();
+        let commit = (connection.as_mut())
+            .and_then(|open| open.commit(&mut leader, thread, &self.replica, &mut effects));
+        drop(connection);
+
+        if let Some(commit) = commit {
+            if matches!(commit, Ok(true)) {
+                self.feed.announce(&mut effects.wakes);
+            }
+            for job in leader.finish() {
+                job.finish(commit.as_ref().map(drop), &mut effects.wakes);
+            }
+            if commit.is_err() && self.replica.has_unfinished_work() {
+                self.queue.maintain_within(RETRY_AFTER);
+            }
+        }
+        drop(leader);
+    }
+
+    /// Looks for what other processes have done. What fails is tried again at the next poll.
+    fn poll(&self, poller: &mut ChangePoller) {
+        let mut effects = DeferredEffects::default();
+        let mut connection = self.connection.lock();
+        let Some(WriteConnection { sql, files, folder, clock, .. }) = connection.as_mut() else {
+            return;
+        };
+        let (now, has_waiters) = (Instant::now(), self.replica.has_waiters());
+        let mut tables = LeaseTables::new(sql, folder, clock);
+
+        if let Ok(version) = sql.one("PRAGMA data_version", [], |row| row.get(0))
+            && poller.data_version != Some(version)
+            && (!has_waiters || refresh(&mut tables, &self.replica, &mut effects).is_ok())
+        {
+            (poller.data_version, poller.active_at) = (Some(version), Some(now));
+            self.feed.announce(&mut effects.wakes);
+        }
+        if poller.probed_at.is_none_or(|at| now - at >= PROBE_EVERY) {
+            poller.probed_at = Some(now);
+            if files.check_in_place().is_err() {
+                // Whoever is waiting looks again, and gets the error.
+                self.feed.announce(&mut effects.wakes);
+                self.replica.wake_waiters(&mut effects);
+            } else if has_waiters && self.replica.needs_maintenance(&mut tables).unwrap_or(false) {
+                self.maintain_soon();
+            }
+        }
+        poller.polled_at = Some(Instant::now());
+    }
+}
+
+impl fmt::Debug for SqliteWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqliteWriter").finish_non_exhaustive()
+    }
+}
+
+/// The one connection that writes, and what is used only along with it.
+pub(super) struct WriteConnection {
+    sql: Sql,
+    gate: WriteGate,
+    folder: LockFolder,
+    clock: Clock,
+    turns: RecentInternalLeases,
+    wal_limit: WalLimit,
+    /// This comes last, so that the files count as open for as long as the connection is.
+    files: Arc<DatabaseFiles>,
+}
+
+/// How far a transaction got, if it did not fail.
+enum Progress {
+    Committed {
+        changed_a_record: bool,
+    },
+    /// No job has started, since the replica has much to catch up on.
+    ReplicaIsFarBehind,
+}
+
+impl WriteConnection {
+    pub(super) fn new(sql: Sql, files: Arc<DatabaseFiles>, clock: Clock) -> Result<Self> {
+        let path = files.lock_folder();
+        let (gate, folder) = (WriteGate::open(path)?, LockFolder::new(path));
+        let (turns, wal_limit) = (RecentInternalLeases::new(), WalLimit::default());
+        Ok(Self { sql, gate, folder, clock, turns, wal_limit, files })
+    }
+
+    /// Runs the leader's group in one transaction, and gives whether a record changed. It gives
+    /// `None` if the group is to be left in the queue.
+    fn commit(
+        &mut self,
+        leader: &mut Leader<'_, SqliteJob>,
+        thread: LeaderThread,
+        replica: &Replica,
+        effects: &mut DeferredEffects,
+    ) -> Option<Result<bool>> {
+        let Self { sql, gate, folder, clock, turns, wal_limit, files } = self;
+        let is_worker = thread == LeaderThread::Worker;
+        let (mut has_caught_up, mut has_made_room) = (false, false);
+        loop {
+            let begin = || unless_busy(files.check_in_place().and_then(|_| sql.begin_write()));
+            let begun = match is_worker {
+                true => {
+                    gate.pass(|| begin().transpose(), || leader.has_work(SqliteJob::is_withdrawn))?
+                }
+                false => gate.try_pass(|| begin().transpose())?,
+            };
+            leader.fill(|job| is_worker || job.is_small());
+
+            let mut tables = LeaseTables::new(sql, folder, clock);
+            let progress = begun.and_then(|transaction| {
+                let group = GroupRun { leader, replica, turns, has_caught_up };
+                group.run(transaction, &mut tables, effects)
+            });
+            match progress {
+                Ok(Progress::Committed { changed_a_record }) => {
+                    let wal_bytes = files.check_in_place().map_err(|cause| {
+                        files.rescue_log(sql);
+                        Error::caused(Code::OutcomeUnknown, "the commit may be lost", cause)
+                    });
+                    let kept = wal_bytes.map(|bytes| wal_limit.after_commit(sql, files, bytes));
+                    return Some(kept.map(|()| changed_a_record));
+                }
+                Ok(Progress::ReplicaIsFarBehind) if is_worker => {
+                    // If this fails, the transaction catches up by itself, or reports why not.
+                    let _ = refresh(&mut tables, replica, effects);
+                    has_caught_up = true;
+                }
+                Ok(Progress::ReplicaIsFarBehind) => return None,
+                Err(error) => {
+                    files.rescue_log(sql);
+                    has_made_room =
+                        !has_made_room && is_disk_full(&error) && wal_limit.make_room(sql);
+                    // A lease job cannot run twice, so its caller has to try again.
+                    if !has_made_room || leader.group.iter().any(SqliteJob::is_lease) {
+                        return Some(Err(error));
+                    }
                 }
             }
         }
     }
+}
 
-    /// Commits one group, unless the write lock is taken for longer than `keep_waiting` allows.
-    fn lead(&self, mut queue: MutexGuard<'_, Queue>, keep_waiting: impl FnMut() -> bool) {
-        queue.has_leader = true;
-        drop(queue);
-
-        // Dropped last, so that a waker which calls back in can lead.
-        let mut sequel = self.replica.sequel();
-        let take = || self.queue.lock().take_group();
-        let written = self
-            .link
-            .lock()
-            .as_mut()
-            .and_then(|link| link.write(&self.replica, &mut sequel, keep_waiting, take));
-
-        let mut has_failed = false;
-        if let Some((Group { jobs, .. }, commit)) = written {
-            has_failed = commit.is_err();
-            if matches!(commit, Ok(true)) {
-                self.feed.announce(&mut sequel.wakes);
-            }
-            for job in jobs {
-                job.finish(commit.as_ref().map(drop), &mut sequel.wakes);
-            }
-        }
-
-        let mut queue = self.queue.lock();
-        queue.has_leader = false;
-        if has_failed && self.replica.has_duties() {
-            queue.tend_at.get_or_insert(Instant::now() + RETRY_AFTER);
-        }
-        if !queue.jobs.is_empty() || queue.tend_at.is_some() || self.replica.has_waiters() {
-            self.prompted.notify_one();
-        }
-    }
-
-    /// Clears out the jobs whose callers have given up, and says whether any work is left.
-    fn is_still_wanted(&self) -> bool {
-        let mut queue = self.queue.lock();
-        let (withdrawn, wanted) =
-            mem::take(&mut queue.jobs).into_iter().partition(Job::is_withdrawn);
-        queue.jobs = wanted;
-        let has_work = queue.has_work();
-        // A job may hold the last handle, whose destructor takes this lock.
-        drop(queue);
-        drop::<VecDeque<Job>>(withdrawn);
-        has_work
-    }
-
-    fn is_watched(&self) -> bool {
-        self.feed.is_watched() || self.replica.has_waiters()
-    }
-
-    /// Looks for what other processes have done. What fails is tried again at the next look.
-    fn look(&self, lookout: &mut Lookout) {
-        let mut sequel = self.replica.sequel();
-        let mut link = self.link.lock();
-        let Some(link) = link.as_mut() else { return };
-        let (now, has_waiters) = (Instant::now(), self.replica.has_waiters());
-
-        if let Ok(version) = link.data_version()
-            && lookout.version != Some(version)
-            && (!has_waiters || link.refresh(&self.replica, &mut sequel).is_ok())
-        {
-            (lookout.version, lookout.stirred_at) = (Some(version), Some(now));
-            self.feed.announce(&mut sequel.wakes);
-        }
-        if has_waiters && lookout.probed_at.is_none_or(|at| now - at >= PROBE_EVERY) {
-            lookout.probed_at = Some(now);
-            if link.needs_tending(&self.replica).unwrap_or(false) {
-                self.tend_soon();
-            }
-        }
-        lookout.looked_at = Some(Instant::now());
+impl Drop for WriteConnection {
+    fn drop(&mut self) {
+        self.files.prepare_to_close(&self.sql);
     }
 }
 
-/// When to look for other processes' commits. SQLite has no way to announce them.
+/// One try at running a group.
+struct GroupRun<'a, 'queue> {
+    leader: &'a mut Leader<'queue, SqliteJob>,
+    replica: &'a Replica,
+    turns: &'a mut RecentInternalLeases,
+    has_caught_up: bool,
+}
+
+impl GroupRun<'_, '_> {
+    fn run(
+        self,
+        transaction: SqlTransaction<'_>,
+        tables: &mut LeaseTables<'_>,
+        effects: &mut DeferredEffects,
+    ) -> Result<Progress> {
+        let Self { leader: Leader { group, maintains, .. }, replica, turns, has_caught_up } = self;
+        let (head, sql, clock) = (tables.head()?, tables.sql, tables.clock);
+        let mut changed_a_record = false;
+
+        if !*maintains && !group.iter().any(SqliteJob::needs_replica) {
+            let leases = turns.refresh(tables, head)?;
+            for job in group {
+                if let SqliteJob::Write(job) = job {
+                    changed_a_record |= job.run(&mut RecordTables { sql, clock, leases })?;
+                }
+            }
+            return transaction.commit().map(|()| Progress::Committed { changed_a_record });
+        }
+        if !has_caught_up && replica.is_far_behind(head) {
+            return Ok(Progress::ReplicaIsFarBehind);
+        }
+
+        let mut leases = replica.begin(tables)?;
+        if *maintains || group.iter().any(SqliteJob::is_lease) {
+            leases.maintain(tables)?;
+        }
+        for job in group {
+            match job {
+                SqliteJob::Lease(job) => leases.with(|state| job.run(state)),
+                SqliteJob::Write(job) => {
+                    changed_a_record |=
+                        job.run(&mut RecordTables { sql, clock, leases: &leases })?;
+                }
+            }
+        }
+        leases.save(tables)?;
+        tables.record_clock();
+        transaction.commit()?;
+        leases.committed(effects);
+        Ok(Progress::Committed { changed_a_record })
+    }
+}
+
+/// Brings the replica up to date without the write lock.
+fn refresh(
+    tables: &mut LeaseTables<'_>,
+    replica: &Replica,
+    effects: &mut DeferredEffects,
+) -> Result<()> {
+    let _snapshot = tables.sql.begin_read()?;
+    replica.refresh(tables, effects)
+}
+
+/// Says when to look for other processes' commits, which SQLite has no way to announce.
 #[derive(Default)]
-struct Lookout {
-    version: Option<i64>,
-    looked_at: Option<Instant>,
+struct ChangePoller {
+    /// A number that changes whenever another connection commits.
+    data_version: Option<i64>,
+    polled_at: Option<Instant>,
     probed_at: Option<Instant>,
-    /// When anything last happened. The longer ago, the rarer the looks.
-    stirred_at: Option<Instant>,
+    /// When anything last happened. The longer ago that was, the rarer the polls.
+    active_at: Option<Instant>,
 }
 
-impl Lookout {
-    fn next(&mut self, is_watched: bool) -> Option<Instant> {
-        if !is_watched {
-            (self.looked_at, self.stirred_at) = (None, None);
+impl ChangePoller {
+    fn next_poll(&mut self, is_anyone_waiting: bool) -> Option<Instant> {
+        if !is_anyone_waiting {
+            (self.polled_at, self.active_at) = (None, None);
             return None;
         }
-        let looked_at = *self.looked_at.get_or_insert_with(Instant::now);
-        let quiet = looked_at.saturating_duration_since(*self.stirred_at.get_or_insert(looked_at));
-        Some(looked_at + (quiet / 64).clamp(Duration::from_micros(500), Duration::from_millis(20)))
-    }
-}
-
-struct OnDue(Weak<Writer>);
-
-impl Wake for OnDue {
-    fn wake(self: Arc<Self>) {
-        if let Some(writer) = self.0.upgrade() {
-            writer.tend_soon();
-        }
-    }
-}
-
-impl fmt::Debug for Writer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").finish_non_exhaustive()
+        let polled_at = *self.polled_at.get_or_insert_with(Instant::now);
+        let quiet = polled_at.saturating_duration_since(*self.active_at.get_or_insert(polled_at));
+        Some(polled_at + (quiet / 64).clamp(Duration::from_micros(500), Duration::from_millis(20)))
     }
 }

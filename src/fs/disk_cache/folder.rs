@@ -39,12 +39,12 @@ pub(super) struct CacheFolder {
 pub(super) struct ListedEntry {
     /// Nanoseconds since the Unix epoch. As the first field, it decides the order of a sort.
     pub(super) used: u64,
-    pub(super) address: Address,
+    pub(super) address: EntryAddress,
     pub(super) bytes: u64,
 }
 
 impl ListedEntry {
-    fn new(address: Address, metadata: &Metadata) -> Self {
+    fn new(address: EntryAddress, metadata: &Metadata) -> Self {
         let used = metadata.modified().map_or(UNIX_EPOCH, |time| time.into_std());
         let used = SystemTime::duration_since(&used, UNIX_EPOCH).unwrap_or_default();
         Self { used: used.as_nanos() as u64, address, bytes: metadata.len() }
@@ -68,7 +68,7 @@ impl CacheFolder {
         self.root.open_dir(name).or_else(make).map_err(io_error("open", name))
     }
 
-    pub(super) fn entry(&self, address: Address) -> Result<Option<ListedEntry>> {
+    pub(super) fn entry(&self, address: EntryAddress) -> Result<Option<ListedEntry>> {
         let path = address.under(ENTRIES);
         let metadata = if_present(self.root.metadata(&path)).map_err(io_error("inspect", &path))?;
         Ok(metadata.map(|metadata| ListedEntry::new(address, &metadata)))
@@ -82,7 +82,7 @@ impl CacheFolder {
         for file in files.into_iter().flatten() {
             limit.check("the disk cache to be listed")?;
             if let Some(file) = if_present(file).map_err(&to_error)?
-                && let Some(address) = Address::parse(&file.file_name())
+                && let Some(address) = EntryAddress::parse(&file.file_name())
                 && let Some(metadata) = if_present(file.metadata()).map_err(&to_error)?
             {
                 listed.push(ListedEntry::new(address, &metadata));
@@ -114,9 +114,9 @@ impl CacheFolder {
 
 /// The hash of a version and a key, which names an entry's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Address(pub(super) [u8; 32]);
+pub(super) struct EntryAddress(pub(super) [u8; 32]);
 
-impl Address {
+impl EntryAddress {
     pub(super) fn new(version: &str, key: &[u8]) -> Self {
         let hash = Sha256::new_with_prefix((version.len() as u64).to_le_bytes());
         Self(hash.chain_update(version).chain_update(key).finalize().into())
@@ -141,7 +141,7 @@ impl Address {
     }
 }
 
-pub(super) fn write_entry(file: &mut File, address: Address, json: &str) -> io::Result<()> {
+pub(super) fn write_entry(file: &mut File, address: EntryAddress, json: &str) -> io::Result<()> {
     file.write_all(&[address.header(), (json.len() as u64).to_le_bytes().into()].concat())?;
     let mut gzip = GzEncoder::new(file, Compression::fast());
     gzip.write_all(json.as_bytes())?;
@@ -149,7 +149,7 @@ pub(super) fn write_entry(file: &mut File, address: Address, json: &str) -> io::
 }
 
 /// The entry's JSON, or `None` if the file is anything but whole.
-pub(super) fn read_entry(file: &File, address: Address) -> Option<Vec<u8>> {
+pub(super) fn read_entry(file: &File, address: EntryAddress) -> Option<Vec<u8>> {
     let (mut file, mut header, mut len) = (BufReader::new(file), [0; 40], [0; 8]);
     file.read_exact(&mut header).and_then(|()| file.read_exact(&mut len)).ok()?;
     let len = u64::from_le_bytes(len);

@@ -14,7 +14,7 @@ use futures_lite::future::yield_now;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::folder::{Address, CACHE, CacheFolder, ENTRIES, TMP, read_entry, write_entry};
+use super::folder::{CACHE, CacheFolder, ENTRIES, EntryAddress, TMP, read_entry, write_entry};
 use super::load_lock::{self, LoadLock};
 use super::manifest::{Eviction, EvictionStep, LARGE_ENTRY, Manifest};
 use crate::bounds::FILE_BYTES;
@@ -31,7 +31,7 @@ pub(super) struct DiskCacheInner {
     pub(super) clock: Clock,
     /// The loads under way in this process. Their waiters are given no value: they read the entry,
     /// which is always current.
-    pub(super) flights: Flights<Address, ()>,
+    pub(super) flights: Flights<EntryAddress, ()>,
     pub(super) counters: DiskCacheCounters,
     last_use: AtomicU64,
 }
@@ -47,7 +47,7 @@ pub(super) struct DiskCacheCounters {
 
 /// An entry that is on the disk, but not yet in the cache.
 pub(super) struct StagedEntry {
-    address: Address,
+    address: EntryAddress,
     file: TempFile,
     bytes: u64,
 }
@@ -58,8 +58,8 @@ impl DiskCacheInner {
         Self { path, version, max_bytes, clock, flights, counters, last_use }
     }
 
-    pub(super) fn address(&self, key: &[u8]) -> Address {
-        Address::new(&self.version, key)
+    pub(super) fn address(&self, key: &[u8]) -> EntryAddress {
+        EntryAddress::new(&self.version, key)
     }
 
     pub(super) fn count_lookup<T>(&self, found: &Option<T>) {
@@ -68,7 +68,7 @@ impl DiskCacheInner {
     }
 
     /// Lets this process's callers stop waiting for a load that can no longer be stored.
-    pub(super) fn disown_flight(&self, address: Address) {
+    pub(super) fn disown_flight(&self, address: EntryAddress) {
         let hash = self.flights.hash(&address);
         drop(self.flights.write(hash, |shard| shard.disown(hash, &address)));
     }
@@ -88,7 +88,7 @@ impl DiskCacheInner {
 
     pub(super) async fn read<T: DeserializeOwned + Send + 'static>(
         self: &Arc<Self>,
-        address: Address,
+        address: EntryAddress,
         deadline: &mut Deadline,
     ) -> Result<Option<T>> {
         let this = Arc::clone(self);
@@ -106,7 +106,7 @@ impl DiskCacheInner {
     /// Serialises, compresses and writes an entry, under no lock.
     pub(super) fn stage<T: Serialize + DeserializeOwned>(
         &self,
-        address: Address,
+        address: EntryAddress,
         value: &T,
     ) -> Result<StagedEntry> {
         let json = json::encode(value, FILE_BYTES)?;

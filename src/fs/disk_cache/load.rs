@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::folder::{Address, CACHE};
+use super::folder::{CACHE, EntryAddress};
 use super::inner::{DiskCacheInner, StagedEntry};
 use super::load_lock::LoadLock;
 use super::manifest::Manifest;
@@ -63,7 +63,7 @@ type Loader<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct GetOrLoad<'a, T> {
     inner: Arc<DiskCacheInner>,
-    address: Address,
+    address: EntryAddress,
     load: Loader<'a, T>,
     options: Options,
 }
@@ -88,7 +88,7 @@ request!(
 
 struct LoadCall {
     inner: Arc<DiskCacheInner>,
-    address: Address,
+    address: EntryAddress,
     deadlines: LoadDeadlines,
     /// A blocking caller is never left unpolled, and no deadline interrupts its loader.
     is_blocking: bool,
@@ -106,7 +106,7 @@ impl LoadCall {
         let lead = loop {
             let (hash, deadline) = (inner.flights.hash(&address), self.deadlines.for_others());
             let joined = inner.flights.join(hash, address, deadline, |_, _| None).await;
-            if let Joined::Leader(lead) =
+            if let Joined::FlightLeader(lead) =
                 joined.map_err(|interrupt| interrupt.waiting_for(ANOTHER))?
             {
                 break lead;

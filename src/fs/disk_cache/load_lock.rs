@@ -9,7 +9,7 @@
 
 use cap_std::fs::{Metadata, OpenOptions};
 
-use super::folder::{Address, CACHE, CacheFolder, LOADS};
+use super::folder::{CACHE, CacheFolder, EntryAddress, LOADS};
 use super::manifest::Manifest;
 use crate::error::Result;
 use crate::fs::atomic::{KernelLock, if_present, io_error};
@@ -18,13 +18,13 @@ use crate::rt::TimeLimit;
 
 /// The right to load one key. Dropping it frees the key, and leaves its file to [`remove_unused`].
 pub(super) struct LoadLock {
-    address: Address,
+    address: EntryAddress,
     lock: KernelLock,
 }
 
 impl LoadLock {
     /// Locks `address`, unless somebody is loading it.
-    pub(super) fn try_take(manifest: &Manifest, address: Address) -> Result<Option<Self>> {
+    pub(super) fn try_take(manifest: &Manifest, address: EntryAddress) -> Result<Option<Self>> {
         let (name, mut options) = (address.name(), OpenOptions::new());
         let loads = manifest.folder.subfolder(LOADS)?;
         let file = loads.open_with(&name, options.write(true).create(true));
@@ -49,7 +49,7 @@ impl LoadLock {
 }
 
 /// Keeps any load of `address` that is under way from being stored, and frees the key.
-pub(super) fn void(manifest: &Manifest, address: Address) -> Result<()> {
+pub(super) fn void(manifest: &Manifest, address: EntryAddress) -> Result<()> {
     let path = address.under(LOADS);
     if_present(manifest.folder.root.remove_file(&path)).map(drop).map_err(io_error("remove", &path))
 }
@@ -74,8 +74,9 @@ pub(super) fn remove_unused(manifest: &Manifest, limit: &TimeLimit) -> Result<()
     Ok(())
 }
 
-fn addresses(folder: &CacheFolder) -> Result<impl Iterator<Item = Result<Address>>> {
+fn addresses(folder: &CacheFolder) -> Result<impl Iterator<Item = Result<EntryAddress>>> {
     let files = if_present(folder.root.read_dir(LOADS)).map_err(io_error("list", LOADS))?;
-    let parsed = files.into_iter().flatten().map(|file| Ok(Address::parse(&file?.file_name())));
+    let parsed =
+        files.into_iter().flatten().map(|file| Ok(EntryAddress::parse(&file?.file_name())));
     Ok(parsed.filter_map(|parsed| parsed.map_err(io_error("list", LOADS)).transpose()))
 }

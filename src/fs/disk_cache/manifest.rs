@@ -24,7 +24,7 @@ use std::thread;
 use cap_std::fs::OpenOptions;
 use flate2::Crc;
 
-use super::folder::{Address, CACHE, CacheFolder, ENTRIES, FORMAT, ListedEntry, TMP};
+use super::folder::{CACHE, CacheFolder, ENTRIES, EntryAddress, FORMAT, ListedEntry, TMP};
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic::{LockFile, LockFileGuard, TempFile, if_present, io_error};
 use crate::rt::{Deadline, TimeLimit};
@@ -163,17 +163,19 @@ impl Manifest {
     }
 
     /// The next entry in the order of eviction, and its time of use when it was listed.
-    fn next_victim(&mut self) -> Result<Option<(Address, u64)>> {
+    fn next_victim(&mut self) -> Result<Option<(EntryAddress, u64)>> {
         self.mark_dirty()?;
         let Some(at) = self.victims.next() else { return Ok(None) };
         let mut record = [0; VICTIM_BYTES];
         let offset = at.saturating_mul(VICTIM_BYTES as u64).saturating_add(HEADER_BYTES as u64);
         let read = self.seek(offset).and_then(|mut file| file.read_exact(&mut record));
-        Ok(read.ok().map(|()| (Address(std::array::from_fn(|at| record[at])), number(&record, 32))))
+        Ok(read
+            .ok()
+            .map(|()| (EntryAddress(std::array::from_fn(|at| record[at])), number(&record, 32))))
     }
 
     /// Removes an entry, and tells whether there was one.
-    pub(super) fn remove(&mut self, address: Address) -> Result<bool> {
+    pub(super) fn remove(&mut self, address: EntryAddress) -> Result<bool> {
         let Some(entry) = self.folder.entry(address)? else { return Ok(false) };
         let path = address.under(ENTRIES);
         self.keep_open_if_large(entry);
@@ -186,7 +188,7 @@ impl Manifest {
     }
 
     /// Renames an entry of `bytes` into its place, so that a reader finds the old one or the new.
-    pub(super) fn put(&mut self, address: Address, file: TempFile, bytes: u64) -> Result<()> {
+    pub(super) fn put(&mut self, address: EntryAddress, file: TempFile, bytes: u64) -> Result<()> {
         let old = self.folder.entry(address)?;
         old.into_iter().for_each(|old| self.keep_open_if_large(old));
         self.change(|folder| file.rename(&folder.subfolder(ENTRIES)?, address.name().as_ref()))?;
@@ -250,7 +252,7 @@ impl Drop for Manifest {
 /// Makes room for one entry, taking the lock as many times as that needs.
 pub(super) struct Eviction {
     /// The entry that room is made for, which is never evicted.
-    address: Address,
+    address: EntryAddress,
     /// The most that all other entries may take.
     max_other_bytes: u64,
     /// Whether nothing has been evicted since this eviction last supplied a listing.
@@ -271,7 +273,7 @@ pub(super) enum EvictionStep {
 }
 
 impl Eviction {
-    pub(super) fn new(address: Address, max_other_bytes: u64) -> Self {
+    pub(super) fn new(address: EntryAddress, max_other_bytes: u64) -> Self {
         Self { address, max_other_bytes, is_listing_unused: false, is_forced: false, evicted: 0 }
     }
 

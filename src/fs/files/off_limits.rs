@@ -11,7 +11,7 @@ use cap_fs_ext::{DirExt, MetadataExt};
 use cap_std::fs::{Dir, Metadata};
 
 use super::path::{ResolvedPath, Root, fold};
-use crate::database::footprint::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
+use crate::database::open_files::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
 use crate::error::Result;
 use crate::fs::atomic::{io_error, is_reserved};
 use crate::fs::sys::file_id;

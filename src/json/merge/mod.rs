@@ -32,9 +32,9 @@ use self::output::minimize;
 use self::patch::STORED;
 pub(crate) use self::patch::patch;
 pub use self::rules::OnConflict;
-use self::rules::{Containers, Merged, conflict_at};
+use self::rules::{Containers, MergedValue, conflict_at};
 use super::decode::{VALUE, decode, read_back};
-use super::encode::{View, for_views};
+use super::encode::{TypeView, for_views};
 use super::tree::compact;
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
@@ -59,9 +59,9 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
     on_conflict: OnConflict,
     bound: Bound,
 ) -> Result<Outcome> {
-    let view = |value: Result<T>| View::of(&value?, for_views(bound));
+    let view = |value: Result<T>| TypeView::of(&value?, for_views(bound));
     let current = stored.map(|text| view(decode(text, STORED))).transpose()?;
-    let store = |merged: Option<&str>, seen: Option<&View>| match (merged, stored.zip(seen)) {
+    let store = |merged: Option<&str>, seen: Option<&TypeView>| match (merged, stored.zip(seen)) {
         (None, _) => Ok(None),
         (Some(new), Some((stored, seen))) => patch::<T>(stored, &seen.text, new, bound).map(Some),
         (Some(new), None) => {
@@ -74,11 +74,12 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
         return Ok(Outcome { text: store(mine, current.as_ref())?, conflicts: Vec::new() });
     }
 
-    let fails = |merged: &Merged| on_conflict == OnConflict::Fail && !merged.conflicts.is_empty();
+    let fails =
+        |merged: &MergedValue| on_conflict == OnConflict::Fail && !merged.conflicts.is_empty();
     // One side's enum tag beside the other side's fields either loses a field as it is read, or
     // cannot be read. An attempt merges the objects that lose a field again as whole values, and tells
     // whether its result can be read.
-    let attempt = |mut whole: Containers| -> Result<(Merged, bool)> {
+    let attempt = |mut whole: Containers| -> Result<(MergedValue, bool)> {
         loop {
             let merged = {
                 let [base, mine] = [base, mine].map(|it| it.map(|it| view(read_back(it))));

@@ -7,7 +7,7 @@
 //! `align` cannot tell where it went.
 //!
 //! A stored part that seen lacks is *unseen*. It is usually an unknown field, but the type may read it
-//! under another name. So [`Search`] reads each result back, and tries another [`Plan`] if the result
+//! under another name. So [`Search`] reads each result back, and tries another [`PatchPlan`] if the result
 //! is not the edited value.
 
 use std::cell::OnceCell;
@@ -68,7 +68,7 @@ impl<T: Serialize + DeserializeOwned> Search<'_, T> {
     fn run(&self) -> Result<String> {
         let mut failed = Vec::new();
         for write_defaults in [false, true] {
-            let plan = Plan { write_defaults, ..Plan::default() };
+            let plan = PatchPlan { write_defaults, ..PatchPlan::default() };
             let (text, unseen) = overlay(self.texts, &plan)?;
             if self.accepts(&text)? {
                 return Ok(text);
@@ -81,9 +81,10 @@ impl<T: Serialize + DeserializeOwned> Search<'_, T> {
                 plan.dropped.append(&mut unseen);
                 unseen = overlay(self.texts, &plan)?.1;
             }
-            let Plan { write_defaults, mut dropped } = plan;
-            let text =
-                |dropped| overlay(self.texts, &Plan { write_defaults, dropped }).map(|it| it.0);
+            let PatchPlan { write_defaults, mut dropped } = plan;
+            let text = |dropped| {
+                overlay(self.texts, &PatchPlan { write_defaults, dropped }).map(|it| it.0)
+            };
             if self.accepts(&text(dropped.clone())?)?
                 && minimize(&mut dropped, |dropped| self.accepts(&text(dropped.clone())?))?
             {
@@ -146,7 +147,7 @@ const UNSEEN_ITEMS: Unseen = 0;
 
 /// How to treat what the stored text and the type's view of it do not share.
 #[derive(Default)]
-struct Plan {
+struct PatchPlan {
     /// Whether to write the defaults that the type filled in, even those that did not change.
     write_defaults: bool,
     /// The unseen parts to leave out of objects and arrays that change.
@@ -156,7 +157,7 @@ struct Plan {
 /// Gives the new text, and the classes of unseen parts that lie beside a change.
 fn overlay(
     [stored, seen, edited]: [Json<'_>; 3],
-    plan: &Plan,
+    plan: &PatchPlan,
 ) -> Result<(String, BTreeSet<Unseen>)> {
     let room = stored.text().len() + edited.text().len().saturating_sub(seen.text().len());
     let (out, digests) = (Output(String::with_capacity(room + 64)), &Digests::default());
@@ -183,7 +184,7 @@ fn overlay(
 
 /// One walk over stored, seen and edited, which writes the new text.
 struct Overlay<'a> {
-    plan: &'a Plan,
+    plan: &'a PatchPlan,
     out: Output,
     /// The classes of unseen parts that the walk has met.
     met: BTreeSet<Unseen>,

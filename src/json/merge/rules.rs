@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::output::{Link, Output, Slot, interleave};
-use crate::json::encode::{Hint, View};
+use crate::json::encode::{Hint, TypeView};
 use crate::json::tree::{Json, Key, Kind, Object};
 use crate::report::Conflict;
 
@@ -119,7 +119,7 @@ type Sides<'a> = [Option<Json<'a>>; 3];
 type Container = (usize, usize);
 pub(super) type Containers = BTreeSet<Container>;
 
-pub(super) struct Merged {
+pub(super) struct MergedValue {
     /// `None` for a deletion.
     pub(super) text: Option<String>,
     pub(super) conflicts: Vec<Conflict>,
@@ -132,21 +132,21 @@ pub(super) struct Merged {
 /// Merges base, mine and current. Each container in `whole` merges as one value, which is for types
 /// whose fields depend on each other.
 pub(super) fn merge(
-    views: [Option<&View>; 3],
+    views: [Option<&TypeView>; 3],
     on_conflict: OnConflict,
     whole: &Containers,
-) -> Merged {
+) -> MergedValue {
     let room = views.iter().flatten().map(|view| view.text.len()).max().unwrap_or_default();
     let out = Output(String::with_capacity(room + 1024));
     let prefer_mine = on_conflict == OnConflict::PreferMine;
     let (path, conflicts, contested, mixed) = Default::default();
     let mut merge = Merge { views, prefer_mine, whole, out, path, conflicts, contested, mixed };
-    merge.place(None, views.map(|view| view.map(View::json)));
+    merge.place(None, views.map(|view| view.map(TypeView::json)));
     let Merge { out: Output(text), conflicts, contested, mixed, .. } = merge;
-    Merged { text: Some(text).filter(|text| !text.is_empty()), conflicts, contested, mixed }
+    MergedValue { text: Some(text).filter(|text| !text.is_empty()), conflicts, contested, mixed }
 }
 
-impl Merged {
+impl MergedValue {
     /// The text if it mixes the sides. A text that is simply one side's needs no check.
     pub(super) fn mixture(&self) -> Option<&str> {
         self.text.as_deref().filter(|_| !self.mixed.is_empty())
@@ -155,7 +155,7 @@ impl Merged {
     /// The mixed objects that have lost a member in `read`, which is the text once read back.
     ///
     /// That happens when one side's field of an enum variant lands beside the other side's new tag.
-    pub(super) fn lossy(&self, read: &View) -> Containers {
+    pub(super) fn lossy(&self, read: &TypeView) -> Containers {
         let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), Containers::new());
         let mixed = |part: Json<'_>| self.mixed.get(&part.offset_in(text)?);
         let mut open = vec![(Json::trusted(text), read.json())];
@@ -194,7 +194,7 @@ enum Step<'a> {
 }
 
 struct Merge<'a> {
-    views: [Option<&'a View>; 3],
+    views: [Option<&'a TypeView>; 3],
     prefer_mine: bool,
     whole: &'a Containers,
     out: Output,

@@ -4,47 +4,45 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Table;
-use super::index::Claimants;
-use super::row::{Ask, Row, RowId};
+use super::row::{LeaseRow, LockRequest, RowId};
 use crate::error::{Code, Error, Quoted};
-use crate::lock::claim::{Claims, Mode, Target};
-use crate::report::{Holder, Waiter, millis};
+use crate::lock::claim::{Claims, KeyClaim, Mode};
+use crate::report::{Holder, Readable, Waiter, millis};
 use crate::rt::Time;
 
-/// How many holders, waiters and keys of each an error names. Its reader has a context to fit it in.
+/// The most holders, waiters and keys of each that an error names, so that it fits a model's context.
 const NAMED: usize = 8;
 
 impl Table {
-    pub(in crate::lock) fn holders(&self) -> Vec<Holder> {
-        let ids = self
-            .rows
-            .select(|row| matches!(row, Row::Held(held) if !held.ask.claims.are_internal()));
-        ids.into_iter().filter_map(|id| self.holder(id, None, self.now)).collect()
-    }
-
-    pub(in crate::lock) fn waiters(&self) -> Vec<(RowId, Waiter)> {
+    pub(in crate::lock) fn list_holders(&self) -> impl Iterator<Item = Holder> {
         let ids = self.rows.select(
-            |row| matches!(row, Row::Waiting(waiting) if !waiting.ask.claims.are_internal()),
+            |row| matches!(row, LeaseRow::Held(held) if !held.request.claims.are_internal()),
         );
-        ids.into_iter().filter_map(|id| Some((id, self.waiter(id, None, self.now)?))).collect()
+        ids.into_iter().filter_map(|id| self.holder(id, None, self.now))
     }
 
-    pub(in crate::lock) fn conflicts(&self, claims: &Claims) -> Vec<Holder> {
-        self.holders_in_the_way(claims, usize::MAX)
-            .filter_map(|id| self.holder(id, None, self.now))
-            .collect()
+    pub(in crate::lock) fn list_waiters(&self) -> impl Iterator<Item = Waiter> {
+        let ids = self.rows.select(
+            |row| matches!(row, LeaseRow::Waiting(waiting) if !waiting.request.claims.are_internal()),
+        );
+        ids.into_iter().filter_map(|id| self.waiter(id, None, self.now))
+    }
+
+    pub(in crate::lock) fn list_conflicts(&self, claims: &Claims) -> impl Iterator<Item = Holder> {
+        self.holders_in_the_way(claims, usize::MAX).filter_map(|id| self.holder(id, None, self.now))
     }
 
     /// The `busy` error for a request whose place is `ticket`.
-    pub(super) fn describe_obstacles(&self, ask: &Ask, ticket: RowId, now: Time) -> Error {
-        let wanted = Some(&ask.claims);
-        let holders = self.holders_in_the_way(&ask.claims, NAMED);
+    pub(super) fn busy_error(&self, request: &LockRequest, ticket: RowId, now: Time) -> Error {
+        let wanted = Some(&request.claims);
+        let holders = self.holders_in_the_way(&request.claims, NAMED);
         let holders: Vec<_> = holders.filter_map(|id| self.holder(id, wanted, now)).collect();
-        let waiters = self.waiters_in_the_way(&ask.claims, ticket);
+        let waiters = self.waiters_in_the_way(&request.claims, ticket);
         let waiters: Vec<_> = waiters.filter_map(|id| self.waiter(id, wanted, now)).collect();
 
-        let is_own =
-            |owner: &Option<String>| owner.is_some() && owner.as_deref() == ask.owner.as_deref();
+        let is_own = |owner: &Option<String>| {
+            owner.is_some() && owner.as_deref() == request.owner.as_deref()
+        };
         let who = |owner: &Option<String>, purpose: &Option<String>| {
             let name = owner
                 .as_deref()
@@ -58,7 +56,7 @@ impl Table {
             format!(
                 "{} is held for {} more by {}",
                 first(keys),
-                crate::report::Readable(Duration::from_millis(*expires_in_ms)),
+                Readable(Duration::from_millis(*expires_in_ms)),
                 who(owner, purpose)
             )
         });
@@ -83,15 +81,6 @@ impl Table {
         })
     }
 
-    /// Shows `found` the holders that conflict with `claims`, until it returns true.
-    pub(super) fn any_holder(&self, claims: &Claims, mut found: impl FnMut(RowId) -> bool) -> bool {
-        [&self.rows.leased, &self.rows.reserved].into_iter().any(|index| {
-            claims.iter().any(|Target { key, mode }| {
-                index.any(key, *mode, |Claimants { ids, .. }| ids.iter().copied().any(&mut found))
-            })
-        })
-    }
-
     fn holders_in_the_way(&self, claims: &Claims, limit: usize) -> impl Iterator<Item = RowId> {
         let mut found = BTreeSet::new();
         self.any_holder(claims, |id| found.insert(id) && found.len() == limit);
@@ -100,10 +89,9 @@ impl Table {
 
     fn waiters_in_the_way(&self, claims: &Claims, ticket: RowId) -> impl Iterator<Item = RowId> {
         let mut found = BTreeSet::new();
-        claims.iter().any(|Target { key, mode }| {
-            self.rows.queued.any(key, *mode, |ahead| {
-                self.those_holding_back(ahead, ticket)
-                    .any(|id| found.insert(id) && found.len() == NAMED)
+        claims.iter().any(|KeyClaim { key, mode }| {
+            self.rows.queued.any(key.as_str(), *mode, |ahead| {
+                self.holding_back(ahead, ticket).any(|id| found.insert(id) && found.len() == NAMED)
             })
         });
         found.into_iter()
@@ -111,48 +99,42 @@ impl Table {
 
     fn holder(&self, id: RowId, wanted: Option<&Claims>, now: Time) -> Option<Holder> {
         let held = self.rows.held(id)?;
-        let (keys, shared_keys) = keys(&held.ask, wanted);
+        let (keys, shared_keys) = keys(&held.request, wanted);
         let expires_at = if held.ended.is_some() { now } else { held.expires_at };
         Some(Holder {
-            owner: held.ask.owner.as_deref().map(String::from),
-            purpose: held.ask.purpose.as_deref().map(String::from),
+            owner: held.request.owner.as_deref().map(String::from),
+            purpose: held.request.purpose.as_deref().map(String::from),
             keys,
             shared_keys,
             fence: id.fence(),
             expires_in_ms: millis(expires_at.since(now)),
-            reserved: held.ask.reservation.is_some(),
+            reserved: held.request.reservation.is_some(),
         })
     }
 
     fn waiter(&self, id: RowId, wanted: Option<&Claims>, now: Time) -> Option<Waiter> {
         let waiting = self.rows.waiting(id)?;
-        Some(waiting.ask.as_waiter(wanted, now.since(waiting.since)))
-    }
-}
-
-impl Ask {
-    pub(in crate::lock) fn as_waiter(&self, wanted: Option<&Claims>, waited: Duration) -> Waiter {
-        let (keys, shared_keys) = keys(self, wanted);
-        Waiter {
-            owner: self.owner.as_deref().map(String::from),
-            purpose: self.purpose.as_deref().map(String::from),
+        let (keys, shared_keys) = keys(&waiting.request, wanted);
+        Some(Waiter {
+            owner: waiting.request.owner.as_deref().map(String::from),
+            purpose: waiting.request.purpose.as_deref().map(String::from),
             keys,
             shared_keys,
-            waited_ms: millis(waited),
-        }
+            waited_ms: millis(now.since(waiting.since)),
+        })
     }
 }
 
 /// A request's keys, and those of them that are shared: all, or a few that conflict with `wanted`.
-fn keys(ask: &Ask, wanted: Option<&Claims>) -> (Vec<String>, Vec<String>) {
+fn keys(request: &LockRequest, wanted: Option<&Claims>) -> (Vec<String>, Vec<String>) {
     let shown: Vec<_> = match wanted {
-        None => ask.claims.iter().collect(),
+        None => request.claims.iter().collect(),
         Some(wanted) => {
-            ask.claims.iter().filter(|own| wanted.conflict_with(own)).take(NAMED).collect()
+            request.claims.iter().filter(|own| wanted.conflict_with(own)).take(NAMED).collect()
         }
     };
-    let shared = shown.iter().filter(|target| target.mode == Mode::Shared);
-    let text = |target: &&Target| target.key.to_string();
+    let shared = shown.iter().filter(|claim| claim.mode == Mode::Shared);
+    let text = |claim: &&KeyClaim| claim.key.to_string();
     (shown.iter().map(text).collect(), shared.map(text).collect())
 }
 

@@ -32,7 +32,7 @@ impl From<Fence> for RowId {
     }
 }
 
-/// One life of one lock manager. It is never used again, unlike a PID.
+/// Names one lock manager, or one opening of a database. Unlike a PID, it is never used again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct ProcessId(pub(crate) u64);
@@ -45,26 +45,35 @@ pub(crate) enum Handle {
     Reservation(Secret),
 }
 
+impl Handle {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Lease(..) => "lease",
+            Self::Reservation(_) => "reservation",
+        }
+    }
+}
+
 /// What was requested.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Ask {
+pub(crate) struct LockRequest {
     pub(in crate::lock) claims: Claims,
     pub(in crate::lock) ttl: Duration,
     pub(in crate::lock) owner: Option<Box<str>>,
     pub(in crate::lock) purpose: Option<Box<str>>,
-    pub(in crate::lock) reservation: Option<Box<Secrets>>,
+    pub(in crate::lock) reservation: Option<Box<ReservationSecrets>>,
 }
 
 /// What a reservation has and a lease has not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Secrets {
+pub(crate) struct ReservationSecrets {
     pub(in crate::lock) id: Secret,
     pub(in crate::lock) group: Option<Secret>,
     /// The same for every attempt with the same owner, claims and retry key.
     pub(in crate::lock) retry: Option<Secret>,
 }
 
-impl Ask {
+impl LockRequest {
     #[inline]
     pub(in crate::lock) fn new(claims: Claims, ttl: Duration) -> Self {
         Self { claims, ttl, owner: None, purpose: None, reservation: None }
@@ -81,7 +90,7 @@ impl Ask {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Row {
+pub(crate) enum LeaseRow {
     Waiting(Waiting),
     Held(Held),
     Lost(Lost),
@@ -89,16 +98,24 @@ pub(crate) enum Row {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Waiting {
-    pub(super) ask: Ask,
+    #[serde(rename = "ask")]
+    pub(super) request: LockRequest,
     pub(super) process: ProcessId,
     pub(super) since: Time,
-    pub(super) turn: Turn,
+    #[serde(rename = "turn")]
+    pub(super) state: WaitState,
+}
+
+impl Waiting {
+    pub(super) fn is_asleep(&self) -> bool {
+        matches!(self.state, WaitState::Asleep(_))
+    }
 }
 
 /// Whether a waiter should be acting, and when it is passed over if it has not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Turn {
+pub(super) enum WaitState {
     /// It is blocked. It ought to have left by this time, which is a little past its deadline.
     Asleep(Time),
     /// It has been woken to take its grant, and ought to have by this time.
@@ -109,7 +126,8 @@ pub(super) enum Turn {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Held {
-    pub(super) ask: Ask,
+    #[serde(rename = "ask")]
+    pub(super) request: LockRequest,
     /// Who was granted it. A reservation does not depend on that process.
     pub(super) process: ProcessId,
     pub(super) expires_at: Time,
@@ -120,13 +138,18 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    pub(super) fn new(expires_at: Time, ask: Ask, process: ProcessId) -> Self {
-        Self { ask, process, expires_at, pins: Vec::new(), ended: None }
+    pub(super) fn new(expires_at: Time, request: LockRequest, process: ProcessId) -> Self {
+        Self { request, process, expires_at, pins: Vec::new(), ended: None }
+    }
+
+    #[inline]
+    pub(super) fn is_live(&self) -> bool {
+        self.ended.is_none()
     }
 
     /// The process that it ends with, unless it is a reservation or has ended.
     pub(super) fn bound_to(&self) -> Option<ProcessId> {
-        (self.ask.reservation.is_none() && self.ended.is_none()).then_some(self.process)
+        (self.request.reservation.is_none() && self.is_live()).then_some(self.process)
     }
 }
 
@@ -146,14 +169,36 @@ pub(crate) struct Lost {
     pub(super) serial: RowId,
 }
 
-impl Row {
+impl LeaseRow {
     /// When this row changes by the passing of time alone.
+    #[inline]
     pub(super) fn due(&self) -> Option<Time> {
         match self {
-            Self::Waiting(Waiting { turn: Turn::Asleep(at) | Turn::Called(at), .. }) => Some(*at),
-            Self::Held(held) if held.ended.is_none() => Some(held.expires_at),
+            Self::Waiting(Waiting {
+                state: WaitState::Asleep(at) | WaitState::Called(at), ..
+            }) => Some(*at),
+            Self::Held(held) if held.is_live() => Some(held.expires_at),
             _ => None,
         }
+    }
+
+    /// Moves each of the row's times back by `step`.
+    pub(super) fn rewind(&mut self, step: Duration) {
+        match self {
+            Self::Waiting(Waiting { since, state, .. }) => {
+                *since = since.rewound(step);
+                if let WaitState::Asleep(at) | WaitState::Called(at) = state {
+                    *at = at.rewound(step);
+                }
+            }
+            Self::Held(held) => held.expires_at = held.expires_at.rewound(step),
+            Self::Lost(_) => {}
+        }
+    }
+
+    /// Whether this is a lease that the crate holds for itself.
+    pub(in crate::lock) fn is_internal_lease(&self) -> bool {
+        matches!(self, Self::Held(held) if held.request.claims.are_internal())
     }
 
     /// The processes whose death changes this row.

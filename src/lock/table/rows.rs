@@ -1,166 +1,204 @@
 //! The table's rows and their indexes, kept in step. No rule lives here.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::hash::Hash;
 
-use super::index::Index;
-use super::row::{Held, ProcessId, Row, RowId, Turn, Waiting};
-use crate::key::Key;
+use super::claim_tree::ClaimTree;
+use super::row::{Held, LeaseRow, ProcessId, RowId, WaitState, Waiting};
 use crate::rt::Time;
 use crate::rt::sync::{HashMap, sparse};
 use crate::secret::Secret;
 
-/// What has happened to the rows since their owner last asked.
+/// What has happened to the rows since the table's owner last emptied these lists.
 #[derive(Debug, Default)]
-pub(crate) struct Journal {
-    /// Waiters that should look at the table.
+pub(crate) struct TableChanges {
+    /// Waiters that have to be woken, to look at the table.
     pub(in crate::lock) woken: Vec<RowId>,
-    /// Rows to be written to the database. Kept only for a replica.
-    pub(in crate::lock) changed: Vec<RowId>,
-    /// Keys that may have no claimant left. Kept only for a table that is no replica.
-    pub(in crate::lock) vacated: Vec<Key>,
+    /// Rows that have to be written to the database. Only a replica lists them.
+    pub(in crate::lock) dirty: Vec<RowId>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Rows {
-    by_id: HashMap<RowId, Row>,
-    pub(super) leased: Index,
-    pub(super) reserved: Index,
-    pub(super) queued: Index,
+pub(super) struct LeaseRows {
+    by_id: HashMap<RowId, LeaseRow>,
+    /// The claims of the leases, of the reservations and of the waiters.
+    pub(super) leased: ClaimTree,
+    pub(super) reserved: ClaimTree,
+    pub(super) queued: ClaimTree,
+    /// When each row is due, earliest first. Removing an entry from the middle would cost more than
+    /// the rest of a release, so an entry stays until it comes to the top or the heap is rebuilt. It
+    /// counts only while it agrees with its row's [`due`](LeaseRow::due).
+    due: BinaryHeap<Reverse<(Time, RowId)>>,
     /// Waiters with more than one claim.
-    pub(super) wide: BTreeSet<RowId>,
-    pub(super) due: BTreeSet<(Time, RowId)>,
-    /// Held and lost reservations.
+    pub(super) multi_key_waiters: BTreeSet<RowId>,
+    /// Held and lost reservations, by their secret id.
     pub(super) reservations: HashMap<Secret, RowId>,
     pub(super) groups: BTreeSet<(Secret, RowId)>,
     pub(super) held_retries: BTreeSet<(Secret, RowId)>,
     pub(super) queued_retries: BTreeSet<(Secret, RowId)>,
-    /// Lost rows, by serial.
+    /// The serial and the id of each lost row.
     pub(super) losses: BTreeSet<(RowId, RowId)>,
-    /// How many rows depend on each process. Kept only for a replica.
+    /// How many rows depend on each process. Only a replica counts them.
     pub(super) processes: HashMap<ProcessId, usize>,
-    /// How many of the users' rows are held and waiting.
-    pub(super) held: u64,
-    pub(super) waiting: u64,
+    /// How many rows are held and waiting, leaving out the crate's own.
+    pub(super) held_count: usize,
+    pub(super) waiting_count: usize,
+    /// How many reservations are held or waited for.
+    pub(super) reservation_count: usize,
     pub(super) is_replica: bool,
-    pub(super) journal: Journal,
+    pub(super) changes: TableChanges,
 }
 
+/// Whether a row is entering the indexes or leaving them.
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum IndexOp {
     Add,
     Remove,
 }
 
-impl Step {
-    fn apply<T: Ord>(self, set: &mut BTreeSet<T>, item: Option<T>) {
+impl IndexOp {
+    #[inline]
+    fn set<T: Ord>(self, set: &mut BTreeSet<T>, item: Option<T>) {
         match (self, item) {
             (Self::Add, Some(item)) => drop(set.insert(item)),
             (Self::Remove, Some(item)) => drop(set.remove(&item)),
             (_, None) => {}
         }
     }
+
+    #[inline]
+    fn count(self, count: &mut usize, is_counted: bool) {
+        match self {
+            Self::Add => *count += usize::from(is_counted),
+            Self::Remove => *count -= usize::from(is_counted),
+        }
+    }
 }
 
-impl Rows {
-    pub(super) fn get(&self, id: RowId) -> Option<&Row> {
+impl LeaseRows {
+    pub(super) fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: RowId) -> Option<&LeaseRow> {
         self.by_id.get(&id)
     }
 
+    #[inline]
     pub(super) fn waiting(&self, id: RowId) -> Option<&Waiting> {
-        if let Row::Waiting(waiting) = self.get(id)? { Some(waiting) } else { None }
+        if let LeaseRow::Waiting(waiting) = self.get(id)? { Some(waiting) } else { None }
     }
 
+    #[inline]
     pub(super) fn held(&self, id: RowId) -> Option<&Held> {
-        if let Row::Held(held) = self.get(id)? { Some(held) } else { None }
+        if let LeaseRow::Held(held) = self.get(id)? { Some(held) } else { None }
     }
 
     /// The rows that `wanted` picks, in order.
-    pub(super) fn select(&self, wanted: impl Fn(&Row) -> bool) -> Vec<RowId> {
+    pub(super) fn select(&self, wanted: impl Fn(&LeaseRow) -> bool) -> Vec<RowId> {
         let picked = self.by_id.iter().filter(|(_, row)| wanted(row));
         let mut ids: Vec<_> = picked.map(|(id, _)| *id).collect();
         ids.sort_unstable();
         ids
     }
 
+    /// The row that is due first, and when, if that is no later than `by`.
+    #[inline]
+    pub(super) fn first_due(&mut self, by: Time) -> Option<(Time, RowId)> {
+        loop {
+            let &Reverse((at, id)) = self.due.peek().filter(|Reverse((at, _))| *at <= by)?;
+            if self.get(id).and_then(LeaseRow::due) == Some(at) {
+                return Some((at, id));
+            }
+            self.due.pop();
+        }
+    }
+
     /// Adds a row under an id that has none.
-    pub(super) fn insert(&mut self, id: RowId, row: Row) {
-        self.index_request(Step::Add, id, &row);
-        self.index_state(Step::Add, id, &row);
+    #[inline]
+    pub(super) fn insert(&mut self, id: RowId, row: LeaseRow) {
+        self.index_request(IndexOp::Add, id, &row);
+        self.track_dependencies(IndexOp::Add, id, &row);
+        self.note_state(id, &row);
         self.by_id.insert(id, row);
     }
 
-    pub(super) fn remove(&mut self, id: RowId) -> Option<Row> {
+    #[inline]
+    pub(super) fn remove(&mut self, id: RowId) -> Option<LeaseRow> {
         let row = self.by_id.remove(&id)?;
-        self.index_request(Step::Remove, id, &row);
-        self.index_state(Step::Remove, id, &row);
+        self.index_request(IndexOp::Remove, id, &row);
+        self.track_dependencies(IndexOp::Remove, id, &row);
         shrink(&mut self.by_id);
+        self.rebuild_due_if_stale();
         Some(row)
     }
 
-    /// Changes a holder's expiry, pins or end.
+    /// Changes a row, but neither its kind nor its request.
+    pub(super) fn edit(&mut self, id: RowId, edit: impl FnOnce(&mut LeaseRow)) {
+        let Some(mut row) = self.by_id.remove(&id) else { return };
+        self.track_dependencies(IndexOp::Remove, id, &row);
+        edit(&mut row);
+        self.track_dependencies(IndexOp::Add, id, &row);
+        self.note_state(id, &row);
+        self.by_id.insert(id, row);
+        self.rebuild_due_if_stale();
+    }
+
     pub(super) fn edit_held(&mut self, id: RowId, edit: impl FnOnce(&mut Held)) {
         self.edit(id, |row| {
-            if let Row::Held(held) = row {
+            if let LeaseRow::Held(held) = row {
                 edit(held);
             }
         });
     }
 
-    pub(super) fn set_turn(&mut self, id: RowId, turn: Turn) {
+    pub(super) fn set_wait_state(&mut self, id: RowId, state: WaitState) {
         self.edit(id, |row| {
-            if let Row::Waiting(waiting) = row {
-                waiting.turn = turn;
+            if let LeaseRow::Waiting(waiting) = row {
+                waiting.state = state;
             }
         });
     }
 
-    fn edit(&mut self, id: RowId, edit: impl FnOnce(&mut Row)) {
-        let Some(mut row) = self.by_id.remove(&id) else { return };
-        self.index_state(Step::Remove, id, &row);
-        edit(&mut row);
-        self.index_state(Step::Add, id, &row);
-        self.by_id.insert(id, row);
-    }
-
-    /// The indexes of what stays the same for a row's whole life.
-    fn index_request(&mut self, step: Step, id: RowId, row: &Row) {
+    /// Keeps the indexes of what stays the same for a row's whole life.
+    #[inline]
+    fn index_request(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
         let with_id = |secret: Option<Secret>| secret.map(|secret| (secret, id));
-        let (ask, index, count) = match row {
-            Row::Waiting(Waiting { ask, .. }) => {
-                step.apply(&mut self.wide, (ask.claims.len() > 1).then_some(id));
-                step.apply(&mut self.queued_retries, with_id(ask.retry()));
-                (ask, &mut self.queued, &mut self.waiting)
+        let (request, tree, count) = match row {
+            LeaseRow::Waiting(Waiting { request, .. }) => {
+                op.set(&mut self.multi_key_waiters, (request.claims.len() > 1).then_some(id));
+                op.set(&mut self.queued_retries, with_id(request.retry()));
+                (request, &mut self.queued, &mut self.waiting_count)
             }
-            Row::Held(Held { ask, .. }) => match &ask.reservation {
-                None => (ask, &mut self.leased, &mut self.held),
+            LeaseRow::Held(Held { request, .. }) => match &request.reservation {
+                None => (request, &mut self.leased, &mut self.held_count),
                 Some(secrets) => {
-                    self.index_reservation(step, id, Some(secrets.id));
-                    step.apply(&mut self.groups, with_id(secrets.group));
-                    step.apply(&mut self.held_retries, with_id(secrets.retry));
-                    (ask, &mut self.reserved, &mut self.held)
+                    self.index_reservation(op, id, Some(secrets.id));
+                    op.set(&mut self.groups, with_id(secrets.group));
+                    op.set(&mut self.held_retries, with_id(secrets.retry));
+                    (request, &mut self.reserved, &mut self.held_count)
                 }
             },
-            Row::Lost(lost) => {
-                step.apply(&mut self.losses, Some((lost.serial, id)));
-                return self.index_reservation(step, id, lost.reservation);
+            LeaseRow::Lost(lost) => {
+                op.set(&mut self.losses, Some((lost.serial, id)));
+                return self.index_reservation(op, id, lost.reservation);
             }
         };
-        if !ask.claims.are_internal() {
-            *count = if step == Step::Add { *count + 1 } else { *count - 1 };
-        }
-        for target in ask.claims.iter() {
-            if step == Step::Add {
-                index.insert(target, id);
-            } else if index.remove(target, id) && !self.is_replica {
-                self.journal.vacated.push(target.key.clone());
+        op.count(count, !request.claims.are_internal());
+        op.count(&mut self.reservation_count, request.reservation.is_some());
+        for claim in request.claims.iter() {
+            match op {
+                IndexOp::Add => tree.insert(claim, id),
+                IndexOp::Remove => tree.remove(claim, id),
             }
         }
     }
 
-    fn index_reservation(&mut self, step: Step, id: RowId, secret: Option<Secret>) {
+    fn index_reservation(&mut self, op: IndexOp, id: RowId, secret: Option<Secret>) {
         let Some(secret) = secret else { return };
-        if step == Step::Add {
+        if op == IndexOp::Add {
             self.reservations.insert(secret, id);
         } else {
             self.reservations.remove(&secret);
@@ -168,38 +206,57 @@ impl Rows {
         }
     }
 
-    /// The indexes of what an edit can change.
-    fn index_state(&mut self, step: Step, id: RowId, row: &Row) {
-        step.apply(&mut self.due, row.due().map(|at| (at, id)));
-        if let Row::Waiting(waiting) = row
-            && (step == Step::Add && !matches!(waiting.turn, Turn::Asleep(_)))
-        {
-            self.journal.woken.push(id);
+    /// Notes when a new or changed row is due, and whether it is a waiter that has to be woken.
+    #[inline]
+    fn note_state(&mut self, id: RowId, row: &LeaseRow) {
+        if let Some(at) = row.due() {
+            self.due.push(Reverse((at, id)));
         }
+        if matches!(row, LeaseRow::Waiting(waiting) if !waiting.is_asleep()) {
+            self.changes.woken.push(id);
+        }
+    }
+
+    /// In a replica, marks a row as dirty and counts the processes that it depends on.
+    #[inline]
+    fn track_dependencies(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
         if !self.is_replica {
             return;
         }
-        self.journal.changed.push(id);
+        self.changes.dirty.push(id);
         for process in row.depends_on() {
             let count = self.processes.entry(process).or_default();
-            *count = if step == Step::Add { *count + 1 } else { *count - 1 };
+            op.count(count, true);
             if *count == 0 {
                 self.processes.remove(&process);
             }
         }
     }
+
+    /// Rebuilds `due` once most of it is stale or unused, which keeps the cost of each change constant.
+    #[inline]
+    fn rebuild_due_if_stale(&mut self) {
+        let most = 4 * self.by_id.len() + 64;
+        if self.due.len() > most || self.due.capacity() > 4 * most {
+            self.due.clear();
+            self.due.shrink_to(2 * most);
+            let due = self.by_id.iter().filter_map(|(&id, row)| Some(Reverse((row.due()?, id))));
+            self.due.extend(due);
+        }
+    }
 }
 
+#[inline]
 fn shrink<K: Hash + Eq, V>(map: &mut HashMap<K, V>) {
     if let Some(capacity) = sparse(map.len(), map.capacity()) {
         map.shrink_to(capacity);
     }
 }
 
-/// The rows that are filed under `secret`.
-pub(super) fn filed(
-    set: &BTreeSet<(Secret, RowId)>,
+/// The rows that an index has under `secret`.
+pub(super) fn rows_with(
+    index: &BTreeSet<(Secret, RowId)>,
     secret: Secret,
 ) -> impl Iterator<Item = RowId> {
-    set.range((secret, RowId::FIRST)..=(secret, RowId::LAST)).map(|&(_, id)| id)
+    index.range((secret, RowId::FIRST)..=(secret, RowId::LAST)).map(|&(_, id)| id)
 }

@@ -58,3 +58,30 @@ impl<T> Swap<T> {
 }
 
 pub(crate) type ReadMostly<T> = RwLock<T>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(loom::sync::Condvar);
+
+impl Condvar {
+    pub(crate) fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    /// A model has no time, so this never times out.
+    pub(crate) fn wait<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        _until: Option<std::time::Instant>,
+    ) -> MutexGuard<'a, T> {
+        self.0.wait(guard).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Explores the interleavings of a model that needs the crate's private items, as `tests/loom` does.
+#[cfg(test)]
+pub(crate) fn model(scenario: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.max_branches = 10_000;
+    builder.check(scenario);
+}

@@ -17,9 +17,6 @@ pub(crate) use imp::*;
 pub(crate) use per_thread::{ArcShard, HitCounter, ShardedArc};
 pub(crate) use wakes::Wakes;
 
-pub(crate) type Share<T> = ArcShard<T>;
-pub(crate) type Shares<T> = ShardedArc<T>;
-
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, Hasher>;
 
 /// Primitives for the threads that loom never runs: the timer and a database's writer.

@@ -32,3 +32,25 @@ impl<T> ReadMostly<T> {
         self.0.write().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }
+
+/// A condition variable with loom's way of passing the guard.
+#[derive(Debug, Default)]
+pub(crate) struct Condvar(parking_lot::Condvar);
+
+impl Condvar {
+    pub(crate) fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    pub(crate) fn wait<'a, T>(
+        &self,
+        mut guard: MutexGuard<'a, T>,
+        until: Option<std::time::Instant>,
+    ) -> MutexGuard<'a, T> {
+        match until {
+            Some(until) => drop(self.0.wait_until(&mut guard, until)),
+            None => self.0.wait(&mut guard),
+        }
+        guard
+    }
+}

@@ -67,16 +67,16 @@ impl<T> ShardedArc<T> {
 
 /// Counts hits and misses in one row for each thread index. A row that has a single writer needs no
 /// locked instruction.
-pub(crate) struct HitCounter([Row; OVERFLOW_INDEX + 1]);
+pub(crate) struct HitCounter([CounterRow; OVERFLOW_INDEX + 1]);
 
 /// The misses, then the hits.
 #[derive(Default)]
 #[repr(align(64))]
-struct Row([AtomicU64; 2]);
+struct CounterRow([AtomicU64; 2]);
 
 impl HitCounter {
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| Row::default()))
+        Self(std::array::from_fn(|_| CounterRow::default()))
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn owned(owner: &str, keys: &str) -> Ask {
-    Ask { owner: Some(owner.into()), ..lease(keys) }
+fn owned(owner: &str, keys: &str) -> LockRequest {
+    LockRequest { owner: Some(owner.into()), ..lease(keys) }
 }
 
 #[test]
@@ -49,12 +49,12 @@ fn a_refusal_names_at_most_eight_holders_and_eight_waiters() {
 
 #[test]
 fn counters_count_the_users_requests_and_not_the_crates() {
-    let asks: [(fn() -> Ask, u64); 2] = [(|| lease("k"), 1), (internal, 0)];
-    for (ask, each) in asks {
+    let asks: [(fn() -> LockRequest, u64); 2] = [(|| lease("k"), 1), (internal, 0)];
+    for (request, each) in asks {
         let mut table = table();
-        let held = table.granted(ask());
-        let [first, second] = [ask(), ask()].map(|ask| table.queued(ask));
-        table.request(ask(), secs(0)).unwrap_err();
+        let held = table.granted(request());
+        let [first, second] = [request(), request()].map(|request| table.queued(request));
+        table.request(request(), secs(0)).unwrap_err();
         table.refusal(Some(second), at(0));
         table.refusal(None, at(0));
         let stats = table.stats();

@@ -8,17 +8,17 @@ mod replica;
 use std::mem;
 use std::time::Duration;
 
-use super::{Ask, Grant, ProcessId, RowId, Secrets, Step, Table};
+use super::{Grant, LockRequest, ProcessId, RequestOutcome, ReservationSecrets, RowId, Table};
 use crate::error::{Code, Result};
 use crate::key::Key;
 use crate::lock::claim::{Claim, Claims};
-use crate::report::Loss;
+use crate::report::{Holder, Loss, Waiter};
 use crate::rt::Time;
 use crate::secret::Secret;
 
 const ME: ProcessId = ProcessId(7);
 const TTL: Duration = secs(30);
-const PATIENCE: Duration = secs(10);
+const TIMEOUT: Duration = secs(10);
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -29,7 +29,7 @@ fn at(seconds: u64) -> Time {
 }
 
 fn table() -> Table {
-    Table::local(ME, 1)
+    Table::local(ME)
 }
 
 fn key(path: &str) -> Key {
@@ -42,22 +42,22 @@ fn claims(keys: &str) -> Claims {
     Claims::new(keys.split(' ').map(claim)).unwrap()
 }
 
-fn lease(keys: &str) -> Ask {
-    Ask::new(claims(keys), TTL)
+fn lease(keys: &str) -> LockRequest {
+    LockRequest::new(claims(keys), TTL)
 }
 
-fn internal() -> Ask {
-    Ask::new(Claims::exclusive([Key::internal([&key("k")])]), TTL)
+fn internal() -> LockRequest {
+    LockRequest::new(Claims::exclusive([Key::internal([&key("k")])]), TTL)
 }
 
 fn secret(text: &str) -> Secret {
     Secret::digest([text])
 }
 
-fn reservation(keys: &str, group: Option<&str>, retry: Option<&str>) -> Ask {
+fn reservation(keys: &str, group: Option<&str>, retry: Option<&str>) -> LockRequest {
     let id = Secret::random().unwrap();
-    let secrets = Secrets { id, group: group.map(secret), retry: retry.map(secret) };
-    Ask { reservation: Some(Box::new(secrets)), ..lease(keys) }
+    let secrets = ReservationSecrets { id, group: group.map(secret), retry: retry.map(secret) };
+    LockRequest { reservation: Some(Box::new(secrets)), ..lease(keys) }
 }
 
 #[track_caller]
@@ -69,25 +69,44 @@ fn loss<T: std::fmt::Debug>(result: Result<T>) -> Loss {
 
 impl Table {
     #[track_caller]
-    fn granted(&mut self, ask: Ask) -> Grant {
-        let Ok(Step::Granted(grant)) = self.request(ask, PATIENCE) else { panic!("not granted") };
+    fn granted(&mut self, request: LockRequest) -> Grant {
+        let Ok(RequestOutcome::Granted(grant)) = self.request(request, TIMEOUT) else {
+            panic!("not granted")
+        };
         grant
     }
 
     #[track_caller]
-    fn queued(&mut self, ask: Ask) -> RowId {
-        let Ok(Step::Queued(ticket, _)) = self.request(ask, PATIENCE) else { panic!("not queued") };
-        ticket
+    fn queued(&mut self, request: LockRequest) -> RowId {
+        let Ok(RequestOutcome::Queued(ticket)) = self.request(request, TIMEOUT) else {
+            panic!("not queued")
+        };
+        ticket.id
+    }
+
+    fn holders(&self) -> Vec<Holder> {
+        self.list_holders().collect()
+    }
+
+    fn waiters(&self) -> Vec<(RowId, Waiter)> {
+        let ids = self.rows.select(|row| {
+            matches!(row, super::LeaseRow::Waiting(waiting) if !waiting.request.claims.are_internal())
+        });
+        ids.into_iter().zip(self.list_waiters()).collect()
+    }
+
+    fn conflicts(&self, claims: &Claims) -> Vec<Holder> {
+        self.list_conflicts(claims).collect()
     }
 
     /// Who has been woken since the last call.
     fn woken(&mut self) -> Vec<RowId> {
-        let mut woken = mem::take(&mut self.journal().woken);
+        let mut woken = mem::take(&mut self.changes().woken);
         woken.sort_unstable();
         woken
     }
 
     fn answered(&mut self, ticket: RowId) -> Option<Grant> {
-        self.answer(ticket, PATIENCE).unwrap()
+        self.answer(ticket, TIMEOUT).unwrap()
     }
 }

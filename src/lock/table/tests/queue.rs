@@ -67,7 +67,7 @@ fn only_its_own_process_takes_a_waiter_out_and_that_wakes_those_behind() {
     assert_eq!(table.woken(), []);
     table.leave(writer, ME);
     assert_eq!(table.woken(), [reader]);
-    assert_eq!(table.answer(writer, PATIENCE).unwrap_err().code(), Code::Storage);
+    assert_eq!(table.answer(writer, TIMEOUT).unwrap_err().code(), Code::Storage);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn every_attempt_with_one_retry_key_gets_one_grant() {
     let mut table = table();
     let attempt = || reservation("k", None, Some("retry"));
     let held = table.granted(lease("k"));
-    let [first, second] = [attempt(), attempt()].map(|ask| table.queued(ask));
+    let [first, second] = [attempt(), attempt()].map(|request| table.queued(request));
     table.release(held.handle).unwrap();
     let grant = table.answered(first).unwrap();
     assert_eq!(table.woken(), [first, second]);
@@ -98,37 +98,4 @@ fn every_attempt_with_one_retry_key_gets_one_grant() {
     let again = table.granted(attempt());
     assert_eq!((again.handle, again.expires_in), (grant.handle, secs(25)));
     assert!(again.is_retriable && !held.is_retriable);
-}
-
-#[test]
-fn what_is_adopted_keeps_its_fence_its_place_and_its_call() {
-    let mut table = Table::local(ME, 10);
-    table.advance(at(2));
-    table.rise_above(37);
-    assert_eq!((table.counter(), table.now()), (30, at(2)));
-    let held = Grant::of_lease(RowId(17).fence(), ME);
-    table.adopt(held.fence, lease("a"), at(1000));
-    assert_eq!(table.next_due(), at(32));
-    table.adopt_waiter(RowId(27), lease("a"), at(0)..at(5), None);
-    assert_eq!(table.next_due(), at(6));
-    table.adopt_waiter(RowId(37), lease("b"), at(0)..at(5), Some(at(3)));
-    assert_eq!(table.next_due(), at(3));
-
-    table.release(held.handle).unwrap();
-    assert_eq!(table.answered(RowId(27)).unwrap().fence.get(), 40);
-}
-
-#[test]
-fn a_key_is_vacant_once_its_last_holder_and_waiter_have_gone() {
-    let mut table = table();
-    let [first, second] = ["a/x?"; 2].map(|keys| table.granted(lease(keys)));
-    table.release(first.handle).unwrap();
-    assert!(!table.is_vacant(&key("a")) && table.journal().vacated.is_empty());
-    let waiter = table.queued(lease("a"));
-    table.release(second.handle).unwrap();
-    assert!(!table.is_vacant(&key("a")));
-    table.leave(waiter, ME);
-    assert!(table.is_vacant(&key("a")));
-    assert_eq!(table.journal().vacated, ["a/x", "a"].map(key));
-    assert_eq!((table.next_due(), table.journal().changed.len()), (Time::NEVER, 0));
 }

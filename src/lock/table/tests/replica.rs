@@ -12,7 +12,7 @@ fn replica(process: ProcessId) -> Table {
 
 /// Carries what has changed across, as a database does.
 fn send(from: &mut Table, to: &mut Table) {
-    let changed = mem::take(&mut from.journal().changed).into_iter().map(|id| {
+    let changed = mem::take(&mut from.changes().dirty).into_iter().map(|id| {
         (id, serde_json::from_str(&serde_json::to_string(&from.row(id)).unwrap()).unwrap())
     });
     to.copy(from.counter(), changed.collect());
@@ -23,18 +23,16 @@ fn a_copy_follows_the_rows_and_wakes_its_waiter_when_another_process_calls_it() 
     let (mut mine, mut theirs) = (replica(ME), replica(OTHER));
     let held = theirs.granted(lease("k"));
     send(&mut theirs, &mut mine);
-    assert_eq!(mine.journal().changed, []);
+    assert_eq!(mine.changes().dirty, []);
     let waiter = mine.queued(lease("k"));
     send(&mut mine, &mut theirs);
-    #[cfg(feature = "postgres")]
     assert!(theirs.has_queue());
 
     theirs.release(held.handle).unwrap();
     send(&mut theirs, &mut mine);
     assert!(mine.woken().contains(&waiter));
     assert!(mine.answered(waiter).unwrap().fence > held.fence);
-    assert_eq!((mine.processes(), mine.journal().vacated.len()), (vec![ME], 0));
-    #[cfg(feature = "postgres")]
+    assert_eq!(mine.processes(), [ME]);
     assert!(!mine.has_queue());
     mine.clear();
     assert_eq!(mine.holders(), []);
@@ -56,7 +54,7 @@ fn a_dead_process_loses_its_leases_places_and_pins_and_nobody_elses() {
     table.release(mine.handle).unwrap();
     assert_eq!(table.processes().len(), 2);
 
-    table.bury(OTHER);
+    table.reap(OTHER);
     assert_eq!((table.processes(), table.waiters()), (vec![ME], vec![]));
     assert_eq!(loss(table.renew(leased.handle, None)), Loss::Disconnected);
     assert!(table.release(lent.handle).is_ok() && table.release(reserved.handle).is_ok());

@@ -1,6 +1,6 @@
 //! The link between a caller and a job that another thread runs for it.
 //!
-//! [`reply`] makes its two ends: a [`Slot`] for the worker and a [`Reply`] for the caller.
+//! [`reply`] makes its two ends: a [`ReplySender`] for the worker and a [`ReplyReceiver`] for the caller.
 //!
 //! | JobState | The worker | A caller that times out or is cancelled |
 //! |---|---|---|
@@ -46,23 +46,22 @@ struct ReplyState<T> {
 }
 
 /// The worker's end of a job.
-pub(crate) struct Slot<T>(Arc<Mutex<ReplyState<T>>>);
+pub(crate) struct ReplySender<T>(Arc<Mutex<ReplyState<T>>>);
 
 /// The caller's end of a job. Dropping it withdraws a job that has not started.
-pub(crate) struct Reply<T>(Arc<Mutex<ReplyState<T>>>);
+pub(crate) struct ReplyReceiver<T>(Arc<Mutex<ReplyState<T>>>);
 
-pub(crate) fn reply<T>() -> (Slot<T>, Reply<T>) {
+pub(crate) fn reply<T>() -> (ReplySender<T>, ReplyReceiver<T>) {
     let shared = Arc::new(Mutex::new(ReplyState { state: JobState::Queued, waker: None }));
-    (Slot(Arc::clone(&shared)), Reply(shared))
+    (ReplySender(Arc::clone(&shared)), ReplyReceiver(shared))
 }
 
-impl<T> Slot<T> {
+impl<T> ReplySender<T> {
     pub(crate) fn is_withdrawn(&self) -> bool {
         matches!(self.0.lock().state, JobState::Closed)
     }
 
     /// Tells whether the caller has gone, to a thread that does not have the job.
-    #[cfg(feature = "postgres")]
     pub(crate) fn watch(&self) -> impl Fn() -> bool + use<T> {
         let slot = Self(Arc::clone(&self.0));
         move || slot.is_withdrawn()
@@ -114,7 +113,7 @@ impl<T> Slot<T> {
     }
 }
 
-impl<T> Reply<T> {
+impl<T> ReplyReceiver<T> {
     /// Waits for the result. `what` names the worker, such as "the database".
     pub(crate) async fn outcome(
         self,
@@ -156,7 +155,7 @@ impl<T> Reply<T> {
     }
 }
 
-impl<T> Drop for Reply<T> {
+impl<T> Drop for ReplyReceiver<T> {
     fn drop(&mut self) {
         let closed = ReplyState { state: JobState::Closed, waker: None };
         // Bound to a name so that an unread result is dropped after the lock is released.

@@ -30,9 +30,9 @@ pub(crate) fn open_files() -> Vec<Arc<OpenFile>> {
 
 /// Keeps a database among the [`open_files`] until it is dropped.
 #[derive(Debug)]
-pub(super) struct Listing(Arc<OpenFile>);
+pub(super) struct OpenFileGuard(Arc<OpenFile>);
 
-impl Listing {
+impl OpenFileGuard {
     /// `path` is absolute and has no symlink in it.
     pub(super) fn new(path: &Path) -> io::Result<Self> {
         let file = Arc::new(OpenFile {
@@ -45,7 +45,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for OpenFileGuard {
     fn drop(&mut self) {
         OPEN.lock().retain(|file| !Arc::ptr_eq(file, &self.0));
     }

@@ -1,23 +1,23 @@
-//! The rules of a write, which every backend runs inside its transaction.
+//! The rules of a write, which every database runs inside its transaction.
 //!
-//! By now a write is plain data. Closures, merging and serde have run on the caller.
+//! By now a write is plain data, since closures, merging and serde have run on the caller.
+//! [`Intent::decide`] only reads, and gives the [`Mutation`] to apply. So a write that is refused
+//! leaves nothing to roll back, and does not disturb the others that share its transaction.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::view::{Address, Head, Mutation, Row, StoredReceipt, Transaction, View};
+use super::idempotency::{self, WriteOutcome};
+use super::view::{Address, CollectionHead, Mutation, RecordRow, Transaction, View};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::json;
 use crate::lock::{Claims, Handle};
-use crate::report::{Conflict, Version};
+use crate::report::Version;
+use crate::rt::TimeLimit;
 use crate::secret::Secret;
 
-/// How long a retry key is remembered.
-const RECEIPT_LIFE: Duration = Duration::from_secs(15 * 60);
 /// How many of a collection's latest changes a cursor can always be behind.
 const HISTORY: u64 = 10_000;
 /// How many more changes there are between two sweeps of old tombstones.
@@ -49,54 +49,40 @@ pub(super) struct Plan {
     /// The caller's condition on a whole collection.
     pub(super) if_head: Option<(Arc<str>, Version)>,
     /// All of the outcome but its versions.
-    pub(super) receipt: Receipt,
+    pub(super) outcome: WriteOutcome,
 }
 
-/// The outcome of a write. It is stored as this JSON under a retry key.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Receipt {
-    /// The version of each edit's record afterwards.
-    pub(super) versions: Vec<Version>,
-    /// The record's JSON, for a write that returns its record. For a commit, the mark of its changes.
-    pub(super) value: Option<String>,
-    pub(super) overridden: Vec<Conflict>,
-}
+/// The leases and reservations that a write is made under. All of them have to be live.
+pub(super) type Grants = SmallVec<[Handle; 1]>;
 
-#[derive(Debug)]
+/// A plan, and all else that decides whether it is applied.
+#[derive(Debug, Default)]
 pub(super) struct Intent {
     pub(super) plan: Plan,
-    pub(super) under: Option<Handle>,
+    pub(super) under: Grants,
     pub(super) retry: Option<Secret>,
-    /// The claims that a starved writer of these records would hold, and this one's lease on them.
-    pub(super) turn: (Claims, Option<Handle>),
+    /// The claims of a turn at these records, and this writer's own turn if it holds one.
+    pub(super) turn: Option<(Claims, Option<Handle>)>,
+    /// Whether to remove the idempotency records that have expired.
+    pub(super) purges: bool,
+    pub(super) limit: Option<TimeLimit>,
 }
 
 #[derive(Debug)]
-pub(super) enum Verdict {
-    Done(Receipt),
+pub(crate) enum Verdict {
+    /// The plan has been applied. Its outcome is moved in here once the transaction has committed.
+    Applied(WriteOutcome),
+    /// An earlier attempt with the same retry key had this outcome.
+    Repeated(WriteOutcome),
     /// A record has changed since the plan was made.
     Stale,
-    /// It is a starved writer's turn.
+    /// It is another writer's turn.
     OutOfTurn,
 }
 
 /// The version of a record, where an absent one has version zero.
-pub(super) fn version_of(row: Option<&Row>) -> Version {
-    row.and_then(Row::stamp).map_or(Version::ZERO, |stamp| stamp.version)
-}
-
-/// The outcome of an earlier write with this retry key.
-pub(super) fn earlier_outcome(
-    view: &mut dyn View,
-    retry: Option<Secret>,
-) -> Result<Option<Receipt>> {
-    let Some(key) = retry else { return Ok(None) };
-    match view.receipt(key)? {
-        Some(stored) if stored.expires_at > view.now()? => {
-            json::decode(&stored.json, "the outcome of an earlier attempt").map(Some)
-        }
-        _ => Ok(None),
-    }
+pub(super) fn version_of(row: Option<&RecordRow>) -> Version {
+    row.and_then(RecordRow::stamp).map_or(Version::ZERO, |stamp| stamp.version)
 }
 
 pub(super) fn check_version(
@@ -123,54 +109,69 @@ pub(super) fn not_found(Address { collection, id }: &Address) -> Error {
 }
 
 impl Intent {
-    /// Only reads, so a write that is refused leaves nothing to roll back.
     pub(super) fn decide(
-        self,
+        &mut self,
         transaction: &mut dyn Transaction,
     ) -> Result<(Verdict, Option<Mutation>)> {
-        let Self { plan: Plan { edits, if_head, mut receipt }, under, retry, turn } = self;
-        // This comes first: the earlier attempt stands even if its lease has ended since.
-        if let Some(receipt) = earlier_outcome(transaction, retry)? {
-            return Ok((Verdict::Done(receipt), None));
+        // This comes first, since an earlier attempt stands even if its lease has ended since.
+        if let Some(outcome) = idempotency::recall(transaction, self.retry)? {
+            return Ok((Verdict::Repeated(outcome), None));
         }
-        if let Some(handle) = under {
-            transaction.check_lease(handle)?;
+        for &grant in &self.under {
+            transaction.check_lease(grant)?;
         }
-        if !edits.is_empty() && transaction.is_held_by_another(&turn.0, turn.1) {
+        let Plan { edits, if_head, outcome } = &mut self.plan;
+        if let Some((claims, own)) = &self.turn
+            && !edits.is_empty()
+            && transaction.is_held_by_another(claims, *own)
+        {
             return Ok((Verdict::OutOfTurn, None));
         }
         if let Some((name, expected)) = if_head {
-            check_version(
-                "the collection",
-                &name,
-                Some(expected),
-                transaction.head(&name)?.version,
-            )?;
+            let found = transaction.head(name)?.version;
+            check_version("the collection", name, Some(*expected), found)?;
         }
 
         let mut staged = Staged::default();
-        for edit in edits {
-            let Some(version) = staged.edit(transaction, edit)? else {
+        outcome.versions.clear();
+        for (done, edit) in edits.iter().enumerate() {
+            self.limit.iter().try_for_each(|limit| limit.check_after(done, "the database"))?;
+            let Some(version) = staged.edit(transaction, edit.clone())? else {
                 return Ok((Verdict::Stale, None));
             };
-            receipt.versions.push(version);
+            outcome.versions.push(version);
         }
+
         let mut mutation = staged.into_mutation();
-        if let Some(key) = retry {
-            let (now, json) =
-                (transaction.now()?, serde_json::to_string(&receipt).map_err(Error::other)?);
-            mutation.forget_receipts = Some(now);
-            mutation.receipt = Some((key, StoredReceipt { expires_at: now + RECEIPT_LIFE, json }));
+        mutation.purge_until = self.purges.then(|| transaction.now()).transpose()?;
+        if let Some(key) = self.retry {
+            let (outcome, list_key) = (&self.plan.outcome, self.large_outcomes_key());
+            mutation.idempotency_records =
+                idempotency::remember(transaction, key, outcome, list_key)?;
         }
-        Ok((Verdict::Done(receipt), Some(mutation)))
+        Ok((Verdict::Applied(WriteOutcome::default()), Some(mutation)))
+    }
+
+    /// The idempotency records that [`decide`](Self::decide) may read.
+    pub(super) fn idempotency_keys(&self) -> Vec<Secret> {
+        self.retry
+            .into_iter()
+            .flat_map(|key| [Some(key), self.large_outcomes_key()])
+            .flatten()
+            .collect()
+    }
+
+    fn large_outcomes_key(&self) -> Option<Secret> {
+        let edit = self.plan.edits.first().filter(|_| self.plan.outcome.is_large())?;
+        Some(idempotency::large_outcomes_key(&edit.address.collection))
     }
 }
 
 /// The edits so far, which later edits of the same write see.
 #[derive(Default)]
 struct Staged {
-    rows: BTreeMap<Address, Row>,
-    heads: BTreeMap<Arc<str>, Head>,
+    rows: BTreeMap<Address, RecordRow>,
+    heads: BTreeMap<Arc<str>, CollectionHead>,
     sweeps: Vec<(Arc<str>, Version, Version)>,
 }
 
@@ -205,12 +206,12 @@ impl Staged {
         let version = head.version;
         self.rows.insert(
             address,
-            Row { version, created: old.map_or(version, |old| old.created), value },
+            RecordRow { version, created: old.map_or(version, |old| old.created), value },
         );
         Ok(Some(version))
     }
 
-    fn head(&mut self, view: &mut dyn View, collection: &Arc<str>) -> Result<&mut Head> {
+    fn head(&mut self, view: &mut dyn View, collection: &Arc<str>) -> Result<&mut CollectionHead> {
         let entry = match self.heads.entry(Arc::clone(collection)) {
             Entry::Occupied(entry) => return Ok(entry.into_mut()),
             Entry::Vacant(entry) => entry,

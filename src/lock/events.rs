@@ -1,24 +1,25 @@
-//! The events of a request, which has been handed on by the time that they are emitted.
+//! The `tracing` events of a request for a lease or a reservation.
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
-use super::table::Ask;
+use super::table::LockRequest;
 use crate::error::Error;
 use crate::report::Fence;
 
-/// Who made a request, and its first key. Both are empty if no subscriber could want them.
+/// A request's owner and first key, copied because the request itself moves into the table. Both are
+/// empty if no subscriber could want them.
 #[derive(Debug, Default)]
-pub(super) struct Subject {
+pub(super) struct RequestEvents {
     #[cfg(feature = "tracing")]
     owner: Option<Box<str>>,
     #[cfg(feature = "tracing")]
     key: Option<crate::key::Key>,
 }
 
-impl Subject {
+impl RequestEvents {
     #[inline]
-    pub(super) fn of(ask: &Ask) -> Self {
+    pub(super) fn of(request: &LockRequest) -> Self {
         #[cfg(feature = "tracing")]
-        return Self::for_level(tracing::Level::DEBUG, ask);
+        return Self::for_level(tracing::Level::DEBUG, request);
         #[cfg(not(feature = "tracing"))]
         Self {}
     }
@@ -38,13 +39,16 @@ impl Subject {
 }
 
 #[cfg(feature = "tracing")]
-impl Subject {
+impl RequestEvents {
     #[inline]
-    pub(super) fn for_level(level: tracing::Level, ask: &Ask) -> Self {
+    pub(super) fn for_level(level: tracing::Level, request: &LockRequest) -> Self {
         if level > tracing::level_filters::LevelFilter::current() {
             return Self::default();
         }
-        Self { owner: ask.owner.clone(), key: ask.claims.first().map(|target| target.key.clone()) }
+        Self {
+            owner: request.owner.clone(),
+            key: request.claims.first().map(|claim| claim.key.clone()),
+        }
     }
 
     pub(super) fn lost(&self, fence: Fence, loss: &crate::report::Loss) {

@@ -1,0 +1,217 @@
+//! The lease table behind its lock, joined to this process's waiters and clock.
+//!
+//! The table only lists whom to wake and says when it is next due. [`LockState::publish`] turns that
+//! into wake-ups and a timer, once the table's changes are final: at once in memory, and after the
+//! commit on a database. Both can run user code, so they are collected in [`DeferredEffects`] and
+//! carried out when every lock has been released.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::table::{Grant, Handle, LockRequest, PinId, RequestOutcome, RowId, Table, Ticket};
+use crate::error::{Error, Result};
+use crate::report::Fence;
+use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, sparse};
+use crate::rt::{Clock, Signal, Time, Timer};
+
+/// A [`LockState`] with its lock and its clock.
+#[derive(Debug)]
+pub(crate) struct LockCore {
+    state: Mutex<LockState>,
+    pub(super) clock: Clock,
+}
+
+#[derive(Debug)]
+pub(crate) struct LockState {
+    pub(crate) table: Table,
+    /// The waiters in this process. A signal fires when its waiter has to look at the table.
+    waiters: HashMap<RowId, Arc<Signal>>,
+    /// When the table was last published.
+    published_at: Moment,
+    /// Fires when the table is due, while somebody in this process is waiting.
+    timer: Arc<Timer>,
+}
+
+/// One instant, on the table's clock and on this process's monotonic one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Moment {
+    pub(super) table: Time,
+    pub(super) local: Time,
+}
+
+/// What became of a new request, for its caller in this process.
+pub(super) enum RequestOutput {
+    Granted(Grant),
+    Queued(Ticket, Arc<Signal>),
+}
+
+/// A change that nobody waits for, such as the release of a lease that was dropped. It cannot fail,
+/// and making it twice is harmless.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum DeferredOp {
+    Discard(Handle),
+    Leave(Ticket),
+    Unpin(Fence, PinId),
+    Extend(Handle, Duration),
+}
+
+impl LockCore {
+    /// `on_due` is called when time alone has changed the table for a waiter in this process.
+    pub(super) fn new(
+        table: Table,
+        clock: Clock,
+        on_due: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        let (timer, published_at) = (Arc::new(clock.timer(on_due)), Moment::default());
+        let state = LockState { table, waiters: HashMap::default(), published_at, timer };
+        Self { state: Mutex::new(state), clock }
+    }
+
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, LockState> {
+        self.state.lock()
+    }
+
+    /// Runs `work` as one whole transaction on a table that is the only copy.
+    #[inline]
+    pub(crate) fn transact<R>(
+        &self,
+        effects: &mut DeferredEffects,
+        work: impl FnOnce(&mut LockState) -> R,
+    ) -> R {
+        let now = self.clock.now();
+        let mut state = self.lock();
+        // Another thread may have read the clock later and taken the lock sooner.
+        let now = now.max(state.table.now());
+        state.table.advance(now);
+        let output = work(&mut state);
+        state.publish(Moment { table: now, local: now }, effects);
+        output
+    }
+
+    /// Applies `op` to a table that is the only copy.
+    #[inline]
+    pub(super) fn apply(&self, op: DeferredOp) {
+        if let DeferredOp::Discard(handle) = op {
+            // With nobody to call, a release needs no time, and so is spared reading the clock.
+            let mut state = self.lock();
+            if !state.table.has_queue() {
+                return state.table.discard(handle);
+            }
+        }
+        self.transact(&mut DeferredEffects::default(), |state| state.apply(op));
+    }
+
+    /// The `busy` error for a request whose time is up. It reads the table as it stands and starts no
+    /// transaction, since there is no time left for one.
+    pub(super) fn refusal(&self, ticket: Option<RowId>) -> Error {
+        let mut state = self.lock();
+        let Moment { table, local } = state.published_at;
+        state.table.refusal(ticket, table + self.clock.now().since(local))
+    }
+}
+
+impl LockState {
+    #[inline]
+    pub(super) fn request(
+        &mut self,
+        request: LockRequest,
+        timeout: Duration,
+    ) -> Result<RequestOutput> {
+        Ok(match self.table.request(request, timeout)? {
+            RequestOutcome::Granted(grant) => RequestOutput::Granted(grant),
+            RequestOutcome::Queued(ticket) => RequestOutput::Queued(
+                ticket,
+                Arc::clone(self.waiters.entry(ticket.id).or_default()),
+            ),
+        })
+    }
+
+    pub(super) fn answer(&mut self, ticket: RowId, timeout: Duration) -> Result<Option<Grant>> {
+        Ok(self.table.answer(ticket, timeout)?.inspect(|_| self.forget_waiter(ticket)))
+    }
+
+    pub(super) fn apply(&mut self, op: DeferredOp) {
+        match op {
+            DeferredOp::Discard(handle) => self.table.discard(handle),
+            DeferredOp::Extend(handle, span) => self.table.extend(handle, span),
+            DeferredOp::Unpin(fence, pin) => self.table.unpin(fence, pin),
+            DeferredOp::Leave(Ticket { id, process }) => {
+                self.table.leave(id, process);
+                self.forget_waiter(id);
+            }
+        }
+    }
+
+    /// Whether anyone in this process is waiting.
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.waiters.is_empty()
+    }
+
+    pub(super) fn signal_all(&self, effects: &mut DeferredEffects) {
+        self.waiters.values().for_each(|signal| signal.fire(&mut effects.wakes));
+    }
+
+    /// Has the next [`publish`](Self::publish) wake every waiter in this process.
+    pub(super) fn wake_all(&mut self) {
+        self.table.changes().woken.extend(self.waiters.keys());
+    }
+
+    /// Acts on the table's changes, leaving whatever would run user code in `effects`.
+    #[inline]
+    pub(super) fn publish(&mut self, now: Moment, effects: &mut DeferredEffects) {
+        self.published_at = now;
+        #[cfg(feature = "tracing")]
+        if !self.table.losses_to_trace.is_empty() {
+            effects.losses.extend(std::mem::take(&mut self.table.losses_to_trace));
+        }
+        let woken = &mut self.table.changes().woken;
+        if !woken.is_empty() {
+            for signal in woken.drain(..).filter_map(|ticket| self.waiters.get(&ticket)) {
+                signal.fire(&mut effects.wakes);
+            }
+            woken.shrink_to(64);
+        }
+        // With nobody waiting here, an expiry can wait to be noticed by the next call.
+        if self.has_waiters() {
+            let due = self.table.next_due();
+            let at = if due == Time::NEVER { due } else { now.local + due.since(now.table) };
+            if !self.timer.is_due_by(at) {
+                let earlier = effects.timer.as_ref().map_or(at, |(_, earlier)| at.min(*earlier));
+                effects.timer = Some((Arc::clone(&self.timer), earlier));
+            }
+        }
+    }
+
+    fn forget_waiter(&mut self, ticket: RowId) {
+        self.waiters.remove(&ticket);
+        if let Some(capacity) = sparse(self.waiters.len(), self.waiters.capacity()) {
+            self.waiters.shrink_to(capacity);
+        }
+    }
+}
+
+/// What a transaction leaves to be done when this is dropped. Declare it before any lock that the
+/// transaction runs inside, so that it is dropped after that lock's guard.
+#[derive(Debug, Default)]
+pub(crate) struct DeferredEffects {
+    pub(crate) wakes: Wakes,
+    timer: Option<(Arc<Timer>, Time)>,
+    #[cfg(feature = "tracing")]
+    losses: Vec<(Fence, crate::report::Loss, LockRequest)>,
+}
+
+impl Drop for DeferredEffects {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((timer, at)) = &self.timer {
+            // Without a timer thread, each waiter fails as it schedules its own deadline.
+            let _ = timer.schedule(*at);
+        }
+        #[cfg(feature = "tracing")]
+        for (fence, loss, request) in &self.losses {
+            super::events::RequestEvents::for_level(tracing::Level::WARN, request)
+                .lost(*fence, loss);
+        }
+    }
+}
