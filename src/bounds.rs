@@ -19,6 +19,8 @@ pub(crate) const WAITERS: Bound = Bound::new(100_000, "queued requests");
 /// Ids, names, owners, purposes, reasons, groups and retry keys.
 pub(crate) const LABEL_BYTES: Bound = Bound::new(1 << 10, "bytes");
 pub(crate) const RECORD_BYTES: Bound = Bound::new(16 << 20, "bytes");
+/// A write travels to the server as one message, which cannot have more than 1 GiB.
+pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.
 pub(crate) const JSON_DEPTH: Bound = Bound::new(100, "levels of nesting");
 pub(crate) const FILE_BYTES: Bound = Bound::new(64 << 20, "bytes");
@@ -36,12 +38,14 @@ impl Bound {
 
     /// Refuses one more of something that `what` already has `count` of, if that is the limit.
     pub(crate) fn check_room(self, what: &str, count: usize) -> Result<()> {
-        if count < self.max {
-            return Ok(());
-        }
+        if count < self.max { Ok(()) } else { Err(self.full(what)) }
+    }
+
+    #[cold]
+    pub(crate) fn full(self, what: &str) -> Error {
         let message = format!("{what} already has {} {}, which is its limit", self.max, self.unit);
-        Err(Error::new(Code::LimitExceeded, message)
-            .with_next_step("Release what is no longer needed, or try again when some have ended."))
+        Error::new(Code::LimitExceeded, message)
+            .with_next_step("Release what is no longer needed, or try again when some have ended.")
     }
 
     #[cold]

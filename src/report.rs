@@ -180,6 +180,8 @@ pub enum Loss {
     /// The process that held it lost its link to the database.
     Disconnected,
     /// It was never granted here, or it ended too long ago for the reason to be remembered.
+    // A reason that a later release has stored is read as this too.
+    #[serde(other)]
     Unknown,
 }
 

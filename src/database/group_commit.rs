@@ -2,7 +2,7 @@
 //!
 //! A commit costs a sync or a round trip however little it holds. So jobs wait in one queue, and a
 //! [`Leader`] takes all that are there as a group, and runs them in one transaction. The leader is
-//! normally the database's worker thread. A blocking caller who finds the queue idle leads its own
+//! normally the database's worker, which is a thread or a task. A blocking caller who finds the queue idle leads its own
 //! job instead, which spares it two thread switches.
 //!
 //! # Invariants
@@ -121,20 +121,34 @@ impl<J> GroupCommit<J> {
     /// Blocks the worker until there is something for it to do, or until `until`.
     pub(super) fn next_event(&self, until: Option<Instant>) -> WorkerEvent<'_, J> {
         let mut queue = self.queue.lock();
-        loop {
-            if mem::take(&mut queue.is_interrupted) || until.is_some_and(|at| at <= Instant::now())
-            {
-                return WorkerEvent::Idle;
-            } else if queue.has_leader {
-                queue = self.wake_worker.wait(queue, until);
-            } else if queue.has_work() {
-                return WorkerEvent::Lead(self.appoint(&mut queue));
-            } else if queue.closed_at.is_some() {
-                return WorkerEvent::Closed;
-            } else {
-                let until = until.into_iter().chain(queue.maintain_at).min();
-                queue = self.wake_worker.wait(queue, until);
+        while until.is_none_or(|at| at > Instant::now()) {
+            match self.event(&mut queue) {
+                Ok(event) => return event,
+                Err(due) => {
+                    queue = self.wake_worker.wait(queue, until.into_iter().chain(due).min())
+                }
             }
+        }
+        WorkerEvent::Idle
+    }
+
+    /// The same for a worker that is a task, and is woken by whoever calls the other methods. If
+    /// there is nothing to do, it gives the time at which there will be.
+    pub(super) fn try_next_event(&self) -> Result<WorkerEvent<'_, J>, Option<Instant>> {
+        self.event(&mut self.queue.lock())
+    }
+
+    fn event(&self, queue: &mut JobQueue<J>) -> Result<WorkerEvent<'_, J>, Option<Instant>> {
+        if mem::take(&mut queue.is_interrupted) {
+            Ok(WorkerEvent::Idle)
+        } else if queue.has_leader {
+            Err(None)
+        } else if queue.has_work() {
+            Ok(WorkerEvent::Lead(self.appoint(queue)))
+        } else if queue.closed_at.is_some() {
+            Ok(WorkerEvent::Closed)
+        } else {
+            Err(queue.maintain_at)
         }
     }
 
@@ -147,7 +161,7 @@ impl<J> GroupCommit<J> {
 impl<J> Leader<'_, J> {
     /// Adds the queued jobs to the group, up to the first that does not `fit`. Call it once the
     /// database is locked, so that all who came meanwhile are included.
-    pub(super) fn fill(&mut self, fits: impl Fn(&J) -> bool) {
+    pub(super) fn fill(&mut self, mut fits: impl FnMut(&J) -> bool) {
         let mut queue = self.owner.queue.lock();
         let room = LARGEST_GROUP - self.group.len();
         let count = queue.jobs.iter().take(room).take_while(|job| fits(job)).count();

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
-use std::time::Duration;
+
+use futures_util::future::BoxFuture;
 
 use crate::error::Result;
 use crate::lock::{Claims, DeferredEffects, Handle, LockManager};
 use crate::report::Version;
 use crate::rt::sync::{HashMap, Mutex};
-use crate::rt::{FairSemaphore, Time};
+use crate::rt::{Deadline, Time};
 use crate::secret::Secret;
 use crate::store::{
-    Address, CollectionHead, Feed, IdempotencyRecord, Isolation, Mutation, Order, ReadOutcome,
-    RecordRow, Scan, StoreBackend, Transaction, View, WriteJob,
+    Address, CollectionHead, Feed, Fetched, IdempotencyRecord, Mutation, Order, Query, RecordRow,
+    Scan, StoreBackend, Transaction, View, WriteJob,
 };
 
 #[derive(Debug)]
@@ -54,18 +55,13 @@ impl Memory {
 }
 
 impl StoreBackend for Memory {
-    fn read_permits(&self) -> Option<&Arc<FairSemaphore>> {
-        None
-    }
-
     fn read(
-        &self,
-        _: Isolation,
-        _: Duration,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<ReadOutcome> {
-        self.transact(&mut DeferredEffects::default(), |view| work(view))?;
-        Ok(ReadOutcome::Done)
+        self: Arc<Self>,
+        query: Query,
+        deadline: &mut Deadline,
+    ) -> BoxFuture<'_, Result<Fetched>> {
+        let (mut effects, limit) = (DeferredEffects::default(), deadline.time_limit());
+        Box::pin(std::future::ready(self.transact(&mut effects, |view| query.run(view, &limit))))
     }
 
     fn submit(&self, mut job: WriteJob, _: bool) {
@@ -106,7 +102,7 @@ impl View for MemoryTransaction<'_> {
             .cloned())
     }
 
-    fn scan(&mut self, collection: &str, order: Order<'_>, scan: &mut Scan) -> Result<()> {
+    fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()> {
         let Some(MemoryCollection { by_id, by_version, .. }) =
             self.state.collections.get(collection)
         else {
@@ -115,11 +111,11 @@ impl View for MemoryTransaction<'_> {
         let offer = |(id, row): (&Arc<str>, &RecordRow)| scan.offer(id.to_string(), row.clone());
         match order {
             Order::ById(after) => by_id
-                .range::<str, _>((Excluded(after), Unbounded))
+                .range::<str, _>((Excluded(after.as_str()), Unbounded))
                 .filter(|(_, row)| row.value.is_some())
                 .all(offer),
             Order::ByVersion(since) => by_version
-                .range((Excluded(since), Unbounded))
+                .range((Excluded(*since), Unbounded))
                 .map(|(_, id)| (id, &by_id[id]))
                 .all(offer),
         };

@@ -32,12 +32,14 @@
 //!
 #![doc = include_str!("../../docs/postgres.md")]
 
+mod format;
 mod group_commit;
 mod handle;
 mod location;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "files"))]
 pub(crate) mod open_files;
+mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod settings;

@@ -5,10 +5,6 @@ use std::sync::Arc;
 use crate::rt::{Clock, Signal};
 use crate::store::Store;
 
-/// The version of the tables and of the JSON in them. It is the same on every backend.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(super) const FORMAT: i64 = 1;
-
 /// What an acknowledged write survives.
 ///
 /// # Examples
@@ -60,19 +56,4 @@ pub(super) struct Opened {
     pub(super) store: Arc<Store>,
     /// Fires when a backend that has connections has closed them.
     pub(super) closed: Option<Arc<Signal>>,
-}
-
-/// Refuses a database that this release does not understand.
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(super) fn check_format(found: i64) -> crate::Result<()> {
-    use crate::error::{Code, Error};
-    let code = match found {
-        FORMAT => return Ok(()),
-        ..FORMAT => Code::Corrupt,
-        _ => Code::UnsupportedFormat,
-    };
-    Err(Error::new(
-        code,
-        format!("the database has format {found}, and this release reads format {FORMAT}"),
-    ))
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::backend::LockBackend;
 use super::claim::{Claims, Mode};
 use super::events::RequestEvents;
-use super::grant::{obtain, see_through, undo_for};
+use super::grant::{obtain, see_through};
 use super::lease::Lease;
+use super::op::LeaseOutput;
 use super::policy::{Policy, check_ttl};
 use super::reservation::{Reservation, ReservationId};
-use super::state::{DeferredEffects, RequestOutput};
+use super::state::DeferredEffects;
 use super::table::{Handle, LockRequest, ReservationSecrets};
 use crate::error::Result;
 use crate::report::millis;
@@ -169,18 +170,18 @@ impl Acquire {
         let (events, mut effects) = (RequestEvents::of(&request), DeferredEffects::default());
         let timeout = options.timeout.unwrap_or_default();
         match core.transact(&mut effects, |state| state.request(request, timeout)) {
-            Ok(RequestOutput::Granted(grant)) => {
+            Ok(LeaseOutput::Granted(grant)) => {
                 let lease = Lease::new(backend, grant);
                 drop(effects);
                 events.granted(grant.fence);
                 RequestFuture::ready(lease.kept_alive(ttl, keep_alive))
             }
             Ok(queued) => {
-                let undo = undo_for(Arc::clone(&backend), &queued);
+                let queued = Arc::clone(&**backend).guard(queued);
                 let mut deadline = options.start(backend.clock());
                 drop(effects);
                 RequestFuture::new(async move {
-                    let grant = see_through(&backend, queued, undo, events, &mut deadline).await?;
+                    let grant = see_through(&backend, queued, events, &mut deadline).await?;
                     Lease::new(backend, grant).kept_alive(ttl, keep_alive)
                 })
             }

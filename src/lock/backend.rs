@@ -1,16 +1,15 @@
-//! Where a manager's table lives, and how work gets to it.
+//! Where a manager's table lives, and how an operation gets to it.
 //!
-//! In one process, work runs on the caller, under the table's lock. On a database it is submitted as
-//! a [`LeaseJob`], which runs on the [`Replica`] inside a transaction, and whose caller is answered
-//! after the commit. By then that caller may have gone, so work that takes something makes an
-//! [`UndoOnDrop`] that gives it back.
+//! In one process, an operation runs on the caller, under the table's lock. On a database it is
+//! submitted as a [`LeaseJob`], whose caller is answered after the commit. By then that caller may
+//! have gone, so an output comes with an [`UndoOnDrop`] that gives back whatever it has taken.
 
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use super::replica::Replica;
-use super::state::{DeferredEffects, DeferredOp, LockCore, LockState};
+use super::op::{DeferredOp, LeaseOp, LeaseOutput};
+use super::state::{DeferredEffects, LockCore, LockState};
 use super::table::{ProcessId, Table};
 use crate::error::{Error, Result};
 use crate::rt::sync::Wakes;
@@ -18,23 +17,17 @@ use crate::rt::{Clock, Deadline, Effect, ReplySender, reply};
 
 /// A database that runs lease jobs in transactions, in the order in which they were submitted.
 pub(crate) trait LeaseDatabase: Debug + Send + Sync {
-    fn replica(&self) -> &Replica;
+    /// This process's waiters and counters.
+    fn core(&self) -> &LockCore;
 
-    /// With `inline`, the caller's thread may run the transaction, if that need not wait.
-    fn submit(&self, job: Box<dyn LeaseJob>, inline: bool);
+    /// Whether the core also has a copy of the whole table.
+    fn has_replica(&self) -> bool;
 
-    /// Has a lease transaction run soon, even if there is no job for it. Never blocks.
-    fn maintain_soon(&self);
-}
+    /// If the caller `is_blocking`, its thread may run the transaction, provided that need not wait.
+    fn submit(&self, job: LeaseJob, is_blocking: bool);
 
-/// Work on the table whose result counts only if its transaction commits.
-pub(crate) trait LeaseJob: Send {
-    fn is_withdrawn(&self) -> bool;
-
-    fn run(&mut self, state: &mut LockState);
-
-    /// Answers the caller. Call it with no lock held, whether or not the job was run.
-    fn finish(self: Box<Self>, commit: Result<(), &Error>, wakes: &mut Wakes);
+    /// Has `op` applied soon, and ahead of any job that is submitted later. Never blocks.
+    fn defer(&self, op: DeferredOp);
 }
 
 #[derive(Debug)]
@@ -63,7 +56,7 @@ impl LockBackend {
     pub(super) fn core(&self) -> &LockCore {
         match self {
             Self::Local(core) => core,
-            Self::Database(database) => &database.replica().core,
+            Self::Database(database) => database.core(),
         }
     }
 
@@ -72,40 +65,43 @@ impl LockBackend {
         &self.core().clock
     }
 
-    /// Runs `work` in a transaction.
-    pub(super) async fn run<T: Send + 'static>(
-        &self,
+    /// Runs `op` in a transaction.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        op: LeaseOp,
         deadline: &mut Deadline,
-        effect: Effect,
-        work: impl FnOnce(&mut LockState) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.run_guarded(deadline, effect, work, |output| output).await
-    }
-
-    /// Runs `work` in a transaction, and gives its output to `guard` with no lock held.
-    ///
-    /// What `guard` makes is dropped if the caller has gone or the commit has failed, so it is the
-    /// place for an [`UndoOnDrop`].
-    pub(super) async fn run_guarded<R: Send + 'static, T: Send + 'static>(
-        &self,
-        deadline: &mut Deadline,
-        effect: Effect,
-        work: impl FnOnce(&mut LockState) -> Result<R> + Send + 'static,
-        guard: impl FnOnce(R) -> T + Send + 'static,
-    ) -> Result<T> {
-        match self {
+    ) -> Result<(LeaseOutput, UndoOnDrop)> {
+        match &**self {
             Self::Local(core) => {
                 // The output is guarded before the effects run user code, which might panic.
                 let mut effects = DeferredEffects::default();
-                core.transact(&mut effects, work).map(guard)
+                let output = core.transact(&mut effects, |state| state.run(op));
+                output.map(|output| Arc::clone(self).guard(output))
             }
             Self::Database(database) => {
-                let (slot, reply) = reply();
-                let job = ClosureJob { work: Some(work), output: None, guard, slot };
-                database.submit(Box::new(job), deadline.is_blocking());
+                let ((slot, reply), effect, backend) = (reply(), op.effect(), Arc::clone(self));
+                let job = LeaseJob {
+                    op: Some(op),
+                    effect,
+                    has_started: false,
+                    output: None,
+                    backend,
+                    slot,
+                };
+                database.submit(job, deadline.is_blocking());
                 reply.outcome(deadline, effect, "the database").await
             }
         }
+    }
+
+    pub(super) fn guard(self: Arc<Self>, output: LeaseOutput) -> (LeaseOutput, UndoOnDrop) {
+        let undo = output.undo();
+        (output, UndoOnDrop { backend: self, undo })
+    }
+
+    /// Whether the rows that a waiter is waiting for can be read without asking a server.
+    pub(super) fn has_whole_table(&self) -> bool {
+        !matches!(self, Self::Database(database) if !database.has_replica())
     }
 
     /// Makes a change ahead of any that is requested later, without waiting for I/O.
@@ -113,10 +109,7 @@ impl LockBackend {
     pub(super) fn defer(&self, op: DeferredOp) {
         match self {
             Self::Local(core) => core.apply(op),
-            Self::Database(database) => {
-                database.replica().defer(op);
-                database.maintain_soon();
-            }
+            Self::Database(database) => database.defer(op),
         }
     }
 }
@@ -129,10 +122,6 @@ pub(crate) struct UndoOnDrop {
 }
 
 impl UndoOnDrop {
-    pub(super) fn new(backend: Arc<LockBackend>, undo: Option<DeferredOp>) -> Self {
-        Self { backend, undo }
-    }
-
     pub(super) fn disarm(mut self) {
         self.undo = None;
     }
@@ -146,30 +135,62 @@ impl Drop for UndoOnDrop {
     }
 }
 
-struct ClosureJob<W, R, G, T> {
-    work: Option<W>,
-    output: Option<Result<R>>,
-    guard: G,
-    slot: ReplySender<T>,
+/// An operation on its way to a database and back. Its output counts only if its transaction commits.
+pub(crate) struct LeaseJob {
+    op: Option<LeaseOp>,
+    effect: Effect,
+    has_started: bool,
+    output: Option<Result<LeaseOutput>>,
+    backend: Arc<LockBackend>,
+    slot: ReplySender<(LeaseOutput, UndoOnDrop)>,
 }
 
-impl<W, R, G, T> LeaseJob for ClosureJob<W, R, G, T>
-where
-    W: FnOnce(&mut LockState) -> Result<R> + Send,
-    G: FnOnce(R) -> T + Send,
-    R: Send,
-    T: Send,
-{
-    fn is_withdrawn(&self) -> bool {
+impl LeaseJob {
+    /// The operation, until it has been run.
+    pub(crate) fn op(&self) -> Option<&LeaseOp> {
+        self.op.as_ref()
+    }
+
+    pub(crate) fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    pub(crate) fn is_withdrawn(&self) -> bool {
         self.slot.is_withdrawn()
     }
 
-    fn run(&mut self, state: &mut LockState) {
-        self.output = self.work.take_if(|_| self.slot.start()).map(|work| work(state));
+    /// Tells whether the caller has gone, to a task that does not have the job.
+    pub(crate) fn watch(&self) -> impl Fn() -> bool + use<> {
+        self.slot.watch()
     }
 
-    fn finish(self: Box<Self>, commit: Result<(), &Error>, wakes: &mut Wakes) {
-        let Self { output, guard, slot, .. } = *self;
-        slot.conclude(output.map(|output| output.map(guard)), commit, wakes);
+    /// Passes the point at which the job can be withdrawn, unless its caller has gone.
+    pub(crate) fn start(&mut self) -> bool {
+        self.has_started = if self.has_started { !self.is_withdrawn() } else { self.slot.start() };
+        self.has_started
+    }
+
+    /// Runs a job that has been [started](Self::start).
+    pub(crate) fn run(&mut self, state: &mut LockState) {
+        self.output = self.op.take().map(|op| state.run(op));
+    }
+
+    /// Fails the job in place of running it, or of the output that running it gave.
+    pub(crate) fn refuse(&mut self, error: Error) {
+        self.output = Some(Err(error));
+    }
+
+    pub(crate) fn is_granted(&self) -> bool {
+        matches!(self.output, Some(Ok(LeaseOutput::Granted(_))))
+    }
+
+    /// Answers the caller. Call it with no lock held, whether or not the job was run.
+    pub(crate) fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
+        let Self { output, backend, slot, .. } = self;
+        slot.conclude(
+            output.map(|output| output.map(|output| backend.guard(output))),
+            commit,
+            wakes,
+        );
     }
 }

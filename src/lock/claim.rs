@@ -42,7 +42,7 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Mode {
     Exclusive,
@@ -63,13 +63,20 @@ impl Mode {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct KeyClaim {
     #[serde(deserialize_with = "stored_key")]
-    pub(super) key: Key,
-    pub(super) mode: Mode,
+    pub(crate) key: Key,
+    #[serde(deserialize_with = "stored_mode")]
+    pub(crate) mode: Mode,
 }
 
 /// A stored key is in normal form, and may be one of the crate's own, which parsing would refuse.
 fn stored_key<'de, D: Deserializer<'de>>(key: D) -> Result<Key, D::Error> {
     String::deserialize(key).map(|key| Key::verbatim(&key))
+}
+
+/// A mode that a later release has stored is read as the one that excludes the most.
+fn stored_mode<'de, D: Deserializer<'de>>(mode: D) -> Result<Mode, D::Error> {
+    String::deserialize(mode)
+        .map(|mode| if mode == "shared" { Mode::Shared } else { Mode::Exclusive })
 }
 
 impl KeyClaim {
@@ -124,7 +131,7 @@ impl Claims {
     }
 
     /// Whether these are the crate's own, which listings and counters leave out.
-    pub(super) fn are_internal(&self) -> bool {
+    pub(crate) fn are_internal(&self) -> bool {
         self.first().is_some_and(|claim| claim.key.is_internal())
     }
 

@@ -9,15 +9,18 @@
 //! queued or granted the request, an [`UndoOnDrop`] stands ready to take that back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::backend::{LockBackend, UndoOnDrop};
 use super::events::RequestEvents;
-use super::state::{DeferredOp, LockState, RequestOutput};
-use super::table::{Grant, LockRequest, RowId, Ticket};
+use super::op::{LeaseOp, LeaseOutput, expect_output};
+use super::table::{Grant, LockRequest, Ticket};
 use crate::error::{Code, Error, Result};
-use crate::rt::{Deadline, Effect, Epoch, Interrupt, Signal};
+use crate::rt::{Clock, Deadline, Epoch, Interrupt, Signal};
 
 const LEASE: &str = "a lease";
+/// How long past its deadline a request waits for a server to say what was in its way.
+const TIME_TO_EXPLAIN: Duration = Duration::from_millis(250);
 
 /// Makes a request and waits for its grant. The caller must take charge of the grant before it next
 /// awaits.
@@ -27,44 +30,33 @@ pub(super) async fn obtain(
     deadline: &mut Deadline,
 ) -> Result<Grant> {
     let (events, timeout) = (RequestEvents::of(&request), deadline.remaining());
-    let request = move |state: &mut LockState| state.request(request, timeout);
-    let owner = Arc::clone(backend);
-    let guard = |reply: RequestOutput| (undo_for(owner, &reply), reply);
-    match backend.run_guarded(deadline, Effect::Write, request, guard).await {
-        Ok((undo, reply)) => see_through(backend, reply, undo, events, deadline).await,
-        Err(error) => Err(refuse(backend, None, error, &events, deadline)),
+    match backend.run(LeaseOp::Request(request, timeout), deadline).await {
+        Ok(first) => see_through(backend, first, events, deadline).await,
+        Err(error) => Err(refuse(backend, None, error, &events, deadline).await),
     }
 }
 
-/// What takes a reply back if its caller never sees it.
-pub(super) fn undo_for(backend: Arc<LockBackend>, reply: &RequestOutput) -> UndoOnDrop {
-    let undo = match reply {
-        RequestOutput::Queued(ticket, _) => Some(DeferredOp::Leave(*ticket)),
-        RequestOutput::Granted(grant) => {
-            (!grant.is_retriable).then_some(DeferredOp::Discard(grant.handle))
-        }
-    };
-    UndoOnDrop::new(backend, undo)
-}
-
-/// Goes on from the first transaction's `reply` to the grant.
+/// Goes on from the output of the first transaction to the grant.
 pub(super) async fn see_through(
     backend: &Arc<LockBackend>,
-    reply: RequestOutput,
-    mut undo: UndoOnDrop,
+    (first, mut undo): (LeaseOutput, UndoOnDrop),
     events: RequestEvents,
     deadline: &mut Deadline,
 ) -> Result<Grant> {
-    let grant = match reply {
-        RequestOutput::Granted(grant) => grant,
-        RequestOutput::Queued(ticket, signal) => {
+    let grant = match first {
+        LeaseOutput::Queued(ticket, signal) => {
             events.queued();
-            let granted = wait_in_queue(backend, ticket, &signal, deadline).await;
-            let (grant, undo_grant) = granted
-                .map_err(|error| refuse(backend, Some(ticket.id), error, &events, deadline))?;
+            let (grant, undo_grant) = match wait_in_queue(backend, ticket, &signal, deadline).await
+            {
+                Ok(granted) => granted,
+                Err(error) => {
+                    return Err(refuse(backend, Some(ticket), error, &events, deadline).await);
+                }
+            };
             std::mem::replace(&mut undo, undo_grant).disarm();
             grant
         }
+        granted => expect_output!(granted, Granted),
     };
     events.granted(grant.fence);
     undo.disarm();
@@ -80,33 +72,41 @@ async fn wait_in_queue(
     let mut seen = Epoch::default();
     loop {
         seen = deadline.race(signal.after(seen)).await.map_err(|why| why.waiting_for(LEASE))?;
-        let (timeout, owner) = (deadline.remaining(), Arc::clone(backend));
-        let answer = move |state: &mut LockState| state.answer(ticket.id, timeout);
-        let guard = |grant: Option<Grant>| {
-            grant.map(|grant| (grant, undo_for(owner, &RequestOutput::Granted(grant))))
-        };
-        if let Some(granted) = backend.run_guarded(deadline, Effect::Write, answer, guard).await? {
-            return Ok(granted);
+        let answer = LeaseOp::Answer(ticket, deadline.remaining());
+        if let (LeaseOutput::Granted(grant), undo) = backend.run(answer, deadline).await? {
+            return Ok((grant, undo));
         }
     }
 }
 
 /// Turns running out of time into `busy`. That is right even if a transaction is still running,
 /// since a grant that it makes will be undone.
-fn refuse(
-    backend: &LockBackend,
-    ticket: Option<RowId>,
+async fn refuse(
+    backend: &Arc<LockBackend>,
+    ticket: Option<Ticket>,
     error: Error,
     events: &RequestEvents,
-    deadline: &Deadline,
+    deadline: &mut Deadline,
 ) -> Error {
     let error = match error.code() {
         Code::OutcomeUnknown if deadline.is_cancelled() => Interrupt::Cancelled.waiting_for(LEASE),
         Code::TimedOut | Code::OutcomeUnknown if deadline.remaining().is_zero() => {
-            backend.core().refusal(ticket)
+            // This is boxed so that a request which is granted does not carry room for it.
+            Box::pin(explain(backend, ticket, deadline.is_blocking())).await
         }
         _ => error,
     };
     events.refused(&error);
     error
+}
+
+async fn explain(backend: &Arc<LockBackend>, ticket: Option<Ticket>, is_blocking: bool) -> Error {
+    if let Some(ticket) = ticket.filter(|_| !backend.has_whole_table()) {
+        let mut soon = Deadline::new(&Clock::system(), TIME_TO_EXPLAIN, None, is_blocking);
+        let explained = backend.run(LeaseOp::Explain(ticket), &mut soon).await.err();
+        if let Some(busy) = explained.filter(|error| error.code() == Code::Busy) {
+            return busy;
+        }
+    }
+    backend.core().refusal(ticket.map(|ticket| ticket.id))
 }

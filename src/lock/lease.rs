@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::backend::{LockBackend, UndoOnDrop};
+use super::op::{DeferredOp, LeaseOp, expect_output};
 use super::policy::check_ttl;
-use super::state::{DeferredOp, LockState};
 use super::table::{Grant, Handle};
 use crate::error::Result;
 use crate::report::Fence;
@@ -62,6 +62,11 @@ impl Lease {
         self.handle
     }
 
+    /// Has the lease last for `span` from now, if it is live, without waiting for that to be recorded.
+    pub(crate) fn extend(&self, span: Duration) {
+        self.backend.defer(DeferredOp::Extend(self.handle, span));
+    }
+
     /// The number of this grant, which is higher than that of every earlier one it conflicts with.
     pub fn fence(&self) -> Fence {
         self.fence
@@ -106,8 +111,7 @@ impl Lease {
     pub fn release(mut self) -> Request<()> {
         let (clock, handle) = (self.backend.clock().clone(), self.handle);
         Request::new(&clock, async move |mut deadline| {
-            let release = move |state: &mut LockState| state.table.release(handle);
-            self.backend.run(&mut deadline, Effect::Write, release).await?;
+            self.backend.run(LeaseOp::Release(handle), &mut deadline).await?;
             self.is_released = true;
             drop(self);
             Ok(())
@@ -177,8 +181,8 @@ impl Renew {
         let mut deadline = options.start(backend.clock());
         RequestFuture::new(async move {
             let ttl = ttl.map(check_ttl).transpose()?;
-            let renew = move |state: &mut LockState| state.table.renew(handle, ttl);
-            backend.run(&mut deadline, Effect::Write, renew).await
+            let (output, _) = backend.run(LeaseOp::Renew(handle, ttl), &mut deadline).await?;
+            Ok(expect_output!(output, TimeLeft))
         })
     }
 }
@@ -233,9 +237,7 @@ pub(super) async fn pin(
     handle: Handle,
     deadline: &mut Deadline,
 ) -> Result<UndoOnDrop> {
-    let (pin, owner) = (move |state: &mut LockState| state.table.pin(handle), Arc::clone(backend));
-    let guard = |(fence, pin)| UndoOnDrop::new(owner, Some(DeferredOp::Unpin(fence, pin)));
-    backend.run_guarded(deadline, Effect::None, pin, guard).await
+    backend.run(LeaseOp::Pin(handle), deadline).await.map(|(_, unpin)| unpin)
 }
 
 /// Runs `work` on a blocking thread, with a grant pinned.

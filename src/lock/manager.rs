@@ -9,17 +9,18 @@ use super::backend::{LeaseDatabase, LockBackend, UndoOnDrop};
 use super::claim::{Claim, Claims, Mode};
 use super::grant::obtain;
 use super::lease::{Lease, Renew, fenced, pin};
+use super::op::{LeaseOp, LeaseOutput, expect_output};
 use super::reservation::ReservationId;
-use super::state::{LockCore, LockState};
+use super::state::LockCore;
 use super::stats::LockStats;
-use super::table::{Handle, LockRequest, Table};
+use super::table::{Handle, LockRequest};
 use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::key::Key;
 use crate::report::{Fence, Holder, Waiter};
 use crate::request::Request;
 use crate::rt::sync::ShardedArc;
-use crate::rt::{Clock, Deadline, Effect, TimeLimit};
+use crate::rt::{Clock, Deadline, TimeLimit};
 
 /// Grants leases and reservations on path keys. Clones share one table.
 ///
@@ -135,7 +136,7 @@ impl LockManager {
     ///
     /// If the request is dropped, the reservation may or may not be released.
     pub fn release(&self, reservation: ReservationId) -> Request<()> {
-        self.request(Effect::Write, Ok(reservation.handle()), Table::release)
+        self.request(move |_| Ok(LeaseOp::Release(reservation.handle())), drop)
     }
 
     /// Releases every reservation in a [group](Reserve::group), and gives how many there were.
@@ -146,9 +147,8 @@ impl LockManager {
     ///
     /// If the request is dropped, all are released or none is.
     pub fn release_group(&self, group: impl AsRef<str>) -> Request<u64> {
-        self.request(Effect::Write, group_id(group.as_ref()), |table, group| {
-            Ok(group.map_or(0, |group| table.release_group(group)))
-        })
+        let group = group_id(group.as_ref()).map(|group| group.expect("a name was given"));
+        self.request(|_| group.map(LeaseOp::ReleaseGroup), |output| expect_output!(output, Ended))
     }
 
     /// Ends somebody's lease or reservation. Its holder gets `reason` with `lease_lost`.
@@ -165,24 +165,27 @@ impl LockManager {
     pub fn revoke(&self, fence: Fence, reason: impl AsRef<str>) -> Request<()> {
         let reason = reason.as_ref();
         let reason = LABEL_BYTES.check("the reason", reason.len()).map(|()| reason.to_owned());
-        self.request(Effect::Write, reason, move |table, reason| table.revoke(fence, reason))
+        self.request(move |_| Ok(LeaseOp::Revoke(fence, reason?)), drop)
     }
 
     /// Lists what is held, by fence.
     pub fn holders(&self) -> Request<Vec<Holder>> {
-        self.list(Ok(()), |table, (), limit| collect_by(limit, table.list_holders()))
+        self.request(
+            |limit| Ok(LeaseOp::Holders(None, limit)),
+            |output| expect_output!(output, Holders),
+        )
     }
 
     /// Lists who is queued, earliest first.
     pub fn waiters(&self) -> Request<Vec<Waiter>> {
-        self.list(Ok(()), |table, (), limit| collect_by(limit, table.list_waiters()))
+        self.request(|limit| Ok(LeaseOp::Waiters(limit)), |output| expect_output!(output, Waiters))
     }
 
     /// Lists the holders that a request for `claims` would have to wait for, by fence.
     pub fn conflicts(&self, claims: impl IntoIterator<Item = Claim>) -> Request<Vec<Holder>> {
-        self.list(Claims::new(claims), |table, claims, limit| {
-            collect_by(limit, table.list_conflicts(&claims))
-        })
+        let claims = Claims::new(claims);
+        let op = |limit| Ok(LeaseOp::Holders(Some(claims?), limit));
+        self.request(op, |output| expect_output!(output, Holders))
     }
 
     /// The counters. This does no I/O.
@@ -190,35 +193,17 @@ impl LockManager {
         self.core().lock().table.stats()
     }
 
-    fn request<I: Send + 'static, T: Send + 'static>(
+    fn request<T: Send + 'static>(
         &self,
-        effect: Effect,
-        input: Result<I>,
-        work: impl FnOnce(&mut Table, I) -> Result<T> + Send + 'static,
+        op: impl FnOnce(TimeLimit) -> Result<LeaseOp> + Send + 'static,
+        read: fn(LeaseOutput) -> T,
     ) -> Request<T> {
         let backend = Arc::clone(self.backend.get());
         Request::new(self.clock(), async move |mut deadline| {
-            let input = input?;
-            backend.run(&mut deadline, effect, |state| work(&mut state.table, input)).await
+            let (output, _) = backend.run(op(deadline.time_limit())?, &mut deadline).await?;
+            Ok(read(output))
         })
     }
-
-    fn list<I: Send + 'static, T: Send + 'static>(
-        &self,
-        input: Result<I>,
-        list: fn(&Table, I, &TimeLimit) -> Result<T>,
-    ) -> Request<T> {
-        let backend = Arc::clone(self.backend.get());
-        Request::new(self.clock(), async move |mut deadline| {
-            let (input, limit) = (input?, deadline.time_limit());
-            let list = move |state: &mut LockState| list(&state.table, input, &limit);
-            backend.run(&mut deadline, Effect::None, list).await
-        })
-    }
-}
-
-fn collect_by<T>(limit: &TimeLimit, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
-    limit.bound("the listing", items).collect()
 }
 
 /// For the parts of the crate that are built on leases.
@@ -260,8 +245,9 @@ impl LockManager {
         writes: Vec<Key>,
         deadline: &mut Deadline,
     ) -> Result<Fence> {
-        let check = move |state: &mut LockState| state.table.check_write(handle, &writes);
-        self.backend.get().run(deadline, Effect::None, check).await
+        let (output, _) =
+            self.backend.get().run(LeaseOp::CheckWrite(handle, writes), deadline).await?;
+        Ok(expect_output!(output, MayWrite))
     }
 
     /// Keeps a live grant's claims from everyone else, until what this gives is dropped.

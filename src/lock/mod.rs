@@ -67,8 +67,8 @@
 // To follow a request through the source, read these in order:
 //
 // - `acquire` collects its options, and `grant` takes it from there to its grant or its error.
-// - `backend` carries each step to the table: directly in one process, and otherwise as a job that
-//   the database runs on the `replica`.
+// - `backend` carries each step, an `op`, to the table: directly in one process, and otherwise as a job
+//   that SQLite runs on the `replica`, or that a server applies to its `remote` table.
 // - `table` has every rule, and `state` wakes the waiters that the table has called.
 // - `lease` and `reservation` are what the caller then holds.
 
@@ -79,7 +79,9 @@ mod events;
 mod grant;
 mod lease;
 mod manager;
+mod op;
 mod policy;
+mod remote;
 mod replica;
 mod reservation;
 mod state;
@@ -90,16 +92,19 @@ mod under;
 pub use self::acquire::{Acquire, Reserve};
 pub(crate) use self::backend::{LeaseDatabase, LeaseJob};
 pub use self::claim::Claim;
-pub(crate) use self::claim::Claims;
+pub(crate) use self::claim::{Claims, Mode};
 pub use self::lease::{Lease, Renew};
 pub use self::manager::{LockManager, LockManagerBuilder};
+pub(crate) use self::op::{DeferredOp, LeaseOp};
 pub use self::policy::Policy;
+pub(crate) use self::remote::{Evidence, RemoteTable};
 pub(crate) use self::replica::{
-    LeaseHead, LeaseStorage, LeaseTransaction, RecentInternalLeases, Replica, SHORTEST_LOG,
-    StoredRow,
+    LeaseHead, LeaseStorage, LeaseTransaction, RecentInternalLeases, Replica, StoredRow,
 };
 pub use self::reservation::{Reservation, ReservationId};
-pub(crate) use self::state::DeferredEffects;
+pub(crate) use self::state::{DeferredEffects, LockCore};
 pub use self::stats::LockStats;
-pub(crate) use self::table::{Handle, ProcessId, RowId, Table};
+pub(crate) use self::table::{
+    Handle, LOSSES_REMEMBERED, LeaseRow, ProcessId, RowId, Table, Ticket,
+};
 pub use self::under::Under;

@@ -26,14 +26,15 @@ mod models;
 use std::mem;
 use std::time::Duration;
 
-use super::state::{DeferredEffects, DeferredOp, LockCore, LockState, Moment};
+use super::op::DeferredOp;
+use super::state::{DeferredEffects, LockCore, LockState, Moment};
 use super::table::{LeaseRow, ProcessId, RowId, Table};
 use crate::error::{Code, Error, Result};
 use crate::rt::sync::Mutex;
 use crate::rt::{Clock, Time};
 
 /// How many entries every process leaves in the log, at least.
-pub(crate) const SHORTEST_LOG: u64 = 1024;
+const SHORTEST_LOG: u64 = 1024;
 
 /// The state of the shared table as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,16 +54,12 @@ pub(crate) trait LeaseStorage {
     fn now(&mut self) -> Result<Time>;
 
     /// How far that time has stepped back since the stored times were last adjusted to it.
-    fn clock_step(&mut self) -> Duration {
-        Duration::ZERO
-    }
+    fn clock_step(&mut self) -> Duration;
 
     fn head(&mut self) -> Result<LeaseHead>;
 
     /// Whether the log still has this entry, which is not among its last [`SHORTEST_LOG`].
-    fn has_log_entry(&mut self, _entry: u64) -> Result<bool> {
-        Ok(false)
-    }
+    fn has_log_entry(&mut self, entry: u64) -> Result<bool>;
 
     /// The rows that the log names after entry `logged`, or every row if that is `None`.
     fn load(&mut self, logged: Option<u64>) -> Result<Vec<StoredRow>>;
@@ -81,7 +78,7 @@ pub(crate) trait LeaseStorage {
 /// One process's copy of a database's lease table.
 #[derive(Debug)]
 pub(crate) struct Replica {
-    pub(super) core: LockCore,
+    pub(crate) core: LockCore,
     head: Mutex<Option<LeaseHead>>,
     deferred: Mutex<Vec<DeferredOp>>,
 }
@@ -100,7 +97,7 @@ impl Replica {
 
     /// Has every waiter here answer as if it had been called.
     pub(crate) fn wake_waiters(&self, effects: &mut DeferredEffects) {
-        self.core.lock().signal_all(effects);
+        self.core.lock().signal_where(|_| true, effects);
     }
 
     /// Whether a transaction that has failed has to be tried again without being asked for.
@@ -114,7 +111,7 @@ impl Replica {
         head.logged.abs_diff(self.head.lock().unwrap_or_default().logged) > SHORTEST_LOG
     }
 
-    pub(super) fn defer(&self, op: DeferredOp) {
+    pub(crate) fn defer(&self, op: DeferredOp) {
         self.deferred.lock().push(op);
     }
 
@@ -178,24 +175,6 @@ impl Replica {
     }
 }
 
-/// For a database that runs some writes outside any lease transaction, and whose past can change.
-impl Replica {
-    /// Reads the table as it was last copied.
-    pub(crate) fn peek<R>(&self, look: impl FnOnce(&Table) -> R) -> R {
-        look(&self.core.lock().table)
-    }
-
-    /// Whether anyone is queued, in any process.
-    pub(crate) fn has_queue(&self) -> bool {
-        self.peek(Table::has_queue)
-    }
-
-    /// Has the next transaction or refresh read every row. Neither may be running.
-    pub(crate) fn forget(&self) {
-        *self.head.lock() = None;
-    }
-}
-
 /// The replica during one write transaction. If that fails, drop this.
 #[derive(Debug)]
 pub(crate) struct LeaseTransaction<'a> {
@@ -254,22 +233,6 @@ impl LeaseTransaction<'_> {
     }
 }
 
-/// For a database whose crash ends every lease, so that some transactions need not survive one.
-impl LeaseTransaction<'_> {
-    pub(crate) fn has_changes(&self) -> bool {
-        self.with(|state| !state.table.changes().dirty.is_empty())
-    }
-
-    pub(crate) fn has_deferred_op_for_a_reservation(&self) -> bool {
-        self.applied.iter().any(|op| match op {
-            DeferredOp::Discard(handle) | DeferredOp::Extend(handle, _) => {
-                matches!(handle, super::table::Handle::Reservation(_))
-            }
-            DeferredOp::Leave(..) | DeferredOp::Unpin(..) => false,
-        })
-    }
-}
-
 impl Drop for LeaseTransaction<'_> {
     fn drop(&mut self) {
         self.replica.deferred.lock().append(&mut self.applied);
@@ -324,7 +287,7 @@ fn decode(rows: Vec<StoredRow>, head: LeaseHead) -> Result<Vec<(RowId, Option<Le
         // The parser's message could quote a secret.
         let damaged =
             |_| Error::new(Code::Corrupt, format!("lease {} in the database is damaged", id.0));
-        Ok((id, json.map(|json| serde_json::from_str(&json)).transpose().map_err(damaged)?))
+        Ok((id, json.map(|json| LeaseRow::decode(&json)).transpose().map_err(damaged)?.flatten()))
     };
     rows.into_iter().map(decode).collect()
 }

@@ -8,9 +8,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::table::{Grant, Handle, LockRequest, PinId, RequestOutcome, RowId, Table, Ticket};
+use super::op::{DeferredOp, LeaseOp, LeaseOutput};
+use super::table::{LockRequest, RequestOutcome, RowId, Table, Ticket};
 use crate::error::{Error, Result};
-use crate::report::Fence;
 use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, sparse};
 use crate::rt::{Clock, Signal, Time, Timer};
 
@@ -37,22 +37,6 @@ pub(crate) struct LockState {
 pub(super) struct Moment {
     pub(super) table: Time,
     pub(super) local: Time,
-}
-
-/// What became of a new request, for its caller in this process.
-pub(super) enum RequestOutput {
-    Granted(Grant),
-    Queued(Ticket, Arc<Signal>),
-}
-
-/// A change that nobody waits for, such as the release of a lease that was dropped. It cannot fail,
-/// and making it twice is harmless.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum DeferredOp {
-    Discard(Handle),
-    Leave(Ticket),
-    Unpin(Fence, PinId),
-    Extend(Handle, Duration),
 }
 
 impl LockCore {
@@ -117,18 +101,51 @@ impl LockState {
         &mut self,
         request: LockRequest,
         timeout: Duration,
-    ) -> Result<RequestOutput> {
+    ) -> Result<LeaseOutput> {
         Ok(match self.table.request(request, timeout)? {
-            RequestOutcome::Granted(grant) => RequestOutput::Granted(grant),
-            RequestOutcome::Queued(ticket) => RequestOutput::Queued(
-                ticket,
-                Arc::clone(self.waiters.entry(ticket.id).or_default()),
-            ),
+            RequestOutcome::Granted(grant) => LeaseOutput::Granted(grant),
+            RequestOutcome::Queued(ticket) => {
+                LeaseOutput::Queued(ticket, Arc::clone(self.waiters.entry(ticket.id).or_default()))
+            }
         })
     }
 
-    pub(super) fn answer(&mut self, ticket: RowId, timeout: Duration) -> Result<Option<Grant>> {
-        Ok(self.table.answer(ticket, timeout)?.inspect(|_| self.forget_waiter(ticket)))
+    pub(super) fn run(&mut self, op: LeaseOp) -> Result<LeaseOutput> {
+        const LISTING: &str = "the listing";
+        let table = &mut self.table;
+        Ok(match op {
+            LeaseOp::Request(request, timeout) => self.request(request, timeout)?,
+            LeaseOp::Answer(ticket, timeout) => match table.answer(ticket.id, timeout)? {
+                Some(grant) => {
+                    self.forget_waiter(ticket.id);
+                    LeaseOutput::Granted(grant)
+                }
+                None => LeaseOutput::StillWaiting,
+            },
+            LeaseOp::Explain(ticket) => return Err(table.refusal(Some(ticket.id), table.now())),
+            LeaseOp::Renew(handle, ttl) => LeaseOutput::TimeLeft(table.renew(handle, ttl)?),
+            LeaseOp::Release(handle) => table.release(handle).map(|()| LeaseOutput::Ended(1))?,
+            LeaseOp::ReleaseGroup(group) => LeaseOutput::Ended(table.release_group(group)),
+            LeaseOp::Revoke(fence, why) => {
+                table.revoke(fence, why).map(|()| LeaseOutput::Ended(1))?
+            }
+            LeaseOp::CheckWrite(handle, keys) => {
+                LeaseOutput::MayWrite(table.check_write(handle, &keys)?)
+            }
+            LeaseOp::Pin(handle) => {
+                table.pin(handle).map(|(fence, pin)| LeaseOutput::Pinned(fence, pin))?
+            }
+            LeaseOp::Holders(None, limit) => LeaseOutput::Holders(
+                limit.bound(LISTING, table.list_holders()).collect::<Result<_>>()?,
+            ),
+            LeaseOp::Holders(Some(claims), limit) => {
+                let holders = table.list_conflicts(&claims);
+                LeaseOutput::Holders(limit.bound(LISTING, holders).collect::<Result<_>>()?)
+            }
+            LeaseOp::Waiters(limit) => LeaseOutput::Waiters(
+                limit.bound(LISTING, table.list_waiters()).collect::<Result<_>>()?,
+            ),
+        })
     }
 
     pub(super) fn apply(&mut self, op: DeferredOp) {
@@ -148,8 +165,18 @@ impl LockState {
         !self.waiters.is_empty()
     }
 
-    pub(super) fn signal_all(&self, effects: &mut DeferredEffects) {
-        self.waiters.values().for_each(|signal| signal.fire(&mut effects.wakes));
+    /// Has a waiter look at the table at once. Returns whether it is waiting in this process.
+    pub(super) fn signal(&self, ticket: RowId, effects: &mut DeferredEffects) -> bool {
+        self.waiters.get(&ticket).map(|signal| signal.fire(&mut effects.wakes)).is_some()
+    }
+
+    pub(super) fn signal_where(
+        &self,
+        picks: impl Fn(RowId) -> bool,
+        effects: &mut DeferredEffects,
+    ) {
+        let picked = self.waiters.iter().filter(|(ticket, _)| picks(**ticket));
+        picked.for_each(|(_, signal)| signal.fire(&mut effects.wakes));
     }
 
     /// Has the next [`publish`](Self::publish) wake every waiter in this process.
@@ -162,8 +189,8 @@ impl LockState {
     pub(super) fn publish(&mut self, now: Moment, effects: &mut DeferredEffects) {
         self.published_at = now;
         #[cfg(feature = "tracing")]
-        if !self.table.losses_to_trace.is_empty() {
-            effects.losses.extend(std::mem::take(&mut self.table.losses_to_trace));
+        if !self.table.losses.to_trace.is_empty() {
+            effects.losses.extend(std::mem::take(&mut self.table.losses.to_trace));
         }
         let woken = &mut self.table.changes().woken;
         if !woken.is_empty() {
@@ -183,7 +210,7 @@ impl LockState {
         }
     }
 
-    fn forget_waiter(&mut self, ticket: RowId) {
+    pub(super) fn forget_waiter(&mut self, ticket: RowId) {
         self.waiters.remove(&ticket);
         if let Some(capacity) = sparse(self.waiters.len(), self.waiters.capacity()) {
             self.waiters.shrink_to(capacity);
@@ -198,7 +225,17 @@ pub(crate) struct DeferredEffects {
     pub(crate) wakes: Wakes,
     timer: Option<(Arc<Timer>, Time)>,
     #[cfg(feature = "tracing")]
-    losses: Vec<(Fence, crate::report::Loss, LockRequest)>,
+    losses: Vec<(crate::report::Fence, crate::report::Loss, LockRequest)>,
+}
+
+impl DeferredEffects {
+    pub(crate) fn is_empty(&self) -> bool {
+        #[cfg(feature = "tracing")]
+        if !self.losses.is_empty() {
+            return false;
+        }
+        self.wakes.is_empty() && self.timer.is_none()
+    }
 }
 
 impl Drop for DeferredEffects {

@@ -1,39 +1,34 @@
 //! What a database has to do for the store: keep rows, run transactions, and announce commits.
 //!
-//! A database knows no rule. It runs each [`WriteJob`] inside a transaction, commits, and then
-//! finishes the job.
+//! A database in this process runs each [`WriteJob`] inside a transaction, and knows no rule. A server
+//! decides a write by itself, and the job is told its verdict. Either way the job is finished after the
+//! commit.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
+use super::idempotency::WriteOutcome;
+use super::query::{Fetched, Query};
 use super::rules::{Intent, Verdict};
-use super::view::{Address, Transaction, View};
+use super::view::Transaction;
 use crate::error::{Code, Error, Result};
 use crate::rt::sync::Wakes;
 use crate::rt::sync::atomic::{AtomicUsize, Ordering};
-use crate::rt::{FairSemaphore, ReplySender, Signal};
-use crate::secret::Secret;
+use crate::rt::{Deadline, ReplySender, Signal};
 
 pub(crate) trait StoreBackend: Debug + Send + Sync {
-    /// Has a permit for each read that may run at once, if reads do I/O. A read waits for its permit
-    /// before it takes a thread, so a database that has stalled can tie up only that many.
-    fn read_permits(&self) -> Option<&Arc<FairSemaphore>>;
-
-    /// Runs `work` on a view that holds every write acknowledged so far, perhaps more than once.
-    /// It blocks for at most `timeout`.
+    /// Answers a query. While it waits for the database, it takes no thread.
     fn read(
-        &self,
-        isolation: Isolation,
-        timeout: Duration,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<ReadOutcome>;
+        self: Arc<Self>,
+        query: Query,
+        deadline: &mut Deadline,
+    ) -> BoxFuture<'_, Result<Fetched>>;
 
-    /// Queues a write behind this process's earlier ones. With `inline`, the caller's thread may
-    /// run the transaction, if that need not wait.
-    fn submit(&self, job: WriteJob, inline: bool);
+    /// Queues a write behind this process's earlier ones. If the caller `is_blocking`, its thread may
+    /// run the transaction, provided that need not wait.
+    fn submit(&self, job: WriteJob, is_blocking: bool);
 
     fn feed(&self) -> &Feed;
 
@@ -41,42 +36,19 @@ pub(crate) trait StoreBackend: Debug + Send + Sync {
     fn feed_is_watched(&self) {}
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Isolation {
-    /// Each call on the view sees the latest state.
-    Latest,
-    /// All calls on the view see one state.
-    Snapshot,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReadOutcome {
-    Done,
-    /// Another process has the database locked. The read queues for a permit again.
-    Locked,
-}
-
 /// A write on its way from its caller into a database's transaction, and back.
 pub(crate) struct WriteJob {
     intent: Intent,
     verdict: Option<Result<Verdict>>,
     has_started: bool,
-    slot: ReplySender<Verdict>,
+    slot: ReplySender<WriteAnswer>,
 }
 
-/// All that a write can read or change, for a database that locks and fetches it beforehand.
-#[derive(Debug, Default)]
-pub(crate) struct Footprint {
-    pub(crate) collections: BTreeSet<Arc<str>>,
-    /// A write looks at whether these have values, but never at the values.
-    pub(crate) addresses: Vec<Address>,
-    /// Writes that share an idempotency record share their collections too.
-    pub(crate) idempotency_keys: Vec<Secret>,
-    pub(crate) is_fenced: bool,
-}
+/// A write's verdict, and the outcome that its plan had ready in case it was applied.
+pub(super) type WriteAnswer = (Verdict, WriteOutcome);
 
 impl WriteJob {
-    pub(super) fn new(intent: Intent, slot: ReplySender<Verdict>) -> Self {
+    pub(super) fn new(intent: Intent, slot: ReplySender<WriteAnswer>) -> Self {
         Self { intent, verdict: None, has_started: false, slot }
     }
 
@@ -84,29 +56,24 @@ impl WriteJob {
         self.slot.is_withdrawn()
     }
 
-    /// Tells whether the caller has gone, to a thread that does not have the job.
+    /// Tells whether the caller has gone, to a task that does not have the job.
     pub(crate) fn watch(&self) -> impl Fn() -> bool + use<> {
         self.slot.watch()
     }
 
-    /// Whether the write is made under a grant, and so needs the whole lease table.
-    pub(crate) fn is_fenced(&self) -> bool {
-        !self.intent.under.is_empty()
+    pub(crate) fn intent(&self) -> &Intent {
+        &self.intent
     }
 
-    /// How many records it writes or depends on.
-    pub(crate) fn record_count(&self) -> usize {
-        self.intent.plan.edits.len()
+    /// Passes the point at which the job can be withdrawn, unless its caller has gone.
+    pub(crate) fn start(&mut self) -> bool {
+        self.has_started = if self.has_started { !self.is_withdrawn() } else { self.slot.start() };
+        self.has_started
     }
 
-    pub(crate) fn footprint(&self) -> Footprint {
-        let plan = &self.intent.plan;
-        let addresses: Vec<_> = plan.edits.iter().map(|edit| edit.address.clone()).collect();
-        let written = addresses.iter().map(|address| &address.collection);
-        let collections =
-            written.chain(plan.if_head.iter().map(|(name, _)| name)).cloned().collect();
-        let idempotency_keys = self.intent.idempotency_keys();
-        Footprint { collections, addresses, idempotency_keys, is_fenced: self.is_fenced() }
+    /// Gives the job the verdict that a server has come to.
+    pub(crate) fn decide(&mut self, verdict: Result<Verdict>) {
+        self.verdict = Some(verdict);
     }
 
     /// Decides the write and applies it, unless it has been withdrawn. Returns whether a record
@@ -115,8 +82,7 @@ impl WriteJob {
     /// A refusal is the job's own outcome. An error from here means that the transaction must be
     /// rolled back. After a rollback the job can be run again.
     pub(crate) fn run(&mut self, transaction: &mut dyn Transaction) -> Result<bool> {
-        self.has_started = self.has_started || self.slot.start();
-        if !self.has_started {
+        if !self.start() {
             return Ok(false);
         }
         let (verdict, mutation) = match self.intent.decide(transaction) {
@@ -131,11 +97,10 @@ impl WriteJob {
     }
 
     /// Answers the caller. Call it with no lock held, whether or not the job was run.
-    pub(crate) fn finish(mut self, commit: Result<(), &Error>, wakes: &mut Wakes) {
-        if let Some(Ok(Verdict::Applied(outcome))) = &mut self.verdict {
-            *outcome = mem::take(&mut self.intent.plan.outcome);
-        }
-        self.slot.conclude(self.verdict, commit, wakes);
+    pub(crate) fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
+        let Self { intent, verdict, slot, .. } = self;
+        let answer = verdict.map(|verdict| verdict.map(|verdict| (verdict, intent.plan.outcome)));
+        slot.conclude(answer, commit, wakes);
     }
 }
 

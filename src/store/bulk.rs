@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::backend::Isolation;
 use super::engine::{RawCollection, Store, WriteScope};
+use super::query::{Query, Scanned};
 use super::rules::{Action, Edit, Grants, Plan};
-use super::view::{Address, Order, Scan, View};
+use super::view::Address;
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json::{self, Json};
-use crate::rt::{Deadline, TimeLimit};
+use crate::rt::Deadline;
 
 /// Records to be inserted together, whose versions will rise in the order of adding.
 pub(crate) struct Load {
@@ -40,29 +40,26 @@ impl Load {
     }
 }
 
-/// One state of all the collections.
-pub(crate) struct Dump<'a>(&'a mut dyn View, &'a TimeLimit);
-
 /// Ids and their JSON.
 pub(crate) type Texts = Vec<(String, Arc<str>)>;
 
-impl Dump<'_> {
-    /// A collection's records, in the order in which they were created.
-    pub(crate) fn records(&mut self, collection: &str) -> Result<Texts> {
-        let everything = (usize::MAX, usize::MAX);
-        let mut rows = Scan::run(self.0, collection, Order::ById(""), everything, self.1)?.rows;
-        rows.sort_by_key(|(_, row)| row.created);
-        Ok(rows.into_iter().filter_map(|(id, row)| Some((id, row.value?))).collect())
-    }
-}
-
 impl Store {
-    pub(crate) async fn dump<T: Send + 'static>(
+    /// The records of each collection at one instant, in the order in which they were created.
+    pub(crate) async fn dump(
         &self,
+        names: Arc<[Arc<str>]>,
         deadline: &mut Deadline,
-        work: impl Fn(Dump<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let limit = deadline.time_limit();
-        self.read(deadline, Isolation::Snapshot, move |view| work(Dump(view, &limit))).await
+    ) -> Result<Vec<Texts>> {
+        let texts = |Scanned { mut rows, .. }| {
+            rows.sort_by_key(|(_, row)| row.created);
+            rows.into_iter().filter_map(|(id, row)| Some((id, row.value?))).collect()
+        };
+        Ok(self
+            .read(Query::Everything(names), deadline)
+            .await?
+            .collections
+            .into_iter()
+            .map(texts)
+            .collect())
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::backend::Isolation;
 use super::draft::Draft;
 use super::engine::{RawCollection, Store};
 use super::idempotency::WriteOutcome;
@@ -15,7 +14,7 @@ use super::plans::{self, Proposal};
 use super::read::{self, List};
 use super::record::{Changes, Committed, Merged, Record};
 use super::rules::{Action, Edit, Plan, version_of};
-use super::view::Address;
+use super::view::{Address, Order, ScanSize};
 use super::write::{Merge, Update, Write, WriteOptions};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
@@ -86,8 +85,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     pub fn len(&self) -> Request<u64> {
         let raw = self.raw.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
-            let head = raw.read(&mut deadline, Isolation::Latest, |view, name| view.head(name));
-            Ok(head.await?.len)
+            Ok(raw.page(Order::FROM_THE_START, ScanSize::NONE, &mut deadline).await?.head.len)
         })
     }
 
@@ -219,12 +217,10 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     pub fn checkout(&self) -> Request<Draft<T>> {
         let raw = self.raw.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
-            let everything = (usize::MAX, usize::MAX);
-            let (version, scanned) =
-                read::scan(&raw, Box::default(), everything, &mut deadline).await?;
+            let scanned = raw.everything(&mut deadline).await?;
             let limit = deadline.time_limit();
             let records = limit.bound("the checkout", read::decode_all(scanned.rows));
-            Draft::new(raw, version, records.map(|record| record?))
+            Draft::new(raw, scanned.head.version, records.map(|record| record?))
         })
     }
 

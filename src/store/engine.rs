@@ -12,41 +12,34 @@
 //! 5. **Acknowledge.** The caller is answered only after that transaction has committed.
 //!
 //! If a record has changed between steps 1 and 4, the write starts again. A writer that loses twice
-//! queues for an internal lease on the record, which is called its turn. While anyone holds a turn,
-//! step 4 sends the record's other writers to the same queue, so every writer finishes. A turn gives
-//! only fairness: the versions are checked all the same.
+//! queues for a [turn](super::turns) at the record, so that every writer finishes.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::backend::{Isolation, ReadOutcome, StoreBackend, WriteJob};
-use super::idempotency::{self, RETENTION, WriteOutcome};
-use super::rules::{Grants, Intent, Plan, Verdict};
-use super::view::{Address, RecordRow, View};
+use super::backend::{StoreBackend, WriteAnswer, WriteJob};
+use super::idempotency::{RETENTION, WriteOutcome};
+use super::query::{Fetched, Query, Scanned};
+use super::rules::{Action, Edit, Grants, Intent, Plan, Verdict};
+use super::turns::{OTHER_WRITERS, Turns};
+use super::view::{Address, Order, RecordRow, ScanSize};
 use crate::bounds::LABEL_BYTES;
 use crate::error::{Code, Error, Result};
-use crate::key::Key;
-use crate::lock::{Claims, Lease, LockManager};
+use crate::lock::LockManager;
 use crate::rt::sync::os::Mutex;
-use crate::rt::{Clock, Deadline, Effect, ReplyReceiver, Time, TimeLimit, Timer, reply, run_io};
+use crate::rt::{Clock, Deadline, Effect, ReplyReceiver, Time, TimeLimit, Timer, reply};
 use crate::secret::Secret;
 
 /// How many races a writer loses before it queues.
 const OPTIMISTIC_TRIES: u32 = 2;
-/// A turn lasts twice as long as its writer's last try took, and at least this.
-const SHORTEST_TURN: Duration = Duration::from_secs(2);
-/// How many records a write reads between two looks at its deadline.
-const READ_CHUNK: usize = 1024;
 /// The least time between two purges of expired retry keys that no keyed write has asked for.
 const PURGE_EVERY: Duration = Duration::from_secs(60);
-
-pub(super) const DATABASE: &str = "the database";
-const OTHER_WRITERS: &str = "other writers of the same record";
 
 /// The records of one database.
 pub(crate) struct Store {
     pub(super) backend: Arc<dyn StoreBackend>,
     pub(crate) locks: LockManager,
+    turns: Turns,
     /// Nothing is decided by this but when space is reclaimed, so loom need not see its lock.
     purge: Mutex<PurgeSchedule>,
     purge_timer: Timer,
@@ -59,7 +52,7 @@ struct PurgeSchedule {
     next: Time,
     last_own_expiry: Time,
     /// Keeps the timer's job from being withdrawn while the store is open.
-    job: Option<ReplyReceiver<Verdict>>,
+    job: Option<ReplyReceiver<WriteAnswer>>,
 }
 
 /// What a write touches, and what it is made under.
@@ -77,42 +70,18 @@ impl Store {
             let this = Weak::clone(this);
             let purge_timer =
                 locks.clock().timer(move || this.upgrade().iter().for_each(|this| this.purge()));
-            Self { backend, locks, purge: Mutex::default(), purge_timer }
+            Self {
+                backend,
+                turns: Turns::new(locks.clone()),
+                locks,
+                purge: Mutex::default(),
+                purge_timer,
+            }
         })
     }
 
-    /// Runs `work` on a view of the database, perhaps more than once.
-    pub(super) async fn read<T: Send + 'static>(
-        &self,
-        deadline: &mut Deadline,
-        isolation: Isolation,
-        work: impl FnMut(&mut dyn View) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let mut work = work;
-        loop {
-            let permit = match self.backend.read_permits() {
-                Some(permits) => Some(permits.acquire_for_io(deadline).await?),
-                None => None,
-            };
-            let does_io = permit.is_some();
-            let (backend, timeout) = (Arc::clone(&self.backend), deadline.remaining_for_io());
-            let attempt = move || {
-                let (_permit, mut output) = (permit, None);
-                let outcome = backend.read(isolation, timeout, &mut |view| {
-                    work(view).map(|done| output = Some(done))
-                })?;
-                Ok(output.filter(|_| outcome == ReadOutcome::Done).ok_or(work))
-            };
-            let attempted = match does_io {
-                true => run_io(deadline, Effect::None, DATABASE, attempt).await,
-                false => attempt(),
-            };
-            match attempted? {
-                Ok(output) => return Ok(output),
-                Err(unfinished) => work = unfinished,
-            }
-            deadline.check().await.map_err(|why| why.waiting_for(DATABASE))?;
-        }
+    pub(super) async fn read(&self, query: Query, deadline: &mut Deadline) -> Result<Fetched> {
+        Arc::clone(&self.backend).read(query, deadline).await
     }
 
     /// Makes a write. `plan` is given the rows if the scope reads them, and may be run again.
@@ -123,7 +92,7 @@ impl Store {
         mut plan: impl FnMut(Vec<Option<RecordRow>>, &TimeLimit) -> Result<Plan> + Send,
     ) -> Result<WriteOutcome> {
         let WriteScope { addresses, reads, under, retry } = scope;
-        let (turn_claims, limit) = (turn_claims(&addresses), deadline.time_limit());
+        let (mut contender, limit) = (self.turns.contender(&addresses), deadline.time_limit());
         let addresses = Arc::<[Address]>::from(addresses);
         let failed = |_error: &Error| {
             event!(
@@ -134,26 +103,43 @@ impl Store {
                 "write failed"
             );
         };
-        let (mut turn, mut races_lost) = (None::<Lease>, 0);
+        let mut races_lost = if contender.has_cohort() { OPTIMISTIC_TRIES } else { 0 };
+        let mut last_try_took = Duration::ZERO;
         loop {
+            let mut inherited = None;
+            if races_lost >= OPTIMISTIC_TRIES {
+                inherited = contender.take_turn(last_try_took, deadline).await?;
+            }
             let time_before = deadline.remaining_for_io();
-            let rows = match reads {
-                true => match self.read_for_write(&addresses, retry, deadline).await? {
-                    (_, Some(earlier)) => return Ok(earlier),
-                    (rows, None) => rows,
-                },
-                false => Vec::new(),
+
+            // A plan that is made from the row which the last writer has left is checked like any
+            // other. But one that fails has to be made again from what is really stored.
+            let guess = inherited.filter(|_| reads).map(|row| (Some(row.created), vec![Some(row)]));
+            let guessed =
+                guess.and_then(|(created, rows)| Some((created, Ok(plan(rows, &limit).ok()?))));
+            let (created, planned) = match guessed {
+                Some(guessed) => guessed,
+                None if reads => {
+                    let query = Query::Records(Arc::clone(&addresses), retry);
+                    let Fetched { records, outcome, .. } = self.read(query, deadline).await?;
+                    if let Some(earlier) = outcome {
+                        return WriteOutcome::decode(&earlier);
+                    }
+                    let stamp = records.first().and_then(|row| row.as_ref()?.stamp());
+                    (stamp.map(|stamp| stamp.created), plan(records, &limit))
+                }
+                None => (None, plan(Vec::new(), &limit)),
             };
 
             let intent = |plan, retry: Option<Secret>| Intent {
                 plan,
                 under: under.clone(),
                 retry,
-                turn: Some((turn_claims.clone(), turn.as_ref().map(Lease::handle))),
+                turn: Some((contender.claims(), contender.handle())),
                 purges: self.is_purge_due() || retry.is_some(),
                 limit: Some(limit.clone()),
             };
-            let plan = match plan(rows, &limit).inspect_err(failed) {
+            let plan = match planned.inspect_err(failed) {
                 Ok(plan) => plan,
                 Err(error) => {
                     // A conflict is often the work of a successor, and then the loss of the lease
@@ -164,62 +150,36 @@ impl Store {
                     return Err(error);
                 }
             };
+            let written = match &plan.edits[..] {
+                [Edit { action: Action::Put(value), .. }] => created.zip(Some(Arc::clone(value))),
+                _ => None,
+            };
             if retry.is_some() {
                 self.purge_after(RETENTION);
             }
-            let verdict = self.submit(intent(plan, retry), Effect::Write, deadline).await;
-            match verdict.inspect_err(failed)? {
-                Verdict::Applied(outcome) | Verdict::Repeated(outcome) => return Ok(outcome),
-                Verdict::Stale => races_lost += 1,
-                Verdict::OutOfTurn => races_lost = OPTIMISTIC_TRIES,
-            }
 
-            deadline.check().await.map_err(|why| why.waiting_for(OTHER_WRITERS))?;
-            if races_lost >= OPTIMISTIC_TRIES {
-                drop(turn.take());
-                let took = time_before.saturating_sub(deadline.remaining_for_io());
-                let ttl = took.saturating_mul(2).max(SHORTEST_TURN);
-                turn = Some(self.take_turn(turn_claims.clone(), ttl, deadline).await?);
-            }
-        }
-    }
-
-    /// The rows at `addresses`, and the outcome of an earlier attempt with the same retry key.
-    async fn read_for_write(
-        &self,
-        addresses: &Arc<[Address]>,
-        retry: Option<Secret>,
-        deadline: &mut Deadline,
-    ) -> Result<(Vec<Option<RecordRow>>, Option<WriteOutcome>)> {
-        let (addresses, limit) = (Arc::clone(addresses), deadline.time_limit());
-        let read = self.read(deadline, Isolation::Latest, move |view| {
-            let mut rows = Vec::new();
-            for chunk in addresses.chunks(READ_CHUNK) {
-                limit.check_after(rows.len(), DATABASE)?;
-                rows.append(&mut view.rows(chunk)?);
-            }
-            // Read in this order, rows that show an earlier attempt come with its outcome.
-            Ok((rows, idempotency::recall(view, retry)?))
-        });
-        read.await
-    }
-
-    async fn take_turn(
-        &self,
-        claims: Claims,
-        ttl: Duration,
-        deadline: &mut Deadline,
-    ) -> Result<Lease> {
-        self.locks.lease(claims, ttl, [None, None], deadline).await.map_err(|error| {
-            match error.code() {
-                Code::Busy => {
-                    Error::new(Code::TimedOut, format!("gave up waiting for {OTHER_WRITERS}"))
+            match self
+                .submit(intent(plan, retry), Effect::Write, deadline)
+                .await
+                .inspect_err(failed)?
+            {
+                (Verdict::Applied(versions), outcome) => {
+                    if let Some((created, value)) = written {
+                        contender.hand_on(RecordRow {
+                            version: versions[0],
+                            created,
+                            value: Some(value),
+                        });
+                    }
+                    return Ok(WriteOutcome { versions, ..outcome });
                 }
-                // It is the turn whose outcome is unknown, and the write has not been made.
-                Code::OutcomeUnknown => Error::caused(Code::Storage, "could not queue", error),
-                _ => error,
+                (Verdict::Repeated(outcome), _) => return Ok(outcome),
+                (Verdict::Stale | Verdict::GrantInDoubt(_), _) => races_lost += 1,
+                (Verdict::OutOfTurn, _) => races_lost = OPTIMISTIC_TRIES,
             }
-        })
+            deadline.check().await.map_err(|why| why.waiting_for(OTHER_WRITERS))?;
+            last_try_took = time_before.saturating_sub(deadline.remaining_for_io());
+        }
     }
 
     async fn submit(
@@ -227,10 +187,14 @@ impl Store {
         intent: Intent,
         effect: Effect,
         deadline: &mut Deadline,
-    ) -> Result<Verdict> {
+    ) -> Result<WriteAnswer> {
         let (slot, reply) = reply();
         self.backend.submit(WriteJob::new(intent, slot), deadline.is_blocking());
-        reply.outcome(deadline, effect, DATABASE).await
+        let answer = reply.outcome(deadline, effect, "the database").await?;
+        if let (Verdict::GrantInDoubt(grant), _) = answer {
+            self.locks.writer_fence(grant, Vec::new(), deadline).await?;
+        }
+        Ok(answer)
     }
 
     fn is_purge_due(&self) -> bool {
@@ -263,22 +227,6 @@ impl Store {
     }
 }
 
-/// The key of one record's turn. For several records it gives their collections', which cover those.
-fn turn_claims(addresses: &[Address]) -> Claims {
-    let store = Key::name("store");
-    match addresses {
-        [Address { collection, id }] => {
-            Claims::exclusive([Key::internal([&store, &Key::name(collection), &Key::name(id)])])
-        }
-        _ => {
-            let runs = addresses.chunk_by(|a, b| a.collection == b.collection);
-            Claims::exclusive(
-                runs.map(|run| Key::internal([&store, &Key::name(&run[0].collection)])),
-            )
-        }
-    }
-}
-
 /// A collection without its type: a name in a store.
 #[derive(Clone)]
 pub(super) struct RawCollection {
@@ -302,16 +250,24 @@ impl RawCollection {
         Ok(Address { collection: Arc::clone(&self.name), id: id.into() })
     }
 
-    /// Runs `work` with a view and the collection's name.
-    pub(super) async fn read<T: Send + 'static>(
+    /// The collection's head, and one page of its rows at the same instant.
+    pub(super) async fn page(
         &self,
+        order: Order,
+        size: ScanSize,
         deadline: &mut Deadline,
-        isolation: Isolation,
-        mut work: impl FnMut(&mut dyn View, &str) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Result<Scanned> {
+        self.scan(Query::Page(Arc::clone(&self.name), order, size), deadline).await
+    }
+
+    /// The collection's head, and all its records at the same instant.
+    pub(super) async fn everything(&self, deadline: &mut Deadline) -> Result<Scanned> {
+        self.scan(Query::Everything([Arc::clone(&self.name)].into()), deadline).await
+    }
+
+    async fn scan(&self, query: Query, deadline: &mut Deadline) -> Result<Scanned> {
         self.check_name()?;
-        let name = Arc::clone(&self.name);
-        self.store.read(deadline, isolation, move |view| work(view, &name)).await
+        Ok(self.store.read(query, deadline).await?.collections.pop().unwrap_or_default())
     }
 }
 

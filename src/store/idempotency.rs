@@ -21,16 +21,16 @@ use crate::rt::Time;
 use crate::secret::Secret;
 
 /// How long a retry key is remembered.
-pub(super) const RETENTION: Duration = Duration::from_secs(15 * 60);
+pub(crate) const RETENTION: Duration = Duration::from_secs(15 * 60);
 /// An outcome whose value is longer than this is large.
 const LARGE_BYTES: usize = 8 << 10;
 /// How many large outcomes of one collection keep their values, and how much those may come to.
 /// The latest always does.
-const MOST_LARGE_OUTCOMES: usize = 256;
-const MOST_LARGE_BYTES: usize = 4 << 20;
+pub(crate) const MOST_LARGE_OUTCOMES: usize = 256;
+pub(crate) const MOST_LARGE_BYTES: usize = 4 << 20;
 
 /// What a write gives its caller. Its JSON is part of the stored format.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WriteOutcome {
     /// The version of each edit's record afterwards.
     pub(super) versions: Vec<Version>,
@@ -51,11 +51,15 @@ struct LargeOutcome {
 }
 
 impl WriteOutcome {
-    pub(super) fn is_large(&self) -> bool {
+    pub(crate) fn decode(json: &str) -> Result<Self> {
+        json::decode(json, "the outcome of an earlier attempt")
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
         self.value.as_ref().is_some_and(|value| value.len() > LARGE_BYTES)
     }
 
-    fn without_values(&self) -> Self {
+    pub(crate) fn without_values(&self) -> Self {
         let place = |Conflict { id, pointer, .. }: &Conflict| Conflict {
             id: id.clone(),
             pointer: pointer.clone(),
@@ -75,7 +79,8 @@ pub(super) fn large_outcomes_key(collection: &str) -> Secret {
 
 /// The outcome of an earlier write with this key.
 pub(super) fn recall(view: &mut dyn View, key: Option<Secret>) -> Result<Option<WriteOutcome>> {
-    key.map_or(Ok(None), |key| load(view, key))
+    let Some(key) = key else { return Ok(None) };
+    unexpired(view, key)?.as_deref().map(WriteOutcome::decode).transpose()
 }
 
 /// The records to store so that `outcome` can be recalled by `key`. For a large outcome, `list_key`
@@ -93,7 +98,8 @@ pub(super) fn remember(
     let mut records = vec![(key, own)];
     let Some(list_key) = list_key else { return Ok(records) };
 
-    let mut list: VecDeque<LargeOutcome> = load(view, list_key)?.unwrap_or_default();
+    let stored = unexpired(view, list_key)?.map(|list| json::decode(&list, "a list of outcomes"));
+    let mut list: VecDeque<LargeOutcome> = stored.transpose()?.unwrap_or_default();
     list.retain(|large| large.expires_at > now && large.key != key);
     let mut total = bytes + list.iter().map(|large| large.bytes).sum::<usize>();
     while (total > MOST_LARGE_BYTES || list.len() >= MOST_LARGE_OUTCOMES)
@@ -107,11 +113,10 @@ pub(super) fn remember(
     Ok(records)
 }
 
-fn load<T: serde::de::DeserializeOwned>(view: &mut dyn View, key: Secret) -> Result<Option<T>> {
+/// The JSON that is stored under `key`, unless it has expired.
+pub(super) fn unexpired(view: &mut dyn View, key: Secret) -> Result<Option<String>> {
     match view.idempotency_record(key)? {
-        Some(stored) if stored.expires_at > view.now()? => {
-            json::decode(&stored.json, "the outcome of an earlier attempt").map(Some)
-        }
+        Some(stored) if stored.expires_at > view.now()? => Ok(Some(stored.json)),
         _ => Ok(None),
     }
 }

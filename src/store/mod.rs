@@ -48,23 +48,30 @@ mod draft;
 mod engine;
 mod idempotency;
 mod plans;
+mod query;
 mod read;
 mod record;
 mod rules;
+mod turns;
 mod view;
 mod write;
 
-pub(crate) use self::backend::{Feed, Footprint, Isolation, ReadOutcome, StoreBackend, WriteJob};
+pub(crate) use self::backend::{Feed, StoreBackend, WriteJob};
 pub use self::batch::Batch;
 #[cfg(feature = "files")]
-pub(crate) use self::bulk::{Dump, Load, Texts};
+pub(crate) use self::bulk::{Load, Texts};
 pub use self::collection::Collection;
 pub use self::draft::Draft;
 pub(crate) use self::engine::Store;
+pub(crate) use self::idempotency::{
+    MOST_LARGE_BYTES, MOST_LARGE_OUTCOMES, RETENTION, WriteOutcome,
+};
+pub(crate) use self::query::{Fetched, Query, Scanned};
 pub use self::read::List;
 pub use self::record::{Change, Changes, Committed, Merged, Page, Record};
+pub(crate) use self::rules::{HISTORY, Intent, SWEEP_EVERY, Verdict};
 pub(crate) use self::view::{
-    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, Stamp,
+    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, ScanSize, Stamp,
     Transaction, View,
 };
 pub use self::write::{Merge, Update, Write};

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use super::backend::Isolation;
 use super::engine::{RawCollection, Store};
+use super::query::{Query, Scanned};
 use super::record::{Change, Changes, Page, Record};
-use super::view::{Address, Order, RecordRow, Scan, Scanned};
+use super::view::{Address, Order, RecordRow, ScanSize};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
@@ -15,7 +15,7 @@ use crate::request::{OptionalText, Options, Request, RequestFuture, label, reque
 use crate::rt::Deadline;
 
 const DEFAULT_PAGE: usize = 100;
-const LONGEST_PAGE: usize = 1_000;
+const LONGEST_PAGE: ScanSize = ScanSize { rows: 1_000, bytes: RECORD_BYTES.max };
 
 pub(super) fn get<T: DeserializeOwned + 'static>(
     raw: RawCollection,
@@ -32,7 +32,13 @@ pub(super) async fn read_record<T: DeserializeOwned>(
     deadline: &mut Deadline,
 ) -> Result<Option<Record<T>>> {
     let id = address.id.to_string();
-    match store.read(deadline, Isolation::Latest, move |view| view.row(&address)).await? {
+    match store
+        .read(Query::Records([address].into(), None), deadline)
+        .await?
+        .records
+        .pop()
+        .flatten()
+    {
         Some(RecordRow { version, value: Some(text), .. }) => {
             Record::decode(id, version, &text).map(Some)
         }
@@ -105,27 +111,17 @@ impl<T: DeserializeOwned + 'static> List<T> {
                 return Err(Error::new(Code::InvalidInput, "a page's limit must be at least one"));
             }
             let after = after.transpose()?.unwrap_or_default();
-            let size = (limit.min(LONGEST_PAGE), RECORD_BYTES.max);
-            let (version, Scanned { rows, more }) = scan(&raw, after, size, &mut deadline).await?;
+            let size = ScanSize { rows: limit.min(LONGEST_PAGE.rows), ..LONGEST_PAGE };
+            let Scanned { head, rows, more } =
+                raw.page(Order::ById(after.into()), size, &mut deadline).await?;
             let next = rows.last().filter(|_| more).map(|(id, _)| id.clone());
-            Ok(Page { records: decode_all(rows).collect::<Result<_>>()?, next, version })
+            Ok(Page {
+                records: decode_all(rows).collect::<Result<_>>()?,
+                next,
+                version: head.version,
+            })
         })
     }
-}
-
-/// The records after an id, up to a count and a size, and the collection's version at that instant.
-pub(super) async fn scan(
-    raw: &RawCollection,
-    after: Box<str>,
-    size: (usize, usize),
-    deadline: &mut Deadline,
-) -> Result<(Version, Scanned)> {
-    let limit = deadline.time_limit();
-    let read = raw.read(deadline, Isolation::Snapshot, move |view, name| {
-        let scanned = Scan::run(view, name, Order::ById(&after), size, &limit)?;
-        Ok((view.head(name)?.version, scanned))
-    });
-    read.await
 }
 
 pub(super) fn decode_all<T: DeserializeOwned>(
@@ -157,23 +153,18 @@ pub(super) async fn changes(
     since: Version,
     deadline: &mut Deadline,
 ) -> Result<RawChanges> {
-    let limit = deadline.time_limit();
-    let read = raw.read(deadline, Isolation::Snapshot, move |view, name| {
-        let head = view.head(name)?;
-        let refuse = |code, why| {
-            let error = Error::new(code, format!("cursor {since} is {why}"));
-            Err(error.with_next_step("List the collection again, and follow it from that version."))
-        };
-        if since < head.floor {
-            return refuse(Code::Expired, "older than the history that is kept");
-        } else if since > head.version {
-            return refuse(Code::InvalidInput, "not a version that this collection has had");
-        }
-        let size = (LONGEST_PAGE, RECORD_BYTES.max);
-        let scanned = Scan::run(view, name, Order::ByVersion(since), size, &limit)?;
-        Ok(RawChanges { since, scanned })
-    });
-    read.await
+    // No collection gets to a version that a database's integers cannot hold.
+    let after = Order::ByVersion(since.min(Version::new(i64::MAX as u64)));
+    let scanned = raw.page(after, LONGEST_PAGE, deadline).await?;
+    let (code, why) = if since < scanned.head.floor {
+        (Code::Expired, "older than the history that is kept")
+    } else if since > scanned.head.version {
+        (Code::InvalidInput, "not a version that this collection has had")
+    } else {
+        return Ok(RawChanges { since, scanned });
+    };
+    Err(Error::new(code, format!("cursor {since} is {why}"))
+        .with_next_step("List the collection again, and follow it from that version."))
 }
 
 pub(super) async fn changed(

@@ -1,11 +1,13 @@
-//! The rules of a write, which every database runs inside its transaction.
+//! The rules of a write, which a database in this process runs inside its transaction. A server
+//! restates their effects, and leaves the wording of a refusal to the code here.
 //!
 //! By now a write is plain data, since closures, merging and serde have run on the caller.
 //! [`Intent::decide`] only reads, and gives the [`Mutation`] to apply. So a write that is refused
 //! leaves nothing to roll back, and does not disturb the others that share its transaction.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -19,22 +21,22 @@ use crate::rt::TimeLimit;
 use crate::secret::Secret;
 
 /// How many of a collection's latest changes a cursor can always be behind.
-const HISTORY: u64 = 10_000;
+pub(crate) const HISTORY: u64 = 10_000;
 /// How many more changes there are between two sweeps of old tombstones.
-const SWEEP_EVERY: u64 = 1_000;
+pub(crate) const SWEEP_EVERY: u64 = 1_000;
 
 #[derive(Clone, Debug)]
-pub(super) struct Edit {
-    pub(super) address: Address,
-    pub(super) action: Action,
+pub(crate) struct Edit {
+    pub(crate) address: Address,
+    pub(crate) action: Action,
     /// The caller's condition.
-    pub(super) if_version: Option<Version>,
+    pub(crate) if_version: Option<Version>,
     /// The version that the action was worked out from.
-    pub(super) based_on: Option<Version>,
+    pub(crate) based_on: Option<Version>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Insert(Arc<str>),
     Put(Arc<str>),
     Delete,
@@ -44,40 +46,42 @@ pub(super) enum Action {
 
 /// One try at a write.
 #[derive(Debug, Default)]
-pub(super) struct Plan {
-    pub(super) edits: Vec<Edit>,
+pub(crate) struct Plan {
+    pub(crate) edits: Vec<Edit>,
     /// The caller's condition on a whole collection.
-    pub(super) if_head: Option<(Arc<str>, Version)>,
+    pub(crate) if_head: Option<(Arc<str>, Version)>,
     /// All of the outcome but its versions.
-    pub(super) outcome: WriteOutcome,
+    pub(crate) outcome: WriteOutcome,
 }
 
 /// The leases and reservations that a write is made under. All of them have to be live.
-pub(super) type Grants = SmallVec<[Handle; 1]>;
+pub(crate) type Grants = SmallVec<[Handle; 1]>;
 
 /// A plan, and all else that decides whether it is applied.
 #[derive(Debug, Default)]
-pub(super) struct Intent {
-    pub(super) plan: Plan,
-    pub(super) under: Grants,
-    pub(super) retry: Option<Secret>,
+pub(crate) struct Intent {
+    pub(crate) plan: Plan,
+    pub(crate) under: Grants,
+    pub(crate) retry: Option<Secret>,
     /// The claims of a turn at these records, and this writer's own turn if it holds one.
-    pub(super) turn: Option<(Claims, Option<Handle>)>,
+    pub(crate) turn: Option<(Claims, Option<Handle>)>,
     /// Whether to remove the idempotency records that have expired.
-    pub(super) purges: bool,
-    pub(super) limit: Option<TimeLimit>,
+    pub(crate) purges: bool,
+    pub(crate) limit: Option<TimeLimit>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Verdict {
-    /// The plan has been applied. Its outcome is moved in here once the transaction has committed.
-    Applied(WriteOutcome),
+    /// The plan has been applied, and has left its edits' records at these versions.
+    Applied(Vec<Version>),
     /// An earlier attempt with the same retry key had this outcome.
     Repeated(WriteOutcome),
     /// A record has changed since the plan was made.
     Stale,
     /// It is another writer's turn.
     OutOfTurn,
+    /// A server has not found this grant fit for a write. The lock manager can say why.
+    GrantInDoubt(Handle),
 }
 
 /// The version of a record, where an absent one has version zero.
@@ -110,7 +114,7 @@ pub(super) fn not_found(Address { collection, id }: &Address) -> Error {
 
 impl Intent {
     pub(super) fn decide(
-        &mut self,
+        &self,
         transaction: &mut dyn Transaction,
     ) -> Result<(Verdict, Option<Mutation>)> {
         // This comes first, since an earlier attempt stands even if its lease has ended since.
@@ -120,50 +124,113 @@ impl Intent {
         for &grant in &self.under {
             transaction.check_lease(grant)?;
         }
-        let Plan { edits, if_head, outcome } = &mut self.plan;
+        let Plan { edits, if_head, outcome } = &self.plan;
         if let Some((claims, own)) = &self.turn
             && !edits.is_empty()
             && transaction.is_held_by_another(claims, *own)
         {
             return Ok((Verdict::OutOfTurn, None));
         }
-        if let Some((name, expected)) = if_head {
-            let found = transaction.head(name)?.version;
-            check_version("the collection", name, Some(*expected), found)?;
+        if let Some((name, _)) = if_head {
+            self.plan.check_head(transaction.head(name)?.version)?;
         }
 
         let mut staged = Staged::default();
-        outcome.versions.clear();
+        let mut versions = Vec::with_capacity(edits.len());
         for (done, edit) in edits.iter().enumerate() {
             self.limit.iter().try_for_each(|limit| limit.check_after(done, "the database"))?;
-            let Some(version) = staged.edit(transaction, edit.clone())? else {
+            let Some(version) = staged.edit(transaction, edit)? else {
                 return Ok((Verdict::Stale, None));
             };
-            outcome.versions.push(version);
+            versions.push(version);
         }
 
         let mut mutation = staged.into_mutation();
         mutation.purge_until = self.purges.then(|| transaction.now()).transpose()?;
         if let Some(key) = self.retry {
-            let (outcome, list_key) = (&self.plan.outcome, self.large_outcomes_key());
+            let outcome = WriteOutcome { versions: versions.clone(), ..outcome.clone() };
+            let collection = edits.first().filter(|_| outcome.is_large());
+            let list_key =
+                collection.map(|edit| idempotency::large_outcomes_key(&edit.address.collection));
             mutation.idempotency_records =
-                idempotency::remember(transaction, key, outcome, list_key)?;
+                idempotency::remember(transaction, key, &outcome, list_key)?;
         }
-        Ok((Verdict::Applied(WriteOutcome::default()), Some(mutation)))
+        Ok((Verdict::Applied(versions), Some(mutation)))
     }
 
-    /// The idempotency records that [`decide`](Self::decide) may read.
-    pub(super) fn idempotency_keys(&self) -> Vec<Secret> {
-        self.retry
-            .into_iter()
-            .flat_map(|key| [Some(key), self.large_outcomes_key()])
-            .flatten()
-            .collect()
+    /// Fails if the write is a long one and has no time left.
+    pub(crate) fn check_time(&self) -> Result<()> {
+        self.limit
+            .iter()
+            .try_for_each(|limit| limit.check_after(self.plan.edits.len(), "the database"))
     }
 
-    fn large_outcomes_key(&self) -> Option<Secret> {
-        let edit = self.plan.edits.first().filter(|_| self.plan.outcome.is_large())?;
-        Some(idempotency::large_outcomes_key(&edit.address.collection))
+    /// The collections that it writes or depends on.
+    pub(crate) fn collections(&self) -> BTreeSet<Arc<str>> {
+        let written = self.plan.edits.iter().map(|edit| &edit.address.collection);
+        written.chain(self.plan.if_head.iter().map(|(name, _)| name)).cloned().collect()
+    }
+
+    /// About how much there is to send of it.
+    pub(crate) fn bytes(&self) -> usize {
+        let bytes = |edit: &Edit| {
+            64 + edit.address.id.len()
+                + edit.action.change().flatten().map_or(0, |value| value.len())
+        };
+        self.plan.edits.iter().map(bytes).sum()
+    }
+}
+
+impl Plan {
+    /// Checks the caller's condition on a whole collection, which is at version `found`.
+    pub(crate) fn check_head(&self, found: Version) -> Result<()> {
+        let Some((name, expected)) = &self.if_head else { return Ok(()) };
+        check_version("the collection", name, Some(*expected), found)
+    }
+}
+
+impl Action {
+    /// The record's new value, or `Some(None)` for its deletion, unless it is left as it is.
+    pub(crate) fn change(&self) -> Option<Option<&Arc<str>>> {
+        match self {
+            Self::Insert(value) | Self::Put(value) => Some(Some(value)),
+            Self::Delete => Some(None),
+            Self::Keep => None,
+        }
+    }
+}
+
+impl Edit {
+    /// Checks the edit against its record, which is at version `found`, or absent if that is zero.
+    /// Returns false if the edit was worked out from another version.
+    pub(crate) fn check(&self, found: Version) -> Result<bool> {
+        let Self { address, action, if_version, based_on } = self;
+        if based_on.is_some_and(|based_on| based_on != found) {
+            return Ok(false);
+        }
+        check_version("the record", &address.id, *if_version, found)?;
+        match action {
+            Action::Delete if found == Version::ZERO => Err(not_found(address)),
+            Action::Insert(_) if found != Version::ZERO => {
+                let (id, collection) = (Quoted(&address.id), Quoted(&address.collection));
+                let message = format!("there already is a record {id} in {collection}");
+                Err(Error::new(Code::AlreadyExists, message))
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// The versions that pass [`check`](Self::check), for a server to test. There may be none.
+    pub(crate) fn allowed_versions(&self) -> RangeInclusive<Version> {
+        let (lowest, highest) = match self.action {
+            Action::Insert(_) => (Version::ZERO, Version::ZERO),
+            Action::Delete => (Version::new(1), Version::new(u64::MAX)),
+            Action::Put(_) | Action::Keep => (Version::ZERO, Version::new(u64::MAX)),
+        };
+        let exact = self.if_version.into_iter().chain(self.based_on);
+        exact.fold(lowest..=highest, |range, exact| {
+            exact.max(*range.start())..=exact.min(*range.end())
+        })
     }
 }
 
@@ -177,28 +244,18 @@ struct Staged {
 
 impl Staged {
     /// Returns the record's version afterwards, or `None` if the edit is stale.
-    fn edit(&mut self, view: &mut dyn View, edit: Edit) -> Result<Option<Version>> {
-        let Edit { address, action, if_version, based_on } = edit;
+    fn edit(&mut self, view: &mut dyn View, edit: &Edit) -> Result<Option<Version>> {
+        let address = edit.address.clone();
         let old = match self.rows.get(&address) {
             Some(row) => row.stamp(),
             None => view.stamp(&address)?,
         };
         let found = old.map_or(Version::ZERO, |old| old.version);
-        if based_on.is_some_and(|based_on| based_on != found) {
+        if !edit.check(found)? {
             return Ok(None);
         }
-        check_version("the record", &address.id, if_version, found)?;
-
-        let value = match (action, &old) {
-            (Action::Keep, _) => return Ok(Some(found)),
-            (Action::Delete, None) => return Err(not_found(&address)),
-            (Action::Insert(_), Some(_)) => {
-                let (id, collection) = (Quoted(&address.id), Quoted(&address.collection));
-                let message = format!("there already is a record {id} in {collection}");
-                return Err(Error::new(Code::AlreadyExists, message));
-            }
-            (Action::Delete, Some(_)) => None,
-            (Action::Insert(value) | Action::Put(value), _) => Some(value),
+        let Some(value) = edit.action.change().map(|value| value.cloned()) else {
+            return Ok(Some(found));
         };
         let head = self.head(view, &address.collection)?;
         head.version = head.version.next();

@@ -23,12 +23,8 @@ pub(crate) trait View {
         Ok(self.row(address)?.and_then(|row| row.stamp()))
     }
 
-    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<RecordRow>>> {
-        addresses.iter().map(|address| self.row(address)).collect()
-    }
-
     /// Offers rows to `scan` in order, until it declines one.
-    fn scan(&mut self, collection: &str, order: Order<'_>, scan: &mut Scan) -> Result<()>;
+    fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()>;
 
     fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>>;
 }
@@ -46,7 +42,7 @@ pub(crate) trait Transaction: View {
 }
 
 /// Where a record is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Address {
     pub(crate) collection: Arc<str>,
     pub(crate) id: Arc<str>,
@@ -90,15 +86,31 @@ pub(crate) struct Stamp {
     pub(crate) created: Version,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Order<'a> {
+#[derive(Clone, Debug)]
+pub(crate) enum Order {
     /// Records after this id, in byte order, without tombstones.
-    ById(&'a str),
+    ById(String),
     /// Records and tombstones after this version.
     ByVersion(Version),
 }
 
-/// Collects the rows of a scan, up to a count, a size and a time.
+impl Order {
+    pub(crate) const FROM_THE_START: Self = Self::ById(String::new());
+}
+
+/// A scan ends at this many rows, or with the row that takes their values to this many bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ScanSize {
+    pub(crate) rows: usize,
+    pub(crate) bytes: usize,
+}
+
+impl ScanSize {
+    pub(super) const NONE: Self = Self { rows: 0, bytes: 0 };
+    pub(super) const ALL: Self = Self { rows: usize::MAX, bytes: usize::MAX };
+}
+
+/// Collects the rows of a scan, up to a size and a time.
 #[derive(Debug)]
 pub(crate) struct Scan {
     rows: Vec<(String, RecordRow)>,
@@ -109,31 +121,17 @@ pub(crate) struct Scan {
     timed_out: Option<Error>,
 }
 
-/// What a [`Scan`] has collected.
-#[derive(Debug)]
-pub(super) struct Scanned {
-    pub(super) rows: Vec<(String, RecordRow)>,
-    /// Whether there are more rows than fitted.
-    pub(super) more: bool,
-}
-
 impl Scan {
-    pub(super) fn run(
-        view: &mut dyn View,
-        collection: &str,
-        order: Order<'_>,
-        (max_rows, bytes_left): (usize, usize),
-        limit: &TimeLimit,
-    ) -> Result<Scanned> {
-        let (rows, limit) = (Vec::new(), limit.clone());
-        let mut scan = Self { rows, is_full: false, max_rows, bytes_left, limit, timed_out: None };
-        view.scan(collection, order, &mut scan)?;
-        scan.timed_out.map_or(Ok(Scanned { rows: scan.rows, more: scan.is_full }), Err)
+    pub(super) fn new(
+        ScanSize { rows: max_rows, bytes: bytes_left }: ScanSize,
+        limit: TimeLimit,
+    ) -> Self {
+        Self { rows: Vec::new(), is_full: false, max_rows, bytes_left, limit, timed_out: None }
     }
 
-    /// The most rows that are worth offering, which includes one to be declined.
-    pub(crate) fn rows_wanted(&self) -> usize {
-        if self.bytes_left == 0 { 1 } else { (self.max_rows - self.rows.len()).saturating_add(1) }
+    /// The rows, and whether there were more than fitted.
+    pub(super) fn finish(self) -> Result<(Vec<(String, RecordRow)>, bool)> {
+        self.timed_out.map_or(Ok((self.rows, self.is_full)), Err)
     }
 
     /// Returns whether the row was taken.

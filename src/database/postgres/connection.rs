@@ -1,164 +1,200 @@
-//! One connection: its prepared statements, its pipelines, and what a failure leaves of it.
+//! One connection, a call on it, and what a failure says about that call.
 
-use std::pin::pin;
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures_lite::future::poll_once;
-use futures_util::future::join_all;
-use tokio_postgres::{Client, Config, Row, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use futures_lite::future::or;
+use tokio::task::AbortHandle;
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::types::{FromSql, ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Row};
 
-use super::fault::Fault;
-use super::query::{Query, query};
-use super::wire::{Limit, Wire};
-use crate::error::{Code, Error, Result};
-use crate::rt::sync::HashMap;
+use super::runtime::Caller;
+use super::url::{ConnectError, Url};
+use crate::database::format::check_format;
+use crate::error::{Code, Error, Quoted, Result};
 
-/// The rows of each query, or which of them failed first and why.
-type Answers = Result<Vec<Vec<Row>>, (usize, Fault)>;
+/// How long the server may say nothing before a connection whose callers have gone is given up.
+const SILENCE: Duration = Duration::from_secs(15);
 
-/// What a failure has left of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Health {
-    Sound,
-    /// A wait for a lock has run out. The transaction is over, and can be tried again.
-    Contended,
-    Lost,
+pub(super) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// What a connection hears without having asked.
+pub(super) enum News {
+    Notification(String),
+    Closed,
 }
 
 pub(super) struct Connection {
-    // Dropped before `wire`, which then has a goodbye to send.
-    client: Client,
-    pub(super) wire: Wire,
-    statements: HashMap<&'static str, Statement>,
-    /// The schema's name, quoted and followed by a dot.
-    qualifier: String,
-    health: Health,
-    pub(super) limit: Limit,
-    /// The server's process for this connection.
-    pub(super) backend_pid: i32,
+    pub(super) client: Client,
+    /// The task that moves the connection's bytes. It says goodbye and ends once `client` is dropped.
+    driver: AbortHandle,
+    is_broken: bool,
+    /// Counts the connection as its pool's for as long as it is kept.
+    pub(super) membership: Option<Arc<()>>,
+}
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CallError {
+    /// It was rolled back after a long wait for a lock or a deadlock, and can be made again.
+    #[error("the database was busy")]
+    Contended,
+    /// It was not applied.
+    #[error(transparent)]
+    Refused(#[from] Error),
+    /// It may have been applied, or may still be.
+    #[error("{0}")]
+    Lost(String),
 }
 
 impl Connection {
-    pub(super) fn open(config: &Config, tls: MakeRustlsConnect, limit: Limit) -> Result<Self> {
-        let (client, wire) = Wire::open(config, tls, limit)?.map_err(|fault| match fault {
-            Fault::OutOfTime => fault.into_error(),
-            _ => fault.described(Code::Storage, "cannot connect to the database"),
-        })?;
-        Ok(Self {
-            client,
-            wire,
-            statements: HashMap::default(),
-            qualifier: String::new(),
-            health: Health::Sound,
-            limit,
-            backend_pid: 0,
-        })
+    pub(super) async fn open(
+        url: &Url,
+        hear: impl Fn(News) + Send + 'static,
+    ) -> Result<Self, ConnectError> {
+        let (client, mut connection) = url.connect().await?;
+        let driver = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let AsyncMessage::Notification(note) = message {
+                    hear(News::Notification(note.payload().to_owned()));
+                }
+            }
+            drop(connection);
+            hear(News::Closed);
+        });
+        Ok(Self { client, driver: driver.abort_handle(), is_broken: false, membership: None })
     }
 
-    pub(super) fn use_schema(&mut self, schema: &str) {
-        self.qualifier = format!("\"{}\".", schema.replace('"', "\"\""));
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_broken || self.client.is_closed()
     }
 
-    pub(super) fn is_lost(&self) -> bool {
-        self.health == Health::Lost || self.wire.is_closed()
-    }
-
-    pub(super) fn give_up(&mut self) {
-        self.health = Health::Lost;
-    }
-
-    /// After an error, ends any transaction. Returns whether the error was only a long wait for a lock.
-    pub(super) fn recover(&mut self) -> bool {
-        let was_contended = self.health == Health::Contended;
-        if !self.is_lost() {
-            let rolled_back = self.script("ROLLBACK");
-            self.health = if rolled_back.is_ok() { Health::Sound } else { Health::Lost };
-        }
-        was_contended
-    }
-
-    /// Runs statements that have no parameters and are not worth preparing.
-    pub(super) fn script(&mut self, sql: &str) -> Result<()> {
-        let sql = sql.replace("@.", &self.qualifier);
-        let done = self.wire.exchange(self.limit, self.client.batch_execute(&sql))?;
-        done.and_then(|done| done.map_err(Fault::Client)).map_err(|fault| self.failed(fault))
-    }
-
-    pub(super) fn query(&mut self, query: Query<'_>) -> Result<Vec<Row>> {
-        Ok(self.pipeline(&[query])?.pop().unwrap_or_default())
-    }
-
-    /// Runs statements in order, in one round trip.
-    pub(super) fn pipeline(&mut self, queries: &[Query<'_>]) -> Result<Vec<Vec<Row>>> {
-        self.send(queries, &[])?.map_err(|(_, fault)| self.failed(fault))
-    }
-
-    /// Runs `writes` and commits. `afterwards` is sent along, and its outcome is not waited for.
-    pub(super) fn commit<'a>(
+    /// Runs one statement in one round trip, without preparing it, which a pooler would not allow.
+    pub(super) async fn query(
         &mut self,
-        mut writes: Vec<Query<'a>>,
-        afterwards: &[Query<'a>],
-    ) -> Result<()> {
-        let commit = writes.len();
-        writes.push(query!("COMMIT"));
-        let Err((failed, fault)) = self.send(&writes, afterwards)? else { return Ok(()) };
-        // A server that refuses a statement never commits, but one that is told to shut down can
-        // say so in place of confirming a commit that it has made.
-        let is_refused =
-            fault.refusal().is_some() && (failed < commit || !fault.ends_the_connection());
-        if commit == 0 || is_refused {
-            return Err(self.failed(fault));
-        }
-        self.give_up();
-        Err(fault.described(Code::OutcomeUnknown, "the database was lost while committing"))
+        sql: &str,
+        params: &[Param<'_>],
+        caller: &Caller,
+    ) -> Result<Vec<Row>, CallError> {
+        let answer = unless_silent(self.client.query_typed(sql, params), caller).await;
+        self.interpret(answer)
     }
 
-    /// The outer error means that none of `queries` was sent.
-    fn send(&mut self, queries: &[Query<'_>], afterwards: &[Query<'_>]) -> Result<Answers> {
-        for query in queries.iter().chain(afterwards) {
-            self.prepare(query.sql)?;
-        }
-        let Self { client, statements, wire, limit, .. } = self;
-        let run = async |query: &Query<'_>| {
-            let params: Vec<_> = query.params.iter().map(|param| param as _).collect();
-            client.query(&statements[query.sql], &params).await
-        };
-        // The library queues a statement when its future is first polled, and skips over the
-        // answer to one whose future has been dropped.
-        let pipeline = async {
-            let mut answers = pin!(join_all(queries.iter().map(run)));
-            let early = poll_once(answers.as_mut()).await;
-            poll_once(join_all(afterwards.iter().map(run))).await;
-            match early {
-                Some(answers) => answers,
-                None => answers.await,
+    /// Like [`query`](Self::query), for a statement that gives one row.
+    pub(super) async fn call(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        caller: &Caller,
+    ) -> Result<Row, CallError> {
+        let row = self.query(sql, params, caller).await?.pop();
+        Ok(row.ok_or_else(|| damaged("a table has lost its row"))?)
+    }
+
+    /// Runs several statements as one message and one transaction.
+    pub(super) async fn script(&mut self, sql: &str, caller: &Caller) -> Result<(), CallError> {
+        let answer = unless_silent(self.client.batch_execute(sql), caller).await;
+        self.interpret(answer)
+    }
+
+    fn interpret<T>(
+        &mut self,
+        answer: Option<Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, CallError> {
+        let failure = match answer {
+            Some(Ok(output)) => return Ok(output),
+            Some(Err(error)) => {
+                // A server that has become a standby is of no use either.
+                self.is_broken = error.as_db_error().is_none_or(|refusal| {
+                    refusal.parsed_severity() != Some(Severity::Error)
+                        || *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION
+                });
+                CallError::from_client(&error)
+            }
+            None => {
+                self.is_broken = true;
+                CallError::Lost("the server does not answer".to_owned())
             }
         };
-        Ok(match wire.exchange(*limit, pipeline)? {
-            Ok(answers) => (answers.into_iter().enumerate())
-                .map(|(index, answer)| answer.map_err(|error| (index, Fault::Client(error))))
-                .collect(),
-            Err(fault) => Err((queries.len(), fault)),
-        })
+        if self.is_broken {
+            self.driver.abort();
+        }
+        Err(failure)
+    }
+}
+
+async fn unless_silent<T>(answer: impl Future<Output = T>, caller: &Caller) -> Option<T> {
+    let silence = async {
+        caller.gone_after(SILENCE).await;
+        None
+    };
+    or(async { Some(answer.await) }, silence).await
+}
+
+impl CallError {
+    /// The client's error is not kept as a source, since its details can quote a row and so a secret.
+    fn from_client(error: &tokio_postgres::Error) -> Self {
+        let Some(refusal) = error.as_db_error() else {
+            return Self::Lost(
+                error.source().map_or(error.to_string(), |why| format!("{error}: {why}")),
+            );
+        };
+        let (code, message) = (refusal.code().code(), refusal.message());
+        let why = format!("{} (SQLSTATE {code})", Quoted(message));
+        match (code, code.get(..2).unwrap_or_default()) {
+            _ if refusal.parsed_severity() != Some(Severity::Error) => Self::Lost(why),
+            ("40001" | "40P01" | "55P03", _) => Self::Contended,
+            ("LH001", _) => {
+                let (format, features) = message.split_once(' ').unwrap_or_default();
+                let unusable = check_format(format.parse().unwrap_or_default(), features).err();
+                Self::Refused(unusable.unwrap_or_else(|| damaged(&why)))
+            }
+            // The statements are fixed, so a table, column or routine that is missing is damage.
+            ("42P01" | "42703" | "42883" | "42704" | "XX001" | "XX002", _) => {
+                Self::Refused(damaged(&why))
+            }
+            ("23505", _) => Self::Refused(damaged(&why)),
+            // These can also come after a procedure's commit: a cancellation, a full queue of
+            // notifications, a lack of memory, or a pooler's report of a lost server.
+            ("53200", _) | (_, "08" | "54" | "57" | "58" | "XX") => Self::Lost(why),
+            _ => Self::Refused(Error::new(Code::Storage, format!("the database failed: {why}"))),
+        }
     }
 
-    fn prepare(&mut self, sql: &'static str) -> Result<()> {
-        if !self.statements.contains_key(sql) {
-            let text = sql.replace("@.", &self.qualifier);
-            let prepared = self.wire.exchange(self.limit, self.client.prepare(&text))?;
-            let prepared = prepared.and_then(|prepared| prepared.map_err(Fault::Client));
-            let statement = prepared.map_err(|fault| self.failed(fault))?;
-            self.statements.insert(sql, statement);
+    /// The error for a caller. `writes` says whether it matters if the call was applied after all.
+    pub(super) fn to_error(&self, writes: bool) -> Error {
+        match self {
+            Self::Refused(error) => error.duplicate(),
+            Self::Lost(why) if writes => Error::new(
+                Code::OutcomeUnknown,
+                format!("the database was lost while committing: {why}"),
+            ),
+            _ => Error::new(Code::Storage, format!("the database failed: {self}")),
         }
-        Ok(())
     }
+}
 
-    fn failed(&mut self, fault: Fault) -> Error {
-        if fault.ends_the_connection() {
-            self.health = Health::Lost;
-        } else if fault.is_lock_timeout() {
-            self.health = Health::Contended;
-        }
-        fault.into_error()
-    }
+pub(super) fn damaged(what: &str) -> Error {
+    Error::new(Code::Corrupt, format!("the database is damaged: {what}"))
+}
+
+pub(super) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
+    row.try_get(index).map_err(|_| damaged("a column is not of the type that it was made with"))
+}
+
+/// Reads an array, which is null if a routine has put nothing in it.
+pub(super) fn array<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<Vec<T>> {
+    column::<Option<Vec<T>>>(row, index).map(Option::unwrap_or_default)
+}
+
+pub(super) fn unsigned(number: i64) -> Result<u64> {
+    number.try_into().map_err(|_| damaged("a number is negative"))
+}
+
+/// A number that is too large becomes the largest `bigint`, which as a time never comes.
+pub(super) fn bigint(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }

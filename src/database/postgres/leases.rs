@@ -1,200 +1,528 @@
-//! The lease table's rows in SQL.
+//! Runs this process's lease operations on the server, and keeps the process alive there.
+//!
+//! One task does it all, on one connection, so the operations apply in the order in which they came.
+//! Each call carries the deferred operations and every job that has come since the last.
+//!
+//! # Being alive
+//!
+//! A process's leases, waiters and pins end when it dies. Only a grant's row decides who may write, so
+//! being taken for dead by mistake costs a process its leases, but is never unsafe.
+//!
+//! - With a session of its own, the task holds an advisory lock on the process's id, which the server
+//!   drops with the connection. After that the process takes a new id, and gives up what the old one had.
+//! - Behind a transaction pooler, it sends a heartbeat for as long as anything depends on it.
+//!
+//! When nothing has depended on the process for a while, the task closes its connection.
+//!
+//! # Being woken
+//!
+//! With a session, the task listens for the notifications that call its waiters and announce commits.
+//! Those are only hints, so while anybody here waits the task also polls. That is how it notices an
+//! expiry or a death, and behind a pooler it is how it notices anything.
 
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::or;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
-use super::Shared;
-use super::columns::{bigint, column, now, number, only, time, unsigned};
-use super::connection::Connection;
-use super::mirror::Turn;
-use super::query::{Query, query};
-use super::server::check_session;
-use crate::error::{Code, Error, Result};
-use crate::lock::{DeferredEffects, LeaseHead, LeaseStorage, ProcessId, RowId, StoredRow};
-use crate::rt::Time;
+use super::connection::{CallError, Connection, News, Param, array, bigint, damaged, unsigned};
+use super::lease_ops::{OpAnswer, ServerOp, ServerOpKind, ServerVerdict};
+use super::names::{GrantName, KeyPath, MOST_LOCKS};
+use super::order::CallOrder;
+use super::runtime::Caller;
+use super::schema::HEARTBEAT_LIFE;
+use super::server::{IDLE_TIME, Server, WriteCall, random_id};
+use crate::bounds::{RESERVATIONS, WAITERS};
+use crate::database::group_commit::{GroupCommit, Leader, WorkerEvent};
+use crate::error::{Error, Result};
+use crate::lock::{
+    DeferredEffects, DeferredOp, Evidence, Handle, LeaseJob, LeaseOp, ProcessId, RemoteTable, RowId,
+};
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::Mutex;
+use crate::rt::{Clock, Effect};
+use crate::store::Feed;
 
-/// One statement, and so one state: the head, the time, who is dead, and the log after an entry.
-pub(super) struct Survey {
-    after: u64,
-    processes: Vec<ProcessId>,
+/// How soon the task tries again, after a failure, what no caller will ask for again.
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// How often a process with waiters looks at what they are waiting for.
+const POLL_EVERY: Duration = Duration::from_millis(100);
+/// How often those who wait in `changed` read again: with notifications, and without them.
+const REREAD_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(250)];
+/// A process behind a pooler can miss four of these before it is taken for dead.
+const HEARTBEAT_EVERY: Duration = HEARTBEAT_LIFE.checked_div(5).unwrap();
+
+/// Why the task is woken.
+pub(super) enum Prompt {
+    /// Something has been queued, or somebody has begun to watch the feed.
+    Look,
+    Heard(News),
 }
 
-impl Survey {
-    /// Foresees what a round or a refresh will need, so that it can be sent with other statements.
-    pub(super) fn plan(shared: &Shared, connection: &Connection) -> Self {
-        Self { after: shared.mirror.logged(), processes: shared.presence.acquaintances(connection) }
-    }
-
-    pub(super) fn query(&self) -> Query<'static> {
-        query!(
-            concat!(
-                "SELECT format, lease_logged, lease_counter, ",
-                now!(),
-                ", pg_backend_pid(),
-                    ARRAY (SELECT id FROM unnest($2::int8[]) AS id
-                           WHERE pg_try_advisory_xact_lock_shared(id)),
-                    changed.ids, changed.rows
-                 FROM @.leasehold_meta, LATERAL (
-                     SELECT coalesce(array_agg(id), '{}') AS ids, coalesce(array_agg(
-                         (SELECT row FROM @.leasehold_leases WHERE id = logged.id)), '{}') AS rows
-                     FROM (SELECT DISTINCT id FROM @.leasehold_lease_log WHERE entry > $1) AS logged
-                 ) AS changed"
-            ),
-            bigint(self.after),
-            keys(&self.processes),
-        )
-    }
+/// What callers share with the task.
+pub(super) struct LeaseQueue {
+    pub(super) table: RemoteTable,
+    jobs: GroupCommit<QueuedJob>,
+    deferred: Mutex<Vec<DeferredOp>>,
+    order: Arc<CallOrder>,
+    prompts: UnboundedSender<Prompt>,
 }
 
-fn keys(processes: &[ProcessId]) -> Vec<i64> {
-    processes.iter().map(|process| process.0.cast_signed()).collect()
+struct QueuedJob {
+    job: LeaseJob,
+    /// Whether its caller's waker is the crate's own, and so can be run on the runtime's thread.
+    is_blocking: bool,
 }
 
-fn processes(row: &Row, index: usize) -> Result<Vec<ProcessId>> {
-    let keys: Vec<i64> = column(row, index)?;
-    Ok(keys.into_iter().map(|key| ProcessId(key.cast_unsigned())).collect())
-}
-
-/// The lease table as a [`Survey`] found it. Only what that did not foresee costs a round trip.
-pub(super) struct Leases<'a> {
-    shared: &'a Shared,
-    pub(super) connection: &'a mut Connection,
-    survey: Survey,
-    found: Row,
-    /// Those of the survey's processes whose locks nobody holds.
-    unlocked: Vec<ProcessId>,
-    head: LeaseHead,
-    /// What a round has saved, to be sent with the commit.
-    pub(super) saved: Option<Query<'static>>,
-}
-
-impl<'a> Leases<'a> {
+impl LeaseQueue {
     pub(super) fn new(
-        shared: &'a Shared,
-        connection: &'a mut Connection,
-        survey: Survey,
-        mut answer: Vec<Row>,
-    ) -> Result<Self> {
-        only(&answer)?;
-        let found = answer.remove(0);
-        check_session(connection, column(&found, 0)?, column(&found, 4)?)?;
-        let head = LeaseHead { logged: number(&found, 1)?, counter: number(&found, 2)? };
-        let unlocked = processes(&found, 5)?;
-        Ok(Self { shared, connection, survey, found, unlocked, head, saved: None })
+        clock: Clock,
+        order: Arc<CallOrder>,
+        prompts: UnboundedSender<Prompt>,
+    ) -> Self {
+        let (table, jobs) = (RemoteTable::new(clock), GroupCommit::new());
+        Self { table, jobs, deferred: Mutex::default(), order, prompts }
     }
 
-    /// Surveys the table without a lock. The turn comes first, so that the replica is not newer.
-    pub(super) fn fetch(
-        shared: &'a Shared,
-        connection: &'a mut Connection,
-        _: &Turn<'_>,
-    ) -> Result<Self> {
-        let survey = Survey::plan(shared, connection);
-        let answer = connection.query(survey.query())?;
-        Self::new(shared, connection, survey, answer)
+    pub(super) fn submit(&self, job: LeaseJob, is_blocking: bool) {
+        self.jobs.submit(QueuedJob { job, is_blocking }, false);
+        self.prompt();
     }
 
-    /// Brings the replica up to what was found.
-    pub(super) fn refresh(&mut self, turn: &Turn<'_>, effects: &mut DeferredEffects) -> Result<()> {
-        let shared = self.shared;
-        shared.mirror.replica.refresh(self, effects)?;
-        self.reached(turn);
-        Ok(())
+    pub(super) fn defer(&self, op: DeferredOp) {
+        self.deferred.lock().push(op);
+        match op {
+            DeferredOp::Discard(_) | DeferredOp::Unpin(..) => self.order.ask_for_release(),
+            DeferredOp::Leave(ticket) => self.table.forget_waiter(ticket.id),
+            DeferredOp::Extend(..) => {}
+        }
+        self.jobs.maintain_within(Duration::ZERO);
+        self.prompt();
     }
 
-    /// Notes that the replica has taken in what was found, or has committed what was saved.
-    pub(super) fn reached(&self, turn: &Turn<'_>) {
-        turn.reached(self.head.logged);
+    /// Has the task finish its work and end.
+    pub(super) fn close(&self) {
+        self.jobs.close();
+        self.prompt();
+    }
+
+    pub(super) fn prompt(&self) {
+        // The task ends only once the queue has been closed.
+        let _ = self.prompts.send(Prompt::Look);
     }
 }
 
-impl LeaseStorage for Leases<'_> {
-    fn now(&mut self) -> Result<Time> {
-        time(&self.shared.clock, &self.found, 3)
+pub(super) struct LeaseTask {
+    server: Arc<Server>,
+    queue: Arc<LeaseQueue>,
+    feed: Arc<Feed>,
+    statement: String,
+    process: ProcessId,
+    connection: Option<Connection>,
+    /// Whether the session has asked to be told of commits.
+    is_watching: bool,
+    /// What has to be given up after a lost session or a lost answer.
+    cleanups: Vec<ServerOp>,
+    /// The keys of this process's waiters, which a call has to lock in order to answer for them.
+    waiters: HashMap<RowId, Vec<KeyPath>>,
+    /// Whether something on the server may depend on this process being alive.
+    may_be_needed: bool,
+    /// When each of these last happened.
+    used_at: Instant,
+    confirmed_at: Instant,
+    polled_at: Instant,
+    reread_at: Instant,
+    /// Nothing that no caller has asked for is tried before this.
+    retry_at: Instant,
+}
+
+impl LeaseTask {
+    pub(super) fn new(
+        server: Arc<Server>,
+        queue: Arc<LeaseQueue>,
+        feed: Arc<Feed>,
+    ) -> Result<Self> {
+        let now = Instant::now();
+        Ok(Self {
+            statement: server.statement("change_leases", 11),
+            server,
+            queue,
+            feed,
+            process: new_process()?,
+            connection: None,
+            is_watching: false,
+            cleanups: Vec::new(),
+            waiters: HashMap::new(),
+            may_be_needed: false,
+            used_at: now,
+            confirmed_at: now,
+            polled_at: now,
+            reread_at: now,
+            retry_at: now,
+        })
     }
 
-    fn head(&mut self) -> Result<LeaseHead> {
-        Ok(self.head)
-    }
+    pub(super) async fn run(mut self, mut prompts: UnboundedReceiver<Prompt>) {
+        let (queue, mut prompt) = (Arc::clone(&self.queue), None);
+        loop {
+            let mut effects = DeferredEffects::default();
+            for prompt in
+                prompt.take().into_iter().chain(std::iter::from_fn(|| prompts.try_recv().ok()))
+            {
+                self.hear(prompt, &mut effects);
+            }
+            self.forget_lost_connection(&mut effects);
+            self.watch(&mut effects).await;
+            self.server.runtime.deliver(effects);
 
-    fn load(&mut self, logged: Option<u64>) -> Result<Vec<StoredRow>> {
-        match logged {
-            // Rows that the replica has taken in since the survey was planned are only copied again.
-            Some(logged) if logged >= self.survey.after => {
-                let (ids, rows): (Vec<i64>, Vec<_>) =
-                    (column(&self.found, 6)?, column(&self.found, 7)?);
-                ids.into_iter().zip(rows).map(|(id, row)| Ok((RowId(unsigned(id)?), row))).collect()
+            let duty_at = self.next_call();
+            if duty_at.is_some_and(|at| at <= Instant::now()) {
+                queue.jobs.maintain_within(Duration::ZERO);
             }
-            Some(_) => {
-                Err(Error::new(Code::Storage, "the database has gone back to an earlier state"))
-            }
-            // Without a lock, rounds may have run since the survey, and the log names their rows
-            // for the next one. Those that they added would pass for damage, and are left out.
-            None => {
-                let rows = self.connection.query(query!(
-                    "SELECT id, row FROM @.leasehold_leases
-                     WHERE id <= $1 OR id > (SELECT lease_counter FROM @.leasehold_meta)",
-                    bigint(self.head.counter),
-                ))?;
-                rows.iter().map(|row| Ok((RowId(number(row, 0)?), column(row, 1)?))).collect()
+            match queue.jobs.try_next_event() {
+                Ok(WorkerEvent::Lead(leader)) => self.lead(leader).await,
+                Ok(WorkerEvent::Idle) => {}
+                Ok(WorkerEvent::Closed) => return,
+                Err(retry_at) => {
+                    let until = [retry_at, duty_at, self.next_reread()].into_iter().flatten().min();
+                    prompt = or(prompts.recv(), sleep_until(until)).await;
+                }
             }
         }
     }
 
-    fn save(&mut self, rows: &[StoredRow], head: LeaseHead, _: u64) -> Result<()> {
-        let forget = head.logged.saturating_sub(crate::lock::SHORTEST_LOG);
-        let (ids, rows): (Vec<_>, Vec<_>) =
-            rows.iter().map(|(id, row)| (bigint(id.0), row.clone())).unzip();
-        self.head = head;
-        // Each round trims as many entries as it adds, and the lower bound keeps it from walking
-        // over the dead index entries of earlier ones. Entries that are already too old are not added.
-        self.saved = Some(query!(
-            "WITH changed AS (
-                SELECT * FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) WITH ORDINALITY
-                    AS changed (id, row, place)
-             ), stored AS (
-                INSERT INTO @.leasehold_leases SELECT id, row FROM changed WHERE row IS NOT NULL
-                ON CONFLICT (id) DO UPDATE SET row = excluded.row
-             ), removed AS (
-                DELETE FROM @.leasehold_leases
-                WHERE id = ANY (ARRAY (SELECT id FROM changed WHERE row IS NULL))
-             ), logged AS (
-                INSERT INTO @.leasehold_lease_log SELECT $3::int8 + 1 - place, id FROM changed
-                WHERE $3 + 1 - place > $5::int8
-             ), trimmed AS (
-                DELETE FROM @.leasehold_lease_log WHERE entry <= $5 AND entry > $5 - cardinality($1)
-             )
-             UPDATE @.leasehold_meta SET lease_logged = $3, lease_counter = $4",
-            ids,
-            rows,
-            bigint(head.logged),
-            bigint(head.counter),
-            bigint(forget),
-        ));
+    fn has_session(&self) -> bool {
+        self.server.connector.has_sessions
+    }
+
+    fn hear(&mut self, prompt: Prompt, effects: &mut DeferredEffects) {
+        let Prompt::Heard(News::Notification(payload)) = prompt else { return };
+        let Some((process, ticket)) = payload.split_once(' ') else {
+            return self.feed.announce(&mut effects.wakes);
+        };
+        // A waiter is known by now, since no call is under way. One that is not has left.
+        if process.parse() == Ok(self.process.0)
+            && let Ok(ticket) = ticket.parse()
+        {
+            self.queue.table.wake(RowId(ticket), effects);
+        }
+    }
+
+    /// When a call has to be made although nobody has asked for one.
+    fn next_call(&self) -> Option<Instant> {
+        let duties = [self.next_poll(), self.next_confirmation()];
+        duties.into_iter().flatten().min().map(|at| at.max(self.retry_at))
+    }
+
+    fn next_poll(&self) -> Option<Instant> {
+        self.queue.table.has_waiters().then_some(self.polled_at + POLL_EVERY)
+    }
+
+    /// When to ask whether anything still depends on this process. Behind a pooler, that call is also
+    /// the heartbeat.
+    fn next_confirmation(&self) -> Option<Instant> {
+        let period = if self.has_session() { IDLE_TIME } else { HEARTBEAT_EVERY };
+        (self.may_be_needed || self.connection.is_some()).then_some(self.confirmed_at + period)
+    }
+
+    fn next_reread(&self) -> Option<Instant> {
+        let has_begun = self.is_watching || !self.has_session();
+        let period =
+            if has_begun { REREAD_EVERY[usize::from(!self.has_session())] } else { Duration::ZERO };
+        (self.is_watching || self.feed.is_watched())
+            .then_some((self.reread_at + period).max(self.retry_at))
+    }
+
+    /// Has the feed's watchers read again if that is due, and asks for notifications while there are
+    /// any. That stops only at a reread, since watchers tend to come back.
+    async fn watch(&mut self, effects: &mut DeferredEffects) {
+        if self.next_reread().is_none_or(|at| at > Instant::now()) {
+            return;
+        }
+        let is_watched = self.feed.is_watched();
+        if self.has_session() && self.is_watching != is_watched {
+            let action = if is_watched { "lock" } else { "unlock" };
+            let sql = format!(
+                "SELECT pg_advisory_{action}_shared('{}'::bigint)",
+                self.server.schema.names.watchers
+            );
+            let nobody = Caller::all(Vec::new());
+            let changed = async { self.connect(&nobody).await?.script(&sql, &nobody).await };
+            match changed.await {
+                Ok(()) => self.is_watching = is_watched,
+                Err(_) => self.retry_at = Instant::now() + RETRY_AFTER,
+            }
+        }
+        self.reread_at = Instant::now();
+        self.feed.announce(&mut effects.wakes);
+    }
+
+    /// The task's connection. If there is none, it takes one from the pool for good.
+    async fn connect(&mut self, caller: &Caller) -> Result<&mut Connection, CallError> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let mut slot = self.server.connector.connection(caller).await?;
+                let mut connection = slot.connection.take().expect("a slot has a connection");
+                connection.membership = None;
+                drop(slot);
+                if self.has_session() {
+                    self.process = new_process()?;
+                    let (ProcessId(id), channel) =
+                        (self.process, &self.server.schema.names.channel);
+                    let come_alive = format!("SELECT pg_advisory_lock({id}); LISTEN {channel}");
+                    let outcome = connection.script(&come_alive, caller).await;
+                    outcome.map_err(|failure| failure.to_error(false))?;
+                    self.confirmed_at = Instant::now();
+                }
+                connection
+            }
+        };
+        Ok(self.connection.insert(connection))
+    }
+
+    fn forget_lost_connection(&mut self, effects: &mut DeferredEffects) {
+        if self.connection.take_if(|connection| connection.is_closed()).is_none()
+            || !self.has_session()
+        {
+            return;
+        }
+        self.is_watching = false;
+        if mem::take(&mut self.may_be_needed) {
+            // The server may not have noticed yet, and the others would have to wait until it does.
+            self.cleanups.push(ServerOp::on(
+                ServerOpKind::Reap,
+                GrantName { process: Some(bigint(self.process.0)), ..GrantName::default() },
+            ));
+            self.queue.jobs.maintain_within(Duration::ZERO);
+            self.queue.table.wake_where(|_| true, effects);
+            self.server.runtime.spawn_blocking(|| {
+                event!(
+                    WARN,
+                    "lost the connection to the database, and with it this process's leases"
+                );
+            });
+        }
+    }
+
+    /// Makes one call, and answers its callers.
+    async fn lead(&mut self, mut leader: Leader<'_, QueuedJob>) {
+        let mut locks = 0;
+        leader.fill(|queued| {
+            let needed = self.locks_needed(queued.job.op());
+            locks += needed;
+            locks == needed || locks <= MOST_LOCKS
+        });
+        let (asked, mut effects) = (self.queue.order.releases_asked(), DeferredEffects::default());
+        let deferred = mem::take(&mut *self.queue.deferred.lock());
+        let commit = self.commit(&mut leader.group, &deferred, &mut effects).await;
+
+        if let Err(failure) = &commit {
+            self.queue.deferred.lock().splice(..0, deferred.iter().copied());
+            self.retry_at = Instant::now() + RETRY_AFTER;
+            if matches!(failure, CallError::Contended) {
+                // The group goes back to the front of the queue.
+                leader.maintains = true;
+                return self.server.runtime.deliver(effects);
+            } else if !deferred.is_empty() || matches!(failure, CallError::Lost(_)) {
+                self.queue.jobs.maintain_within(RETRY_AFTER);
+            }
+        }
+        let as_error = |writes| commit.as_ref().map_err(|failure| failure.to_error(writes)).err();
+        self.queue.order.end_releases(asked, as_error(false).as_ref().map_or(Ok(()), Err));
+        let mut own_wakes = Wakes::default();
+        for QueuedJob { job, is_blocking } in leader.finish() {
+            let error = as_error(job.effect() == Effect::Write);
+            let wakes = if is_blocking { &mut own_wakes } else { &mut effects.wakes };
+            job.finish(error.as_ref().map_or(Ok(()), Err), wakes);
+        }
+        self.server.runtime.deliver(effects);
+    }
+
+    fn locks_needed(&self, op: Option<&LeaseOp>) -> usize {
+        match op {
+            Some(LeaseOp::Request(request, _)) => {
+                request.claims.iter().map(|claim| claim.key.as_str().split('/').count()).sum()
+            }
+            Some(LeaseOp::Answer(ticket, _)) => {
+                self.waiters.get(&ticket.id).into_iter().flatten().map(KeyPath::depth).sum()
+            }
+            _ => 0,
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        group: &mut Vec<QueuedJob>,
+        deferred: &[DeferredOp],
+        effects: &mut DeferredEffects,
+    ) -> Result<(), CallError> {
+        let caller =
+            Caller::all(group.iter().map(|queued| Caller::new(queued.job.watch())).collect());
+        self.queue.order.abandoned_writes().await;
+        // This lets the runtime read its sockets, as before a connection is lent.
+        tokio::task::yield_now().await;
+        self.forget_lost_connection(effects);
+        self.connect(&caller).await?;
+        group.retain_mut(|queued| queued.job.start());
+
+        let now = Instant::now();
+        let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        let (polls, confirms) = (is_due(self.next_poll()), is_due(self.next_confirmation()));
+        let mut ops: Vec<_> = deferred.iter().map(ServerOp::of_deferred).collect();
+        ops.splice(..0, self.cleanups.iter().cloned());
+        let first_job = ops.len();
+        for op in group.iter().filter_map(|queued| queued.job.op()) {
+            ops.push(ServerOp::of(op, &self.waiters)?);
+        }
+        let duties = [(polls, ServerOpKind::Poll), (confirms, ServerOpKind::IsNeeded)];
+        ops.extend(duties.into_iter().filter(|duty| duty.0).map(|duty| ServerOp::of_kind(duty.1)));
+
+        // A lease's release need not survive a crash, which leaves the lease to end with its process or
+        // its TTL. The next grant's sync covers it, so a hand-over waits for one sync instead of two.
+        let has_to_last = |op: &DeferredOp| {
+            matches!(op, DeferredOp::Discard(Handle::Reservation(_)) | DeferredOp::Extend(..))
+        };
+        let must_last =
+            !group.is_empty() || !self.cleanups.is_empty() || deferred.iter().any(has_to_last);
+        let heartbeat = !self.has_session() && (confirms || !self.may_be_needed);
+        if !group.is_empty() {
+            (self.may_be_needed, self.used_at) = (true, now);
+        }
+        let answer =
+            self.send(&ops, must_last, heartbeat, &caller).await.inspect_err(|failure| {
+                // Otherwise the waiters would learn of it only at their deadlines.
+                if polls && matches!(failure, CallError::Refused(_)) {
+                    self.queue.table.wake_where(|_| true, effects);
+                }
+            })?;
+
+        self.cleanups.clear();
+        for op in deferred {
+            if let DeferredOp::Leave(ticket) = op {
+                self.waiters.remove(&ticket.id);
+            }
+        }
+        if heartbeat || confirms {
+            self.confirmed_at = now;
+        }
+        let ops = ops.into_iter().skip(first_job);
+        // The call has committed, so an answer that cannot be read must not pass for a refusal.
+        self.take_in(&answer, first_job, ops, group, effects)
+            .map_err(|error| CallError::Lost(error.to_string()))
+    }
+
+    async fn send(
+        &mut self,
+        ops: &[ServerOp],
+        must_last: bool,
+        heartbeat: bool,
+        caller: &Caller,
+    ) -> Result<Row, CallError> {
+        let grants =
+            ops.iter().filter(|op| matches!(op.kind, ServerOpKind::Request | ServerOpKind::Answer));
+        let locks = self.server.schema.names.lock_keys(grants.flat_map(|op| &op.paths));
+        let (id, process) = (random_id()?, bigint(self.process.0));
+        let json = serde_json::to_string(ops).map_err(Error::other)?;
+        let params: [Param<'_>; _] =
+            [(&process, Type::INT8), (&heartbeat, Type::BOOL), (&json, Type::TEXT)];
+        let call = WriteCall { id, sql: &self.statement, locks, must_last, params: &params };
+        let connection = self.connection.as_mut().expect("a call is made only once connected");
+        let answer = self.server.write(connection, call, caller).await;
+
+        let takes = |op: &ServerOp| {
+            matches!(op.kind, ServerOpKind::Request | ServerOpKind::Answer | ServerOpKind::Pin)
+        };
+        if matches!(answer, Err(CallError::Lost(_))) && ops.iter().any(takes) {
+            let name = GrantName { id: Some(id), process: Some(process), secret: None };
+            self.cleanups.push(ServerOp::on(ServerOpKind::Abandon, name));
+        }
+        answer
+    }
+
+    /// Acts on the answer to a call. `ops` are those from its first job on, which `skipped` came before.
+    fn take_in(
+        &mut self,
+        answer: &Row,
+        skipped: usize,
+        ops: impl Iterator<Item = ServerOp>,
+        group: &mut [QueuedJob],
+        effects: &mut DeferredEffects,
+    ) -> Result<()> {
+        let (table, mut jobs) = (&self.queue.table, group.iter_mut());
+        for (op, json) in ops.zip(array::<&str>(answer, 0)?.into_iter().skip(skipped)) {
+            let OpAnswer { now, verdict, id, rows, tickets } = parse(json)?;
+            if op.kind == ServerOpKind::Poll {
+                self.polled_at = Instant::now();
+                table.wake_where(|ticket| !tickets.contains(&ticket), effects);
+            } else if op.kind == ServerOpKind::IsNeeded {
+                self.may_be_needed = verdict == Some(ServerVerdict::Needed);
+                if !self.may_be_needed && !self.is_watching && self.used_at.elapsed() >= IDLE_TIME {
+                    self.connection = None;
+                }
+            } else if let Some(QueuedJob { job, .. }) = jobs.next() {
+                match verdict {
+                    Some(ServerVerdict::TooManyReservations) => {
+                        job.refuse(RESERVATIONS.full("the lock manager"))
+                    }
+                    Some(ServerVerdict::TooManyWaiters) => {
+                        job.refuse(WAITERS.full("the lock manager"))
+                    }
+                    _ => {
+                        table.replay(job, Evidence { now, process: self.process, new_id: id, rows })
+                    }
+                }
+                if job.is_granted() != (verdict == Some(ServerVerdict::Granted)) {
+                    job.refuse(damaged("the server's rules for leases are not this release's"));
+                }
+                match (op.kind, verdict, id, op.grant.id) {
+                    (ServerOpKind::Request, Some(ServerVerdict::Waiting), Some(ticket), _) => {
+                        if self.waiters.is_empty() {
+                            self.polled_at = Instant::now();
+                        }
+                        self.waiters.insert(ticket, op.paths);
+                    }
+                    (ServerOpKind::Answer, Some(ServerVerdict::Granted), _, Some(ticket)) => {
+                        self.waiters.remove(&RowId(unsigned(ticket)?));
+                    }
+                    _ => {}
+                }
+            }
+        }
+
+        let lost: Vec<_> =
+            array::<&str>(answer, 1)?.into_iter().map(parse).collect::<Result<_>>()?;
+        for ticket in array(answer, 2)? {
+            table.wake(RowId(unsigned(ticket)?), effects);
+        }
+        let counts = <[Option<i64>; 2]>::try_from(array(answer, 3)?).ok();
+        table.note(
+            &lost,
+            counts.map(|counts| counts.map(|count| count.unwrap_or(0).max(0) as u64)),
+            effects,
+        );
         Ok(())
     }
+}
 
-    fn process(&mut self) -> Result<ProcessId> {
-        Ok(self.shared.presence.own())
-    }
+fn new_process() -> Result<ProcessId> {
+    Ok(ProcessId(random_id()?.cast_unsigned()))
+}
 
-    fn dead(&mut self, mut asked: Vec<ProcessId>) -> Result<Vec<ProcessId>> {
-        let presence = &self.shared.presence;
-        asked.retain(|&process| !presence.is_kept_by(self.connection, process));
-        let is_new = |process: &ProcessId| !self.survey.processes.contains(process);
-        let unforeseen: Vec<_> = asked.iter().copied().filter(is_new).collect();
-        if !unforeseen.is_empty() {
-            let rows = self.connection.query(query!(
-                "SELECT ARRAY (SELECT id FROM unnest($1::int8[]) AS id
-                               WHERE pg_try_advisory_xact_lock_shared(id))",
-                keys(&unforeseen),
-            ))?;
-            self.unlocked.extend(processes(only(&rows)?, 0)?);
-            self.survey.processes.extend(unforeseen);
-        }
-        let is_dead =
-            |process: &ProcessId| presence.is_former(*process) || self.unlocked.contains(process);
-        presence.remember(self.survey.processes.iter().copied().filter(|other| !is_dead(other)));
-        asked.retain(is_dead);
-        Ok(asked)
+async fn sleep_until(until: Option<Instant>) -> Option<Prompt> {
+    match until {
+        Some(until) => tokio::time::sleep_until(until.into()).await,
+        None => std::future::pending().await,
     }
+    None
+}
+
+fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    // The parser's message could quote a secret.
+    serde_json::from_str(json).map_err(|_| damaged("a lease cannot be read"))
 }

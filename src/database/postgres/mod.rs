@@ -1,192 +1,145 @@
 //! Leases and records on a PostgreSQL server that many machines share.
 //!
-//! Three kinds of thread use its connections:
+//! Whatever the crate asks of the server is one call of a stored procedure, which commits before it
+//! answers. So a call is one round trip, the server never holds a lock while it waits for a client,
+//! and nothing that safety rests on is kept in a session. The procedures are in `sql/`.
 //!
-//! - the [`keeper`] runs lease jobs and listens, on the connection that this process lives by;
-//! - the [`lanes`] commit writes, one set of collections each, on connections from the [`pool`];
-//! - a caller does its own [`reads`], also on one from the pool.
+//! All the calls are made by tasks on one [`runtime`]:
 //!
-//! They and other processes keep out of each other's way by the advisory locks in [`names`].
+//! - a task for each of the [`reads`];
+//! - a task for each collection that has [`writes`] queued;
+//! - one task for the [`leases`], which also keeps the process alive.
+//!
+//! They get their connections from the [`server`], and keep to one [`order`] where callers cannot.
 
-mod columns;
 mod connection;
-mod fault;
-mod flights;
-mod inbox;
-mod keeper;
-mod lanes;
+mod lease_ops;
 mod leases;
-mod mirror;
 mod names;
-mod pool;
-mod presence;
-mod query;
+mod order;
 mod reads;
-mod records;
-mod round;
+mod runtime;
 mod schema;
 mod server;
 mod tls;
 mod url;
-mod wire;
-mod workspace;
 mod writes;
 
 use std::fmt;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use self::fault::no_resources;
-use self::flights::Flights;
-use self::inbox::Inbox;
-use self::keeper::Keeper;
-use self::lanes::Lanes;
-use self::mirror::Mirror;
-use self::pool::Pool;
-use self::presence::Presence;
+use futures_util::future::BoxFuture;
+
+use self::leases::{LeaseQueue, LeaseTask, Prompt};
+use self::order::CallOrder;
+use self::reads::{ReadStatements, Reader};
+use self::runtime::{Caller, Runtime};
 use self::server::Server;
 use self::url::Url;
-use self::wire::Limit;
+use self::writes::Writes;
 use super::settings::{Opened, Settings};
-use crate::error::Result;
-use crate::lock::{LeaseDatabase, LeaseJob, LockManager, Replica};
-use crate::rt::sync::Wakes;
-use crate::rt::sync::os::Mutex;
-use crate::rt::{Clock, Deadline, Effect, FairSemaphore, Signal, offload};
-use crate::store::{Feed, Isolation, ReadOutcome, Store, StoreBackend, View, WriteJob};
-
-/// The name of every thread that the backend starts.
-const THREAD: &str = "leasehold-postgres";
+use crate::error::{Error, Result};
+use crate::lock::{DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager};
+use crate::rt::Deadline;
+use crate::store::{Feed, Fetched, Query, Store, StoreBackend, WriteJob};
 
 pub(super) async fn open(
     url: String,
     settings: Settings,
     deadline: &mut Deadline,
 ) -> Result<Opened> {
-    let limit = Limit::after(deadline.remaining_for_io());
-    offload(deadline, Effect::None, "the database", move || open_here(&url, settings, limit)).await
+    let runtime = Runtime::get()?;
+    runtime.request(deadline, |caller| open_on(runtime.clone(), url, settings, caller)).await
 }
 
-fn open_here(url: &str, settings: Settings, limit: Limit) -> Result<Opened> {
-    let url = Url::parse(url)?;
-    let pool_size = url.pool_size;
-    let (server, mut connection) = Server::reach(url, settings.durability, limit)?;
-    schema::prepare(&mut connection, &server.names)?;
+async fn open_on(
+    runtime: Runtime,
+    url: String,
+    settings: Settings,
+    caller: Caller,
+) -> Result<Opened> {
+    // This reads certificates from the disk.
+    let url =
+        tokio::task::spawn_blocking(move || Url::parse(&url)).await.map_err(Error::other)??;
+    let (prompts, prompted) = tokio::sync::mpsc::unbounded_channel();
+    let heard = prompts.clone();
+    let hear = move |news| drop(heard.send(Prompt::Heard(news)));
+    let server = Server::reach(runtime, url, &settings, hear, &caller).await;
+    let server = Arc::new(server.map_err(|failure| failure.to_error(false))?);
 
-    let (presence, closed) = (Presence::new()?, Arc::new(Signal::default()));
-    let shared = Arc::new_cyclic(|shared: &Weak<Shared>| Shared {
-        mirror: Mirror::new(settings.clock.clone(), {
-            let shared = Weak::clone(shared);
-            move || shared.upgrade().iter().for_each(|shared| shared.inbox.maintain_soon())
-        }),
-        read_permits: FairSemaphore::new(pool_size, settings.clock.clone(), "the database"),
-        clock: settings.clock,
-        server,
-        presence,
-        keeper: Mutex::new(Keeper::new()),
-        pool: Pool::new(pool_size),
-        // The rest of the pool is left for reads, however long writes wait for their locks.
-        lanes: Lanes::new(pool_size / 2),
-        flights: Flights::default(),
-        inbox: Inbox::default(),
-        feed: Feed::default(),
-        _closed: FireOnDrop(Arc::clone(&closed)),
-    });
-    shared.keeper.lock().live_by(&shared, connection)?;
-    keeper::start(&shared).map_err(no_resources)?;
+    let (order, feed) = (Arc::<CallOrder>::default(), Arc::<Feed>::default());
+    let leases = Arc::new(LeaseQueue::new(settings.clock, Arc::clone(&order), prompts));
+    let task = LeaseTask::new(Arc::clone(&server), Arc::clone(&leases), Arc::clone(&feed))?;
+    server.runtime.spawn(task.run(prompted));
 
-    let postgres = Arc::new(Postgres(shared));
+    let closed = Some(server.closed());
+    let writes = Writes::new(Arc::clone(&server), order, Arc::clone(&feed));
+    let statements = ReadStatements::new(&server);
+    let postgres = Arc::new(Postgres { server, leases, writes, feed, statements });
     let locks = LockManager::on_database(postgres.clone());
-    Ok(Opened { store: Store::new(postgres, locks), closed: Some(closed) })
+    Ok(Opened { store: Store::new(postgres, locks), closed })
 }
 
-/// What the handles to one open database and its threads have in common.
-struct Shared {
-    clock: Clock,
-    server: Server,
-    pool: Pool,
-    read_permits: Arc<FairSemaphore>,
-    mirror: Mirror,
-    presence: Presence,
-    /// Locked only by its thread, and not while that runs wakers.
-    keeper: Mutex<Keeper>,
-    inbox: Inbox,
-    lanes: Lanes,
-    flights: Flights,
-    feed: Feed,
-    /// Last, so that it fires once every connection is closed.
-    _closed: FireOnDrop,
-}
-
-struct FireOnDrop(Arc<Signal>);
-
-impl Drop for FireOnDrop {
-    fn drop(&mut self) {
-        self.0.fire(&mut Wakes::default());
-    }
-}
-
-/// What every handle holds. Dropping it has the threads finish their work and end.
-struct Postgres(Arc<Shared>);
-
-impl Postgres {
-    /// Call it before a caller is left waiting for one of the backend's threads. It may be on that
-    /// very thread, in a waker that has called back in.
-    fn relieve_this_thread(&self) {
-        keeper::relieve(&self.0);
-        lanes::relieve(&self.0);
-    }
+/// What every handle to one open database holds. Dropping it has the tasks finish their work and end.
+struct Postgres {
+    server: Arc<Server>,
+    leases: Arc<LeaseQueue>,
+    writes: Arc<Writes>,
+    feed: Arc<Feed>,
+    statements: ReadStatements,
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        self.0.lanes.close_soon();
-        self.0.inbox.close_soon();
+        self.leases.close();
     }
 }
 
-// Neither `submit` runs a job inline: a deadline could not get its caller off the network.
 impl LeaseDatabase for Postgres {
-    fn replica(&self) -> &Replica {
-        &self.0.mirror.replica
+    fn core(&self) -> &LockCore {
+        self.leases.table.core()
     }
 
-    fn submit(&self, job: Box<dyn LeaseJob>, _inline: bool) {
-        self.relieve_this_thread();
-        self.0.inbox.submit(job);
+    fn has_replica(&self) -> bool {
+        false
     }
 
-    fn maintain_soon(&self) {
-        self.0.inbox.maintain_soon();
+    fn submit(&self, job: LeaseJob, is_blocking: bool) {
+        self.leases.submit(job, is_blocking);
+    }
+
+    fn defer(&self, op: DeferredOp) {
+        self.leases.defer(op);
     }
 }
 
 impl StoreBackend for Postgres {
-    fn read_permits(&self) -> Option<&Arc<FairSemaphore>> {
-        Some(&self.0.read_permits)
-    }
-
     fn read(
-        &self,
-        isolation: Isolation,
-        patience: Duration,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<ReadOutcome> {
-        reads::read(&self.0, isolation, Limit::after(patience), work).map(|()| ReadOutcome::Done)
+        self: Arc<Self>,
+        query: Query,
+        deadline: &mut Deadline,
+    ) -> BoxFuture<'_, Result<Fetched>> {
+        Box::pin(async move {
+            let runtime = self.server.runtime.clone();
+            let read = async move |caller: Caller| {
+                let Self { server, writes, statements, .. } = &*self;
+                writes.settle_lost_calls(&caller).await?;
+                Reader { server, statements, caller: &caller }.run(query).await
+            };
+            runtime.request(deadline, read).await
+        })
     }
 
-    fn submit(&self, job: WriteJob, _inline: bool) {
-        self.relieve_this_thread();
-        lanes::submit(&self.0, job);
+    fn submit(&self, job: WriteJob, is_blocking: bool) {
+        self.writes.submit(job, is_blocking);
     }
 
     fn feed(&self) -> &Feed {
-        &self.0.feed
+        &self.feed
     }
 
     fn feed_is_watched(&self) {
-        self.relieve_this_thread();
-        self.0.inbox.prompt();
+        self.leases.prompt();
     }
 }
 

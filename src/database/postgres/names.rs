@@ -1,112 +1,130 @@
-//! The advisory locks and the channel that one database's processes agree on.
+//! The advisory locks, the paths and the channel that one database's processes agree on.
 //!
-//! PostgreSQL scopes both to a database, and the schema's name goes into each, so that two sets of
-//! tables never meet. They are part of the format.
+//! PostgreSQL scopes locks and channels to a database. The schema's name goes into each, so that two
+//! sets of tables never meet. All of this is part of the format.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::query::{Query, query};
+use super::connection::bigint;
+use crate::key::{Key, segments};
+use crate::lock::Handle;
+use crate::secret::Secret;
 
-/// A write to more collections than this locks them all at once. The server has room for 64 locks a
-/// connection by default.
-const MOST_COLLECTION_LOCKS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Hold {
-    Shared,
-    Exclusive,
-}
-
-/// What a process can ask to be notified of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Topic {
-    Leases,
-    Records,
-}
-
-impl Topic {
-    pub(super) fn payload(self) -> &'static str {
-        match self {
-            Self::Leases => "leases",
-            Self::Records => "records",
-        }
-    }
-}
+/// A call that would take more locks than this takes one that covers them all. The server has room
+/// for 64 locks a connection by default.
+pub(super) const MOST_LOCKS: usize = 60;
 
 pub(super) struct Names {
-    pub(super) schema: String,
+    schema: String,
     pub(super) channel: String,
-    /// Exclusive for a round on the lease table, and shared for a write that depends on it.
-    leases: i64,
-    /// Shared by whoever locks single collections.
-    store: i64,
-    /// Shared, for its session, by each process that waits in `changed`.
-    watchers: i64,
+    /// Covers every key. Whoever locks single keys holds it shared.
+    pub(super) leases: i64,
+    /// Covers every collection, in the same way.
+    pub(super) store: i64,
+    /// Held shared, for its session, by each process that waits in `changed`.
+    pub(super) watchers: i64,
+}
+
+/// Advisory locks in the order in which they are to be taken, which is the same for every call.
+pub(super) struct Locks {
+    pub(super) keys: Vec<i64>,
+    pub(super) shared: Vec<bool>,
+}
+
+/// A key as the server compares it: for each segment, eight bytes of a hash of the key up to there.
+#[derive(Clone, Debug)]
+pub(super) struct KeyPath(Vec<[u8; 8]>);
+
+/// A [`Handle`] as the server's routines take it: an id and a process, or else a secret.
+#[derive(Clone, Default, serde::Serialize)]
+pub(super) struct GrantName {
+    pub(super) id: Option<i64>,
+    pub(super) process: Option<i64>,
+    pub(super) secret: Option<Secret>,
+}
+
+impl From<Handle> for GrantName {
+    fn from(handle: Handle) -> Self {
+        match handle {
+            Handle::Lease(fence, process) => Self {
+                id: Some(bigint(fence.get())),
+                process: Some(bigint(process.0)),
+                secret: None,
+            },
+            Handle::Reservation(secret) => Self { secret: Some(secret), ..Self::default() },
+        }
+    }
 }
 
 impl Names {
-    pub(super) fn new(schema: String) -> Self {
+    pub(super) fn new(schema: &str) -> Self {
         let [channel, leases, store, watchers] =
-            ["channel", "leases", "store", "watchers"].map(|kind| key(&schema, kind, ""));
-        Self { schema, channel: format!("leasehold_{channel:016x}"), leases, store, watchers }
+            ["channel", "leases", "store", "watchers"].map(|kind| lock_key(schema, kind, ""));
+        let channel = format!("leasehold_{channel:016x}");
+        Self { schema: schema.to_owned(), channel, leases, store, watchers }
     }
 
-    /// Takes locks for the transaction, in the one order that rules out deadlock: the store,
-    /// collections by key, the lease table.
-    pub(super) fn lock(
-        &self,
-        collections: &BTreeSet<Arc<str>>,
-        leases: Option<Hold>,
-    ) -> Query<'static> {
-        let mut locks = Vec::new();
-        if collections.len() > MOST_COLLECTION_LOCKS {
-            locks.push((self.store, Hold::Exclusive));
-        } else if !collections.is_empty() {
-            let keys = collections.iter().map(|name| key(&self.schema, "collection", name));
-            locks.push((self.store, Hold::Shared));
-            locks.extend(BTreeSet::from_iter(keys).into_iter().map(|key| (key, Hold::Exclusive)));
-        }
-        locks.extend(leases.map(|hold| (self.leases, hold)));
-        let (keys, shared): (Vec<_>, Vec<_>) =
-            locks.into_iter().map(|(key, hold)| (key, hold == Hold::Shared)).unzip();
-        query!(
-            "SELECT CASE WHEN shared THEN pg_advisory_xact_lock_shared(key)
-                ELSE pg_advisory_xact_lock(key) END
-             FROM (SELECT unnest($1::int8[]) AS key, unnest($2::bool[]) AS shared) AS wanted",
-            keys,
-            shared,
-        )
+    pub(super) fn lock_collections(&self, names: &[Arc<str>]) -> Locks {
+        let keys = names.iter().map(|name| (lock_key(&self.schema, "collection", name), false));
+        Locks::under(self.store, keys)
     }
 
-    /// Send this after a commit, never in it: a transaction that notifies holds a lock on the whole
-    /// cluster while it syncs, and one that does nothing else has nothing to sync.
-    pub(super) fn notify(&self, topic: Topic) -> Query<'_> {
-        match topic {
-            Topic::Leases => query!("SELECT pg_notify($1, $2)", &self.channel, topic.payload()),
-            Topic::Records => query!(
-                "SELECT pg_notify($1, $2) WHERE NOT pg_try_advisory_xact_lock($3)",
-                &self.channel,
-                topic.payload(),
-                self.watchers,
-            ),
+    /// Locks each key, and shares the folders above it.
+    pub(super) fn lock_keys<'a>(&self, paths: impl Iterator<Item = &'a KeyPath>) -> Locks {
+        let keys = paths.flat_map(|KeyPath(hashes)| {
+            let key = |hash: &[u8; 8]| i64::from_be_bytes(*hash) ^ self.leases;
+            hashes.iter().rev().enumerate().map(move |(height, hash)| (key(hash), height > 0))
+        });
+        Locks::under(self.leases, keys)
+    }
+}
+
+impl Locks {
+    fn under(cover: i64, wanted: impl Iterator<Item = (i64, bool)>) -> Self {
+        let mut locks = BTreeMap::new();
+        for (key, is_shared) in wanted {
+            *locks.entry(key).or_insert(true) &= is_shared;
+            if locks.len() > MOST_LOCKS {
+                return Self { keys: vec![cover], shared: vec![false] };
+            }
         }
+        let (keys, shared) = [(cover, true)].into_iter().chain(locks).unzip();
+        Self { keys, shared }
+    }
+}
+
+impl KeyPath {
+    pub(super) fn of(key: &Key) -> Self {
+        // The migration from format 1 hashes keys on the server, whose text cannot hold a NUL.
+        let spelled = key.as_str().replace('\\', r"\\").replace('\0', r"\0");
+        let mut hasher = Sha256::new();
+        let hashes = segments(&spelled).map(|segment| {
+            hasher.update(segment);
+            let hash = hasher.clone().finalize();
+            hasher.update("/");
+            std::array::from_fn(|byte| hash[byte])
+        });
+        Self(hashes.collect())
     }
 
-    /// Starts or stops having commits of records notified. Once started, read again.
-    pub(super) fn watch_records(&self, watch: bool) -> Query<'static> {
-        if watch {
-            query!("SELECT pg_advisory_lock_shared($1)", self.watchers)
-        } else {
-            query!("SELECT pg_advisory_unlock_shared($1)", self.watchers)
-        }
+    /// How many locks it needs.
+    pub(super) fn depth(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// As JSON it is the text of a `bytea`.
+impl serde::Serialize for KeyPath {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!(r"\x{}", hex::encode(self.0.as_flattened())))
     }
 }
 
 /// Neither a schema's name nor a kind can hold NUL, so different parts give different bytes.
-fn key(schema: &str, kind: &str, name: &str) -> i64 {
+fn lock_key(schema: &str, kind: &str, name: &str) -> i64 {
     let hash = Sha256::digest(["leasehold", schema, kind, name].join("\0"));
     i64::from_be_bytes(std::array::from_fn(|byte| hash[byte]))
 }

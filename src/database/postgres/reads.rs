@@ -1,189 +1,183 @@
-//! Reads of the store, which take no lock and run on their caller's thread.
+//! Answers the store's queries. Each takes one call, unless it is for more than one answer can hold.
 
-use std::slice;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::Shared;
-use super::columns::{bigint, column, columns_of, now, number, only, text, time};
-use super::connection::Connection;
-use super::query::{Query, query};
-use super::wire::Limit;
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
+
+use super::connection::{CallError, Param, array, bigint, column, damaged, unsigned};
+use super::runtime::Caller;
+use super::server::Server;
 use crate::bounds::RECORD_BYTES;
-use crate::error::{Code, Result};
+use crate::database::format::KNOWN_FEATURES;
+use crate::error::{Code, Error, Result};
 use crate::report::Version;
-use crate::rt::{Clock, Time};
 use crate::secret::Secret;
-use crate::store::{
-    Address, CollectionHead, IdempotencyRecord, Isolation, Order, RecordRow, Scan, View,
-};
+use crate::store::{Address, CollectionHead, Fetched, Order, Query, RecordRow, ScanSize, Scanned};
 
-/// The most rows that one statement fetches.
-const CHUNK_ROWS: usize = 1_024;
-/// A scan's statement ends with the row that takes it past this.
-const CHUNK_BYTES: usize = RECORD_BYTES.max;
+/// The most that one call fetches.
+const CHUNK: ScanSize = ScanSize { rows: 8192, bytes: RECORD_BYTES.max };
 
-/// Cuts the rows of `$rows` off at `$4` bytes. `octet_length` does not fetch a long value.
-macro_rules! chunk {
-    ($rows:literal, $order:literal) => {
-        concat!(
-            "SELECT version, created, value, id FROM (
-                SELECT *, sum(size) OVER (ORDER BY ",
-            $order,
-            " ROWS UNBOUNDED PRECEDING) - size AS before FROM (
-                    SELECT *, coalesce(octet_length(value), 0) AS size FROM @.leasehold_records ",
-            $rows,
-            " ORDER BY ",
-            $order,
-            " LIMIT $3) AS sized
-            ) AS summed WHERE before < $4 ORDER BY ",
-            $order
-        )
-    };
+/// The texts that call the two procedures.
+pub(super) struct ReadStatements {
+    read: String,
+    scan: String,
 }
 
-pub(super) fn read(
-    shared: &Shared,
-    isolation: Isolation,
-    limit: Limit,
-    work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-) -> Result<()> {
-    let mut loan = shared.pool.borrow(limit)?;
-    loop {
-        let may_be_stale = loan.is_connected();
-        let connection = loan.connection(&shared.server, limit)?;
-        let mut reader = Reader { connection, clock: &shared.clock, isolation, has_begun: false };
-        let result = work(&mut reader);
-        if result.is_err() || reader.has_begun {
-            connection.recover();
-        }
-        let is_storage = result.as_ref().is_err_and(|error| error.code() == Code::Storage);
-        if !(is_storage && may_be_stale && connection.is_lost()) {
-            return result;
-        }
+impl ReadStatements {
+    pub(super) fn new(server: &Server) -> Self {
+        Self { read: server.statement("read", 6), scan: server.statement("scan", 6) }
     }
 }
 
-struct Reader<'a> {
-    connection: &'a mut Connection,
-    clock: &'a Clock,
-    isolation: Isolation,
-    has_begun: bool,
+pub(super) struct Reader<'a> {
+    pub(super) server: &'a Server,
+    pub(super) statements: &'a ReadStatements,
+    pub(super) caller: &'a Caller,
 }
 
 impl Reader<'_> {
-    fn query(&mut self, query: Query<'_>) -> Result<Vec<tokio_postgres::Row>> {
-        if self.isolation == Isolation::Latest || self.has_begun {
-            return self.connection.query(query);
-        }
-        self.has_begun = true;
-        let begin = query!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-        Ok(self.connection.pipeline(&[begin, query])?.pop().unwrap_or_default())
-    }
-}
-
-impl View for Reader<'_> {
-    fn now(&mut self) -> Result<Time> {
-        let rows = self.query(query!(concat!("SELECT ", now!())))?;
-        time(self.clock, only(&rows)?, 0)
+    pub(super) async fn run(&self, query: Query) -> Result<Fetched> {
+        let collections = match query {
+            Query::Records(addresses, retry) => return self.records(&addresses, retry).await,
+            Query::Page(name, order, size) => self.scan(&[name], &[order], size).await?,
+            Query::Everything(names) => self.everything(&names).await?,
+        };
+        Ok(Fetched { collections, ..Fetched::default() })
     }
 
-    fn head(&mut self, collection: &str) -> Result<CollectionHead> {
-        let rows = self.query(query!(
-            "SELECT version, floor, len FROM @.leasehold_collections WHERE name = $1",
-            collection.as_bytes(),
-        ))?;
-        rows.first().map_or(Ok(CollectionHead::default()), read_head)
-    }
-
-    fn row(&mut self, address: &Address) -> Result<Option<RecordRow>> {
-        Ok(self.rows(slice::from_ref(address))?.pop().flatten())
-    }
-
-    fn rows(&mut self, addresses: &[Address]) -> Result<Vec<Option<RecordRow>>> {
-        let mut found = Vec::with_capacity(addresses.len());
-        for addresses in addresses.chunks(CHUNK_ROWS) {
-            let (collections, ids) = columns_of(addresses);
-            let rows = self.query(query!(
-                "SELECT version, created, value
-                 FROM ROWS FROM (unnest($1::bytea[]), unnest($2::bytea[])) WITH ORDINALITY
-                     AS wanted (collection, id, place)
-                 LEFT JOIN LATERAL (
-                     SELECT version, created, value FROM @.leasehold_records
-                     WHERE collection = wanted.collection AND id = wanted.id LIMIT 1
-                 ) AS found ON true ORDER BY place",
-                collections,
-                ids,
-            ))?;
-            for row in &rows {
-                found.push(column::<Option<i64>>(row, 0)?.map(|_| read_row(row)).transpose()?);
-            }
-        }
-        Ok(found)
-    }
-
-    fn scan(&mut self, collection: &str, order: Order<'_>, rows: &mut Scan) -> Result<()> {
-        let mut last: Option<(String, Version)> = None;
+    async fn records(&self, addresses: &[Address], retry: Option<Secret>) -> Result<Fetched> {
+        let (mut fetched, retry) = (Fetched::default(), retry.map(Secret::expose));
         loop {
-            let (name, count) = (collection.as_bytes(), rows.rows_wanted().min(CHUNK_ROWS));
-            let (max_rows, max_bytes) = (count as i64, CHUNK_BYTES as i64);
-            let chunk = self.query(match order {
-                Order::ById(after) => query!(
-                    chunk!("WHERE collection = $1 AND id > $2 AND value IS NOT NULL", "id"),
-                    name,
-                    last.as_ref().map_or(after, |(id, _)| id).as_bytes(),
-                    max_rows,
-                    max_bytes,
-                ),
-                Order::ByVersion(since) => query!(
-                    chunk!("WHERE collection = $1 AND version > $2 AND version > 0", "version"),
-                    name,
-                    bigint(last.as_ref().map_or(since, |(_, version)| *version).get()),
-                    max_rows,
-                    max_bytes,
-                ),
-            })?;
-            let mut bytes = 0;
-            for row in &chunk {
-                let (id, row) = (text(row, 3)?, read_row(row)?);
-                bytes += row.value.as_deref().map_or(0, str::len);
-                last = Some((id.to_owned(), row.version));
-                if !rows.offer(id.to_owned(), row) {
-                    return Ok(());
-                }
-            }
-            if chunk.len() < count && bytes < CHUNK_BYTES {
-                return Ok(());
+            let chunk = addresses[fetched.records.len()..].iter().take(CHUNK.rows);
+            let (names, ids): (Vec<_>, Vec<_>) =
+                chunk.map(|at| (at.collection.as_bytes(), at.id.as_bytes())).unzip();
+            let params: [Param<'_>; _] = [
+                (&KNOWN_FEATURES, Type::TEXT_ARRAY),
+                (&self.server.manual_time(), Type::INT8),
+                (&names, Type::BYTEA_ARRAY),
+                (&ids, Type::BYTEA_ARRAY),
+                (&retry, Type::TEXT),
+                (&bigint(CHUNK.bytes), Type::INT8),
+            ];
+            let answer = self.call(&self.statements.read, &params).await?;
+            fetched.records.extend(rows(&answer, 0)?);
+            if fetched.records.len() >= addresses.len() {
+                return Ok(Fetched { outcome: column(&answer, 3)?, ..fetched });
             }
         }
     }
 
-    fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
-        self.query(receipts(&[key]))?.first().map(read_receipt).transpose()
+    /// One page of each collection, all at one instant.
+    async fn scan(
+        &self,
+        names: &[Arc<str>],
+        from: &[Order],
+        size: ScanSize,
+    ) -> Result<Vec<Scanned>> {
+        let names: Vec<_> = names.iter().map(|name| name.as_bytes()).collect();
+        let (after_ids, after_versions): (Vec<_>, Vec<_>) = (from.iter())
+            .map(|order| match order {
+                Order::ById(id) => (Some(id.as_bytes()), 0),
+                Order::ByVersion(version) => (None, bigint(version.get())),
+            })
+            .unzip();
+        let params: [Param<'_>; _] = [
+            (&KNOWN_FEATURES, Type::TEXT_ARRAY),
+            (&names, Type::BYTEA_ARRAY),
+            (&after_ids, Type::BYTEA_ARRAY),
+            (&after_versions, Type::INT8_ARRAY),
+            (&bigint(size.rows), Type::INT8),
+            (&bigint(size.bytes), Type::INT8),
+        ];
+        let answer = self.call(&self.statements.scan, &params).await?;
+
+        let text = |id: Vec<u8>| String::from_utf8(id).map_err(|_| damaged("an id is not UTF-8"));
+        let ids: Vec<_> = array(&answer, 1)?.into_iter().map(text).collect::<Result<_>>()?;
+        let mut rows = ids.into_iter().zip(rows(&answer, 2)?.into_iter().flatten());
+        let heads: Vec<_> = array(&answer, 0)?.into_iter().map(unsigned).collect::<Result<_>>()?;
+        let scanned =
+            heads.as_chunks().0.iter().map(|&[version, floor, len, count, more]| Scanned {
+                head: CollectionHead {
+                    version: Version::new(version),
+                    floor: Version::new(floor),
+                    len,
+                },
+                rows: rows.by_ref().take(count as usize).collect(),
+                more: more != 0,
+            });
+        Ok(scanned.collect())
+    }
+
+    /// Whole collections at one instant, without keeping a snapshot open on the server.
+    ///
+    /// It reads them page by page, and then follows their changes since the first page. When one call
+    /// has given all the changes that were left, the copy is what the server had during that call.
+    async fn everything(&self, names: &[Arc<str>]) -> Result<Vec<Scanned>> {
+        'afresh: loop {
+            let mut from = vec![Order::FROM_THE_START; names.len()];
+            let mut pages = self.scan(names, &from, CHUNK).await?;
+            if pages.iter().all(|page| !page.more) {
+                return Ok(pages);
+            }
+            let first_versions: Vec<_> = pages.iter().map(|page| page.head.version).collect();
+            let mut copies = vec![BTreeMap::new(); names.len()];
+            loop {
+                let mut is_caught_up = true;
+                for (n, Scanned { head, rows, more }) in pages.iter_mut().enumerate() {
+                    let last = rows.last();
+                    is_caught_up &= !*more && matches!(from[n], Order::ByVersion(_));
+                    from[n] = match &from[n] {
+                        Order::ByVersion(since) if *since < head.floor => continue 'afresh,
+                        Order::ByVersion(since) => {
+                            Order::ByVersion(last.map_or(*since, |(_, row)| row.version))
+                        }
+                        Order::ById(_) if !*more => Order::ByVersion(first_versions[n]),
+                        Order::ById(after) => {
+                            Order::ById(last.map_or(after.as_str(), |(id, _)| id).into())
+                        }
+                    };
+                    copies[n].extend(rows.drain(..));
+                }
+                if is_caught_up {
+                    let present = |(_, row): &(String, RecordRow)| row.value.is_some();
+                    for (page, copy) in pages.iter_mut().zip(copies) {
+                        page.rows.extend(copy.into_iter().filter(present));
+                    }
+                    return Ok(pages);
+                }
+                pages = self.scan(names, &from, CHUNK).await?;
+            }
+        }
+    }
+
+    /// Makes a call, and again if it met a lock, or once more if its connection was lost.
+    async fn call(&self, sql: &str, params: &[Param<'_>]) -> Result<Row> {
+        let mut has_lost_one = false;
+        while !self.caller.has_gone() {
+            let mut slot = self.server.connector.connection(self.caller).await?;
+            match slot.connected().call(sql, params, self.caller).await {
+                Ok(answer) => return Ok(answer),
+                Err(CallError::Contended) => {}
+                Err(CallError::Lost(_)) if !has_lost_one => has_lost_one = true,
+                Err(failure) => return Err(failure.to_error(false)),
+            }
+        }
+        Err(Error::new(Code::Cancelled, "the caller has gone"))
     }
 }
 
-/// Gives `expires_at, receipt, key` for those of `keys` that have a receipt.
-pub(super) fn receipts(keys: &[Secret]) -> Query<'static> {
-    query!(
-        "SELECT expires_at, receipt, key FROM @.leasehold_receipts WHERE key = ANY ($1)",
-        keys.iter().map(|key| key.expose()).collect::<Vec<_>>(),
-    )
-}
-
-pub(super) fn read_receipt(row: &tokio_postgres::Row) -> Result<IdempotencyRecord> {
-    Ok(IdempotencyRecord { expires_at: Time::from_nanos(number(row, 0)?), json: column(row, 1)? })
-}
-
-/// Reads the columns `version, created, value`.
-fn read_row(row: &tokio_postgres::Row) -> Result<RecordRow> {
-    Ok(RecordRow {
-        version: Version::new(number(row, 0)?),
-        created: Version::new(number(row, 1)?),
-        value: column::<Option<&str>>(row, 2)?.map(Into::into),
-    })
-}
-
-/// Reads the columns `version, floor, len`.
-fn read_head(row: &tokio_postgres::Row) -> Result<CollectionHead> {
-    let (version, floor) = (Version::new(number(row, 0)?), Version::new(number(row, 1)?));
-    Ok(CollectionHead { version, floor, len: number(row, 2)? })
+/// Reads the three arrays of versions, births and contents that start at column `first`.
+fn rows(answer: &Row, first: usize) -> Result<Vec<Option<RecordRow>>> {
+    let (versions, births) =
+        (array::<Option<i64>>(answer, first)?, array::<Option<i64>>(answer, first + 1)?);
+    let contents = array::<Option<&str>>(answer, first + 2)?;
+    let row = |((version, created), value): ((Option<i64>, Option<i64>), Option<&str>)| {
+        let Some((version, created)) = version.zip(created) else { return Ok(None) };
+        let (version, created) =
+            (Version::new(unsigned(version)?), Version::new(unsigned(created)?));
+        Ok(Some(RecordRow { version, created, value: value.map(Into::into) }))
+    };
+    versions.into_iter().zip(births).zip(contents).map(row).collect()
 }

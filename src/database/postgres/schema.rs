@@ -1,83 +1,170 @@
-//! The tables, and making a schema ready to hold them.
+//! Finds the schema, and makes or migrates what is in it.
 
-use std::collections::BTreeSet;
+use tokio_postgres::types::Type;
 
-use super::columns::{column, only};
-use super::connection::Connection;
-use super::names::{Hold, Names};
-use super::query::{BEGIN, query};
-use crate::database::settings::{FORMAT, check_format};
-use crate::error::Result;
+use super::connection::{CallError, Connection, column, damaged};
+use super::names::Names;
+use super::runtime::Caller;
+use crate::bounds::{RESERVATIONS, WAITERS};
+use crate::database::format::{KNOWN_FEATURES, migrations};
+use crate::error::{Code, Error, Quoted, Result};
+use crate::lock::LOSSES_REMEMBERED;
+use crate::rt::RESPONSE_TIME;
+use crate::store::{HISTORY, MOST_LARGE_BYTES, MOST_LARGE_OUTCOMES, RETENTION, SWEEP_EVERY};
 
-/// Every format keeps `leasehold_meta.format`, so that an older release can refuse it.
-///
-/// Names and ids are bytes, which may hold NUL and sort without a collation. The index by version
-/// is partial only so that the planner cannot choose it to find an id.
-const TABLES: &str = "
-    CREATE TABLE @.leasehold_meta (
-        format bigint PRIMARY KEY,
-        lease_logged bigint NOT NULL,
-        lease_counter bigint NOT NULL
-    );
-    CREATE TABLE @.leasehold_leases (id bigint PRIMARY KEY, row text NOT NULL);
-    CREATE TABLE @.leasehold_lease_log (entry bigint PRIMARY KEY, id bigint NOT NULL);
+/// How long a process that has no session of its own counts as alive after a heartbeat.
+pub(super) const HEARTBEAT_LIFE: std::time::Duration = std::time::Duration::from_secs(10);
 
-    CREATE TABLE @.leasehold_collections (
-        name bytea PRIMARY KEY,
-        version bigint NOT NULL,
-        floor bigint NOT NULL,
-        len bigint NOT NULL
-    );
-    CREATE TABLE @.leasehold_records (
-        collection bytea,
-        id bytea,
-        version bigint NOT NULL,
-        created bigint NOT NULL,
-        value text,
-        PRIMARY KEY (collection, id)
-    );
-    CREATE INDEX leasehold_records_by_version ON @.leasehold_records (collection, version)
-        WHERE version > 0;
+const MIGRATIONS: [&str; 2] = [
+    include_str!("sql/format_1.sql"),
+    concat!(
+        include_str!("sql/format_2.sql"),
+        include_str!("sql/calls.sql"),
+        include_str!("sql/leases.sql"),
+        include_str!("sql/records.sql"),
+    ),
+];
 
-    CREATE TABLE @.leasehold_receipts (
-        key text COLLATE \"C\" PRIMARY KEY,
-        expires_at bigint NOT NULL,
-        receipt text NOT NULL
-    );
-    CREATE INDEX leasehold_receipts_by_expiry ON @.leasehold_receipts (expires_at);
-";
+/// A wait for a lock ends now and then, so that the client can see whether anybody still wants it.
+const SETTINGS: &str = "SET lock_timeout = '2s' SET plan_cache_mode = force_generic_plan \
+    SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off \
+    SET enable_mergejoin = off SET jit = off";
 
-/// Makes the tables if there are none. Nothing is written to tables of another format.
-pub(super) fn prepare(connection: &mut Connection, names: &Names) -> Result<()> {
-    loop {
-        match try_to_prepare(connection, names) {
-            Err(_) if connection.recover() => {}
-            prepared => return prepared,
-        }
-    }
+/// Whatever the server's default, each statement has to see what was committed before it.
+const READ_COMMITTED: &str = "IF current_setting('transaction_isolation') <> 'read committed' THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;";
+
+/// The schema that holds the crate's tables and routines.
+pub(super) struct Schema {
+    name: String,
+    pub(super) names: Names,
 }
 
-fn try_to_prepare(connection: &mut Connection, names: &Names) -> Result<()> {
-    if !is_set_up(connection, names)? {
-        // `IF NOT EXISTS` would not do: two that run it at once both find nothing.
-        connection
-            .pipeline(&[query!(BEGIN), names.lock(&BTreeSet::new(), Some(Hold::Exclusive))])?;
-        if !is_set_up(connection, names)? {
-            connection.script(TABLES)?;
-            connection.query(query!("INSERT INTO @.leasehold_meta VALUES ($1, 0, 0)", FORMAT))?;
+impl Schema {
+    /// The schema that is `wanted`, or else the first on the `search_path`.
+    pub(super) async fn find(
+        connection: &mut Connection,
+        wanted: Option<&str>,
+        caller: &Caller,
+    ) -> Result<Self, CallError> {
+        let describe = "SELECT current_setting('server_encoding'), (SELECT nspname::text FROM pg_namespace
+            WHERE nspname::text = coalesce($1, current_schema()) AND has_schema_privilege(oid, 'USAGE'))";
+        let found = connection.call(describe, &[(&wanted, Type::TEXT)], caller).await?;
+        let refuse =
+            |message, advice| Error::new(Code::InvalidInput, message).with_next_step(advice);
+        let encoding: &str = column(&found, 0)?;
+        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
+            let message =
+                format!("the database's encoding {} cannot hold all text", Quoted(encoding));
+            Err(refuse(message, "Use a database that was created with ENCODING 'UTF8'."))?;
         }
-        connection.script("COMMIT")?;
+        let name = column::<Option<String>>(&found, 1)?.ok_or_else(|| {
+            let message = match wanted {
+                Some(name) => {
+                    format!("the schema {} does not exist or cannot be used", Quoted(name))
+                }
+                None => {
+                    "no schema on the database's `search_path` exists and can be used".to_owned()
+                }
+            };
+            refuse(message, "Create the schema, and grant this role its use.")
+        })?;
+        Ok(Self { names: Names::new(&name), name })
     }
-    let format = connection.query(query!("SELECT format FROM @.leasehold_meta"))?;
-    check_format(column(only(&format)?, 0)?)
-}
 
-fn is_set_up(connection: &mut Connection, names: &Names) -> Result<bool> {
-    let ours = connection.query(query!(
-        "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-         WHERE nspname = $1::text::name
-             AND relname IN ('leasehold_meta', 'leasehold_leases', 'leasehold_records')",
-        &names.schema,
-    ))?;
-    Ok(!ours.is_empty())
+    /// Puts the schema's name in the place of each `@.` in `sql`.
+    pub(super) fn qualify(&self, sql: &str) -> String {
+        // Spelled in escapes, no name can end a routine's body or a comment early.
+        let escape = |c: char| match c {
+            '$' | '"' | '\\' | '\n' | '\r' => format!(r"\{:04x}", u32::from(c)),
+            _ => c.to_string(),
+        };
+        sql.replace("@.", &format!("U&\"{}\".", self.name.chars().map(escape).collect::<String>()))
+    }
+
+    /// Brings the schema to this release's format. Nothing is written to one of a later format.
+    pub(super) async fn prepare(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+    ) -> Result<(), CallError> {
+        loop {
+            let found = self.stored_format(connection, caller).await?;
+            let steps = migrations(found, &MIGRATIONS)?;
+            if steps.is_empty() {
+                let check = self.qualify("SELECT @.leasehold_check_format($1)");
+                let known = [(&KNOWN_FEATURES as _, Type::TEXT_ARRAY)];
+                return connection.query(&check, &known, caller).await.map(drop);
+            }
+            match connection.script(&self.migration(found, steps), caller).await {
+                Ok(()) => {}
+                Err(CallError::Contended) if !caller.has_gone() => {}
+                // Another process has got there first.
+                Err(CallError::Refused(_))
+                    if self.stored_format(connection, caller).await? != found => {}
+                Err(CallError::Refused(error)) if error.code() == Code::Storage => {
+                    let what = if found.is_some() { "migrated" } else { "set up" };
+                    let message =
+                        format!("the schema cannot be {what}: {}", error.report().message);
+                    let advice =
+                        "Open it once as a role that may create tables and routines in it.";
+                    Err(Error::new(Code::Storage, message).with_next_step(advice))?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn stored_format(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+    ) -> Result<Option<i64>, CallError> {
+        let ours = "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE nspname = $1::name AND relname IN ('leasehold_meta', 'leasehold_leases', 'leasehold_records')";
+        if connection.query(ours, &[(&self.name, Type::TEXT)], caller).await?.is_empty() {
+            return Ok(None);
+        }
+        let format = self.qualify("SELECT format FROM @.leasehold_meta");
+        match &connection.query(&format, &[], caller).await?[..] {
+            [row] => Ok(Some(column(row, 0)?)),
+            _ => Err(damaged("a table has lost or gained a row"))?,
+        }
+    }
+
+    /// One message, so that it holds no lock while the server waits for this process.
+    ///
+    /// Every transaction that writes, of every format, holds one of the two covering locks. So those
+    /// that are under way finish first, and the later ones find the new format. If another process has
+    /// migrated the schema meanwhile, the first `CREATE` fails.
+    fn migration(&self, found: Option<i64>, steps: &[&str]) -> String {
+        let Names { store, leases, .. } = self.names;
+        let grants = if found.is_some() { include_str!("sql/grants.sql") } else { "" };
+        let script = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+             SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0;
+             SELECT pg_advisory_xact_lock('{store}'::bigint); SELECT pg_advisory_xact_lock('{leases}'::bigint);
+             {}{grants}",
+            steps.concat()
+        );
+        let constants = [
+            ("@SETTINGS", SETTINGS.to_owned()),
+            ("@READ_COMMITTED", READ_COMMITTED.to_owned()),
+            ("@HEARTBEAT_LIFE", format!("interval '{} s'", HEARTBEAT_LIFE.as_secs())),
+            ("@RESPONSE_TIME", RESPONSE_TIME.as_nanos().to_string()),
+            ("@LOSSES_REMEMBERED", LOSSES_REMEMBERED.to_string()),
+            ("@MOST_RESERVATIONS", RESERVATIONS.max.to_string()),
+            ("@MOST_WAITERS", WAITERS.max.to_string()),
+            ("@RETENTION", RETENTION.as_nanos().to_string()),
+            ("@MOST_LARGE_OUTCOMES", MOST_LARGE_OUTCOMES.to_string()),
+            ("@MOST_LARGE_BYTES", MOST_LARGE_BYTES.to_string()),
+            ("@HISTORY", HISTORY.to_string()),
+            ("@SWEEP_EVERY", SWEEP_EVERY.to_string()),
+        ];
+        self.qualify(
+            &constants.iter().fold(script, |script, (name, value)| script.replace(name, value)),
+        )
+    }
 }

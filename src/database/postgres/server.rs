@@ -1,113 +1,242 @@
-//! Makes connections, and sets up each one's session.
+//! The server of one open database: getting a connection to it, and making a call that writes.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future::or;
 use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
-use super::columns::{column, only};
-use super::connection::Connection;
-use super::names::Names;
-use super::query::query;
-use super::url::Url;
-use super::wire::Limit;
-use crate::database::settings::{Durability, check_format};
-use crate::error::{Code, Error, Quoted, Result};
-use crate::rt::sync::atomic::{AtomicU64, Ordering};
+use super::connection::{CallError, Connection, News, Param, bigint, column};
+use super::names::Locks;
+use super::runtime::{Caller, Runtime};
+use super::schema::Schema;
+use super::url::{ConnectError, Pooling, Url, announced_pid};
+use crate::database::format::KNOWN_FEATURES;
+use crate::database::pool::{ConnectionPool, PoolSlot};
+use crate::database::settings::{Durability, Settings};
+use crate::error::{Code, Error, Result};
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::Mutex;
+use crate::rt::{Clock, Deadline, Signal};
 
-/// A setting that a server is too old to have is left out. A row's last column says whether the
-/// URL's `options` can override it.
-const SET_UP: &str = "
+/// How long a connection that nothing needs stays open.
+pub(super) const IDLE_TIME: Duration = Duration::from_secs(10);
+/// After the server has refused a connection, how long the pool does with one fewer.
+const SHRINK_FOR: Duration = Duration::from_secs(5);
+/// How soon a pool that has no connection at all asks a full server again.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
+/// Sets up a session that is this process's own. A setting that the server is too old to have is left
+/// out, and the last column says whether the URL's `options` can override one.
+const SET_UP_SESSION: &str = "
     SELECT set_config(name, value, false) FROM (VALUES
-        -- A client that stops or vanishes gives up its locks.
-        ('idle_in_transaction_session_timeout', '5s', true),
+        -- A client whose machine has vanished is taken for dead after about 15 s.
         ('tcp_keepalives_idle', '5', true),
         ('tcp_keepalives_interval', '2', true),
         ('tcp_keepalives_count', '5', true),
         ('tcp_user_timeout', '15s', true),
-        -- A wait for a lock ends now and then, to see whether anybody still wants it.
-        ('lock_timeout', '2s', false),
         -- These would end a healthy process's leases, or a commit's wait for its standby.
         ('idle_session_timeout', '0', false),
-        ('statement_timeout', '0', false),
-        -- Each statement is planned once, by its index, however small the tables are by then.
-        ('plan_cache_mode', 'force_generic_plan', false),
-        ('enable_seqscan', 'off', false),
-        ('enable_bitmapscan', 'off', false),
-        ('enable_sort', 'off', false),
-        ('jit', 'off', false),
-        ('synchronous_commit', CASE
-            WHEN NOT $1 THEN 'off'
-            WHEN current_setting('synchronous_commit') = 'off' THEN 'on'
-            ELSE current_setting('synchronous_commit') END, false)
+        ('statement_timeout', '0', false)
     ) AS wanted (name, value, yields) JOIN pg_settings USING (name)
     WHERE NOT (yields AND source = 'client')";
 
-const DESCRIBE: &str =
-    "SELECT pg_backend_pid(), current_schema()::text, current_setting('server_encoding')";
+/// Makes and lends connections.
+pub(super) struct Connector {
+    url: Url,
+    pool: Arc<ConnectionPool<Connection>>,
+    /// Each of the pool's connections has a clone.
+    members: Arc<()>,
+    hear: Arc<dyn Fn(News) + Send + Sync>,
+    /// Whether a connection is a session of its own. Behind a transaction pooler it is not.
+    pub(super) has_sessions: bool,
+}
 
 pub(super) struct Server {
-    url: Url,
-    durability: Durability,
-    pub(super) names: Names,
-    connections_made: AtomicU64,
+    pub(super) runtime: Runtime,
+    pub(super) connector: Connector,
+    pub(super) schema: Schema,
+    clock: Clock,
+    is_durable: bool,
+    /// The calls whose answers were lost, and which the server has yet to be told not to apply.
+    voids: Mutex<Vec<i64>>,
+    /// This comes last, so that it fires once the pool has closed its connections.
+    closed: ClosedSignal,
+}
+
+/// Fires when it is dropped.
+struct ClosedSignal(Arc<Signal>, Runtime);
+
+impl Drop for ClosedSignal {
+    fn drop(&mut self) {
+        let signal = Arc::clone(&self.0);
+        self.1.spawn_blocking(move || signal.fire(&mut Wakes::default()));
+    }
+}
+
+/// A procedure that writes, with what it needs besides its own parameters.
+pub(super) struct WriteCall<'a> {
+    pub(super) id: i64,
+    pub(super) sql: &'a str,
+    pub(super) locks: Locks,
+    /// Whether it has to survive a crash of the server.
+    pub(super) must_last: bool,
+    pub(super) params: &'a [Param<'a>],
+}
+
+impl Connector {
+    /// Gives a slot that holds an open connection, waiting for one for as long as the caller does.
+    pub(super) async fn connection(&self, caller: &Caller) -> Result<PoolSlot<Connection>> {
+        let gone = async {
+            caller.gone_after(Duration::ZERO).await;
+            Err(Error::new(Code::Storage, "the database gave no connection in time"))
+        };
+        or(self.wait_for_connection(), gone).await
+    }
+
+    async fn wait_for_connection(&self) -> Result<PoolSlot<Connection>> {
+        let mut endless = Deadline::new(&Clock::system(), Duration::MAX, None, false);
+        loop {
+            let mut slot = self.pool.acquire(&mut endless).await?;
+            // This lets the runtime read its sockets, so a connection that the server has closed is
+            // known to be closed before a call is lost on it.
+            tokio::task::yield_now().await;
+            match &slot.connection {
+                Some(idle) if idle.is_closed() => slot.connection = None,
+                Some(_) => return Ok(slot),
+                None => match self.open().await? {
+                    Some(connection) => {
+                        slot.connection = Some(connection);
+                        return Ok(slot);
+                    }
+                    // Keeping the slot out of use has its callers queue for the connections that exist.
+                    None if Arc::strong_count(&self.members) > 1 => {
+                        let permit = slot.into_permit();
+                        tokio::spawn(async move {
+                            tokio::time::sleep(SHRINK_FOR).await;
+                            drop(permit);
+                        });
+                    }
+                    None => tokio::time::sleep(ASK_AGAIN_AFTER).await,
+                },
+            }
+        }
+    }
+
+    /// Gives `None` if the server has no room for another connection.
+    async fn open(&self) -> Result<Option<Connection>> {
+        let hear = Arc::clone(&self.hear);
+        let mut connection = match Connection::open(&self.url, move |news| hear(news)).await {
+            Ok(connection) => connection,
+            Err(ConnectError::NoRoom(_)) => return Ok(None),
+            Err(error) => return Err(error.into_error()),
+        };
+        connection.membership = Some(Arc::clone(&self.members));
+        if self.has_sessions {
+            set_up_session(&mut connection).await.map_err(|why| why.to_error(false))?;
+        }
+        Ok(Some(connection))
+    }
+}
+
+async fn set_up_session(connection: &mut Connection) -> Result<(), CallError> {
+    connection.script(SET_UP_SESSION, &Caller::all(Vec::new())).await
 }
 
 impl Server {
-    /// Makes the first connection, which settles the schema.
-    pub(super) fn reach(
+    /// Makes the first connection, and readies the schema. `hear` is told what any connection hears.
+    pub(super) async fn reach(
+        runtime: Runtime,
         url: Url,
-        durability: Durability,
-        limit: Limit,
-    ) -> Result<(Self, Connection)> {
-        let (mut connection, session) = start_session(&url, durability, limit)?;
-        let Some(schema) = column::<Option<String>>(&session, 1)? else {
-            let message = "no schema on the database's `search_path` exists and can be used";
-            return Err(Error::new(Code::InvalidInput, message)
-                .with_next_step("Create the schema, and grant this role its use."));
+        settings: &Settings,
+        hear: impl Fn(News) + Send + Sync + 'static,
+        caller: &Caller,
+    ) -> Result<Self, CallError> {
+        let pool = ConnectionPool::new(url.pool_size, IDLE_TIME, Clock::system());
+        let (members, hear) = (Arc::default(), Arc::new(hear));
+        let mut connector = Connector { url, pool, members, hear, has_sessions: false };
+        let mut slot = connector.connection(caller).await?;
+        let connection = slot.connected();
+
+        connector.has_sessions = match connector.url.pooling {
+            Some(pooling) => pooling == Pooling::Session,
+            // A pooler gives its client a process id of its own making.
+            None => {
+                let own = connection.call("SELECT pg_backend_pid()", &[], caller).await?;
+                announced_pid(&connection.client).await == Some(column(&own, 0)?)
+            }
         };
-        let encoding: &str = column(&session, 2)?;
-        if !matches!(encoding, "UTF8" | "SQL_ASCII") {
-            let message =
-                format!("the database's encoding {} cannot hold all text", Quoted(encoding));
-            return Err(Error::new(Code::InvalidInput, message)
-                .with_next_step("Use a database that was created with ENCODING 'UTF8'."));
+        if connector.has_sessions {
+            set_up_session(connection).await?;
         }
-        connection.use_schema(&schema);
-        let names = Names::new(schema);
-        Ok((Self { url, durability, names, connections_made: AtomicU64::new(0) }, connection))
+        let schema = Schema::find(connection, connector.url.schema.as_deref(), caller).await?;
+        schema.prepare(connection, caller).await?;
+
+        let (clock, is_durable) = (settings.clock.clone(), settings.durability == Durability::Full);
+        let closed = ClosedSignal(Arc::default(), runtime.clone());
+        Ok(Self { runtime, connector, schema, clock, is_durable, voids: Mutex::default(), closed })
     }
 
-    pub(super) fn connect(&self, limit: Limit) -> Result<Connection> {
-        let (mut connection, _) = start_session(&self.url, self.durability, limit)?;
-        connection.use_schema(&self.names.schema);
-        self.connections_made.fetch_add(1, Ordering::SeqCst);
-        Ok(connection)
+    /// Fires once every task has ended and every connection has been closed.
+    pub(super) fn closed(&self) -> Arc<Signal> {
+        Arc::clone(&self.closed.0)
     }
 
-    /// Changes whenever another server may have been reached, such as a promoted standby.
-    pub(super) fn era(&self) -> u64 {
-        self.connections_made.load(Ordering::SeqCst)
+    /// The time that the server is to use in place of its own, under a test's manual clock.
+    pub(super) fn manual_time(&self) -> Option<i64> {
+        self.clock.is_manual().then(|| bigint(self.clock.wall().as_nanos()))
+    }
+
+    /// Whether a call whose answer was lost could still be applied.
+    pub(super) fn has_unsettled_calls(&self) -> bool {
+        !self.voids.lock().is_empty()
+    }
+
+    /// Makes a call. If its answer is lost, the next one that reaches the server voids it first. So a
+    /// call is never applied after a later one.
+    pub(super) async fn write(
+        &self,
+        connection: &mut Connection,
+        call: WriteCall<'_>,
+        caller: &Caller,
+    ) -> Result<Row, CallError> {
+        let WriteCall { id, sql, locks, must_last, params } = call;
+        let (voids, manual_time) = (self.voids.lock().clone(), self.manual_time());
+        let is_durable = self.is_durable && (must_last || !voids.is_empty());
+        let common: [Param<'_>; _] = [
+            (&id, Type::INT8),
+            (&voids, Type::INT8_ARRAY),
+            (&locks.keys, Type::INT8_ARRAY),
+            (&locks.shared, Type::BOOL_ARRAY),
+            (&is_durable, Type::BOOL),
+            (&manual_time, Type::INT8),
+            (&KNOWN_FEATURES, Type::TEXT_ARRAY),
+            (&self.schema.names.channel, Type::TEXT),
+        ];
+        let answer = connection.call(sql, &[&common, params].concat(), caller).await;
+        match answer {
+            Ok(_) => self.voids.lock().retain(|call| !voids.contains(call)),
+            Err(CallError::Lost(_)) => self.voids.lock().push(id),
+            Err(_) => {}
+        }
+        answer
+    }
+
+    /// The text that calls a procedure with this many parameters.
+    pub(super) fn statement(&self, procedure: &str, params: usize) -> String {
+        let params: Vec<_> = (1..=params).map(|number| format!("${number}")).collect();
+        self.schema.qualify(&format!("CALL @.leasehold_{procedure}({})", params.join(", ")))
     }
 }
 
-fn start_session(url: &Url, durability: Durability, limit: Limit) -> Result<(Connection, Row)> {
-    let mut connection = Connection::open(&url.config, url.tls.clone(), limit)?;
-    connection.query(query!(SET_UP, durability == Durability::Full))?;
-    let mut session = connection.query(query!(DESCRIBE))?;
-    connection.backend_pid = column(only(&session)?, 0)?;
-    Ok((connection, session.remove(0)))
+impl PoolSlot<Connection> {
+    pub(super) fn connected(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("the connector gives only slots with a connection")
+    }
 }
 
-/// Every write comes this way, so none is made once a newer release has migrated the tables.
-pub(super) fn check_session(
-    connection: &mut Connection,
-    format: i64,
-    backend_pid: i32,
-) -> Result<()> {
-    if backend_pid != connection.backend_pid {
-        connection.give_up();
-        let message = "the database's session has changed under its connection, as behind a transaction pooler";
-        return Err(Error::new(Code::Storage, message).with_next_step(
-            "Connect to the server directly, or through a pooler in session mode.",
-        ));
-    }
-    check_format(format)
+/// A number that no other call or process has. It is positive, so it fits a `bigint`.
+pub(super) fn random_id() -> Result<i64> {
+    Ok(bigint(getrandom::u64().map_err(|cause| Error::other(cause.to_string()))? >> 1))
 }

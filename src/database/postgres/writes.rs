@@ -1,129 +1,299 @@
-//! The transaction that commits a group of writes.
+//! Commits this process's writes, each group in one call.
 //!
-//! It locks their collections, so that versions rise in commit order. How it holds the lease table
-//! depends on what it needs of it:
-//!
-//! | It has | Holds it | Because |
-//! |---|---|---|
-//! | only plain writes | not at all | only fairness rests on what it sees there |
-//! | a fenced write | shared | no round can run, so the check stands until the commit |
-//! | something to change there | exclusively | an expiry or a release has to commit with it |
-//!
-//! No job starts until every lock is held, so up to then an attempt can be made again.
+//! The writes to one collection, or to one set of collections, share a *lane*: a queue with one task,
+//! which sends all that have come while its last call was under way. Lanes pass each other, so a
+//! collection that is locked elsewhere holds up only its own. A lane exists while it has work.
 
-use super::Shared;
-use super::connection::Connection;
-use super::leases::{Leases, Survey};
-use super::names::{Hold, Topic};
-use super::query::{BEGIN, query};
-use super::round::Round;
-use super::wire::Limit;
-use super::workspace::Workspace;
-use crate::error::{Code, Error, Result};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
+
+use super::connection::{CallError, Connection, Param, array, bigint, column, damaged, unsigned};
+use super::names::{GrantName, KeyPath};
+use super::order::CallOrder;
+use super::runtime::Caller;
+use super::server::{Server, WriteCall, random_id};
+use crate::bounds::{POSTGRES_WRITE_BYTES, RECORD_BYTES};
+use crate::database::group_commit::{GroupCommit, Leader, WorkerEvent};
+use crate::error::{Error, Result};
 use crate::lock::DeferredEffects;
-use crate::store::{Footprint, WriteJob};
+use crate::report::Version;
+use crate::rt::sync::Wakes;
+use crate::rt::sync::os::Mutex;
+use crate::secret::Secret;
+use crate::store::{Feed, Intent, Verdict, WriteJob, WriteOutcome};
 
-/// Writes that share a commit.
-#[derive(Default)]
-pub(super) struct Group {
-    pub(super) jobs: Vec<WriteJob>,
-    pub(super) footprint: Footprint,
+/// A group takes no further write once it has this many bytes.
+const GROUP_BYTES: usize = RECORD_BYTES.max;
+
+/// The collections that a lane's writes touch, in order.
+type LaneKey = Arc<[Arc<str>]>;
+
+pub(super) struct Writes {
+    server: Arc<Server>,
+    order: Arc<CallOrder>,
+    feed: Arc<Feed>,
+    statement: String,
+    lanes: Mutex<HashMap<LaneKey, Arc<GroupCommit<QueuedWrite>>>>,
 }
 
-/// Returns whether a record changed.
-pub(super) fn commit(
-    shared: &Shared,
-    group: &mut Group,
-    effects: &mut DeferredEffects,
-) -> Result<bool> {
-    shared.flights.await_abandoned();
-    let mut loan = shared.pool.borrow(Limit::NONE)?;
-    // A lease that was dropped before these writes were made is released with them at the latest.
-    let mut leases = match shared.inbox.owed() {
-        Some(_) => Some(Hold::Exclusive),
-        None => group.footprint.is_fenced.then_some(Hold::Shared),
-    };
-    while !group.jobs.iter().all(WriteJob::is_withdrawn) {
-        let may_be_stale = loan.is_connected();
-        let connection = loan.connection(&shared.server, Limit::NONE)?;
-        let mut attempt = Attempt { shared, group, has_started: false };
-        match attempt.run(connection, leases, effects) {
-            Ok(Some(changed)) => return Ok(changed),
-            Ok(None) => {
-                connection.recover();
-                leases = Some(Hold::Exclusive);
-            }
-            Err(error) => {
-                let can_retry = connection.recover() || (may_be_stale && connection.is_lost());
-                if attempt.has_started || !can_retry {
-                    return Err(error);
-                }
+struct QueuedWrite {
+    job: WriteJob,
+    bytes: usize,
+    /// Whether its caller's waker is the crate's own, and so can be run on the runtime's thread.
+    is_blocking: bool,
+}
+
+impl Writes {
+    pub(super) fn new(server: Arc<Server>, order: Arc<CallOrder>, feed: Arc<Feed>) -> Arc<Self> {
+        let statement = server.statement("write", 19);
+        Arc::new(Self { server, order, feed, statement, lanes: Mutex::default() })
+    }
+
+    pub(super) fn submit(self: &Arc<Self>, job: WriteJob, is_blocking: bool) {
+        let (intent, bytes) = (job.intent(), job.intent().bytes());
+        if let Err(error) = POSTGRES_WRITE_BYTES.check("a write to PostgreSQL", bytes) {
+            return job.finish(Err(&error), &mut Wakes::default());
+        }
+        let key: LaneKey = intent.collections().into_iter().collect();
+        let mut lanes = self.lanes.lock();
+        let lane = lanes.entry(Arc::clone(&key)).or_insert_with(|| {
+            let lane = Arc::new(GroupCommit::new());
+            self.server.runtime.spawn(Arc::clone(self).run_lane(key, Arc::clone(&lane)));
+            lane
+        });
+        lane.submit(QueuedWrite { job, bytes, is_blocking }, false);
+    }
+
+    /// Makes sure that no call whose answer was lost is applied later, so that a read can tell
+    /// whether it was.
+    pub(super) async fn settle_lost_calls(&self, caller: &Caller) -> Result<()> {
+        while self.server.has_unsettled_calls() && !caller.has_gone() {
+            let mut slot = self.server.connector.connection(caller).await?;
+            match self.send(slot.connected(), &[], &Request::default(), caller).await {
+                Ok(_) | Err(CallError::Contended) => {}
+                Err(failure) => return Err(failure.to_error(false)),
             }
         }
+        Ok(())
     }
-    Err(Error::new(Code::Cancelled, "every caller has gone"))
-}
 
-struct Attempt<'a> {
-    shared: &'a Shared,
-    group: &'a mut Group,
-    has_started: bool,
-}
+    async fn run_lane(self: Arc<Self>, key: LaneKey, lane: Arc<GroupCommit<QueuedWrite>>) {
+        loop {
+            let leader = {
+                // Jobs are submitted under this lock, so none can be left in a lane that has ended.
+                let mut lanes = self.lanes.lock();
+                let Ok(WorkerEvent::Lead(leader)) = lane.try_next_event() else {
+                    return drop(lanes.remove(&key));
+                };
+                leader
+            };
+            self.lead(leader, &key).await;
+        }
+    }
 
-impl Attempt<'_> {
-    /// Gives `None` if the lease table has to be held exclusively after all.
-    fn run(
-        &mut self,
+    async fn lead(&self, mut leader: Leader<'_, QueuedWrite>, names: &[Arc<str>]) {
+        let mut bytes = 0;
+        leader.fill(|write| {
+            bytes += write.bytes;
+            bytes - write.bytes < GROUP_BYTES
+        });
+        let commit = match self.commit(&mut leader.group, names).await {
+            // The group goes back to the front of its lane.
+            Err(CallError::Contended) => return,
+            commit => commit.map_err(|failure| failure.to_error(true)),
+        };
+        let (mut effects, mut own_wakes) = (DeferredEffects::default(), Wakes::default());
+        if matches!(commit, Ok(true)) {
+            self.feed.announce(&mut effects.wakes);
+        }
+        for QueuedWrite { job, is_blocking, .. } in leader.finish() {
+            let wakes = if is_blocking { &mut own_wakes } else { &mut effects.wakes };
+            job.finish(commit.as_ref().map(drop), wakes);
+        }
+        self.server.runtime.deliver(effects);
+    }
+
+    /// Returns whether a record changed.
+    async fn commit(
+        &self,
+        group: &mut Vec<QueuedWrite>,
+        names: &[Arc<str>],
+    ) -> Result<bool, CallError> {
+        let callers = |group: &[QueuedWrite]| -> Vec<_> {
+            group.iter().map(|write| Caller::new(write.job.watch())).collect()
+        };
+        let caller = Caller::all(callers(group));
+        self.order.abandoned_writes().await;
+        self.order.releases().await?;
+        let mut slot = self.server.connector.connection(&caller).await?;
+
+        // It is noted as in flight first, so that no caller can leave a started write unnoticed.
+        let _in_flight = self.order.start_write(callers(group));
+        group.retain_mut(|write| write.job.start());
+        let mut jobs: Vec<_> = group.iter_mut().map(|write| &mut write.job).collect();
+        jobs.retain_mut(|job| {
+            job.intent().check_time().map_err(|late| job.decide(Err(late))).is_ok()
+        });
+        if jobs.is_empty() {
+            return Ok(false);
+        }
+        let mut request = Request::default();
+        jobs.iter().try_for_each(|job| request.add(job.intent(), names))?;
+        let answer = self.send(slot.connected(), names, &request, &caller).await?;
+        // The call has committed, so an answer that cannot be read must not pass for a refusal.
+        read_verdicts(&answer, jobs).map_err(|error| CallError::Lost(error.to_string()))
+    }
+
+    async fn send(
+        &self,
         connection: &mut Connection,
-        hold: Option<Hold>,
-        effects: &mut DeferredEffects,
-    ) -> Result<Option<bool>> {
-        let Self { shared, group: Group { jobs, footprint }, has_started } = self;
-        let Shared { mirror, server, flights, .. } = shared;
+        names: &[Arc<str>],
+        request: &Request<'_>,
+        caller: &Caller,
+    ) -> Result<Row, CallError> {
+        let locks = self.server.schema.names.lock_collections(names);
+        let names: Vec<_> = names.iter().map(|name| name.as_bytes()).collect();
+        let writes = serde_json::to_string(&request.writes).map_err(Error::other)?;
+        let params: [Param<'_>; _] = [
+            (&self.server.schema.names.watchers, Type::INT8),
+            (&request.purges, Type::BOOL),
+            (&names, Type::BYTEA_ARRAY),
+            (&writes, Type::TEXT),
+            (&request.collections, Type::INT4_ARRAY),
+            (&request.ids, Type::BYTEA_ARRAY),
+            (&request.lowest, Type::INT8_ARRAY),
+            (&request.highest, Type::INT8_ARRAY),
+            (&request.earlier, Type::INT4_ARRAY),
+            (&request.changes, Type::BOOL_ARRAY),
+            (&request.contents, Type::TEXT_ARRAY),
+        ];
+        let call = WriteCall {
+            id: random_id()?,
+            sql: &self.statement,
+            locks,
+            must_last: true,
+            params: &params,
+        };
+        self.server.write(connection, call, caller).await
+    }
+}
 
-        // The lock has a statement to itself, since a statement sees nothing later than its start.
-        let survey = hold.map(|_| Survey::plan(shared, connection));
-        let mut queries = vec![query!(BEGIN), server.names.lock(&footprint.collections, hold)];
-        queries.extend(survey.as_ref().map(|survey| survey.query()));
-        queries.extend(Workspace::queries(footprint));
-        let mut answers = connection.pipeline(&queries)?.into_iter().skip(2);
-        let surveyed = survey.map(|survey| (survey, answers.next().unwrap_or_default()));
-        let mut workspace = Workspace::new(shared, connection, footprint, answers)?;
+/// The parameters of `leasehold_run_writes`, which says what they mean. Places count from one.
+#[derive(Default)]
+struct Request<'a> {
+    purges: bool,
+    writes: Vec<WriteHeader>,
+    collections: Vec<i32>,
+    ids: Vec<&'a [u8]>,
+    lowest: Vec<i64>,
+    highest: Vec<i64>,
+    earlier: Vec<Option<i32>>,
+    changes: Vec<bool>,
+    contents: Vec<Option<&'a str>>,
+}
 
-        let mut run_jobs = |workspace: &mut Workspace<'_>| {
-            *has_started = true;
-            let flight = flights.start(jobs);
-            let changed =
-                jobs.iter_mut().try_fold(false, |any, job| Ok(job.run(workspace)? || any));
-            changed.map(|changed| (flight, changed.then_some(Topic::Records)))
+#[derive(Default, Serialize)]
+struct WriteHeader {
+    first_edit: usize,
+    last_edit: usize,
+    retry_key: Option<Secret>,
+    outcome: Option<String>,
+    stripped: Option<String>,
+    grant_ids: Vec<Option<i64>>,
+    grant_processes: Vec<Option<i64>>,
+    grant_secrets: Vec<Option<Secret>>,
+    turn_paths: Vec<KeyPath>,
+    own_turn: Option<i64>,
+    head_of: Option<i32>,
+    head: Option<i64>,
+}
+
+impl<'a> Request<'a> {
+    fn add(&mut self, intent: &'a Intent, names: &[Arc<str>]) -> Result<()> {
+        let place = |name: &Arc<str>| names.partition_point(|other| other <= name) as i32;
+        let Intent { plan, under, retry, turn, purges, .. } = intent;
+        self.purges |= purges;
+        let mut header = WriteHeader {
+            first_edit: self.ids.len() + 1,
+            retry_key: *retry,
+            ..WriteHeader::default()
         };
 
-        match surveyed {
-            None if mirror.logged() == workspace.lease_logged => {}
-            None => {
-                let turn = mirror.take_turn(server);
-                Leases::fetch(shared, connection, &turn)?.refresh(&turn, effects)?;
-            }
-            // Whoever refreshes the replica next finds the same table, for as long as it is held.
-            Some((survey, answer)) if hold == Some(Hold::Shared) => {
-                let mut leases = Leases::new(shared, connection, survey, answer)?;
-                let turn = mirror.take_turn(server);
-                leases.refresh(&turn, effects)?;
-                if mirror.replica.needs_maintenance(&mut leases)? {
-                    return Ok(None);
-                }
-            }
-            Some((survey, answer)) => {
-                let leases = Leases::new(shared, connection, survey, answer)?;
-                let mut round = Round::begin(shared, leases)?;
-                let (_flight, topic) = run_jobs(&mut workspace)?;
-                let writes = workspace.flush(round.connection())?;
-                return round.commit(writes, topic, effects).map(|()| Some(topic.is_some()));
+        let mut last_changes = HashMap::new();
+        for edit in &plan.edits {
+            let (allowed, change) = (edit.allowed_versions(), edit.action.change());
+            self.collections.push(place(&edit.address.collection));
+            self.ids.push(edit.address.id.as_bytes());
+            self.lowest.push(bigint(allowed.start().get()));
+            self.highest.push(bigint(allowed.end().get()));
+            self.earlier.push(last_changes.get(&edit.address).copied());
+            self.changes.push(change.is_some());
+            self.contents.push(change.flatten().map(|value| &**value));
+            if change.is_some() {
+                last_changes.insert(&edit.address, self.ids.len() as i32);
             }
         }
-        let (_flight, topic) = run_jobs(&mut workspace)?;
-        let writes = workspace.flush(connection)?;
-        let notice = topic.map(|topic| server.names.notify(topic));
-        connection.commit(writes, notice.as_slice()).map(|()| Some(topic.is_some()))
+        header.last_edit = self.ids.len();
+
+        if retry.is_some() {
+            let json =
+                |outcome: &WriteOutcome| serde_json::to_string(outcome).map_err(Error::other);
+            header.outcome = Some(json(&plan.outcome)?);
+            header.stripped = plan
+                .outcome
+                .is_large()
+                .then(|| json(&plan.outcome.without_values()))
+                .transpose()?;
+        }
+        for &grant in under {
+            let GrantName { id, process, secret } = grant.into();
+            header.grant_ids.push(id);
+            header.grant_processes.push(process);
+            header.grant_secrets.push(secret);
+        }
+        if let Some((claims, own)) = turn.as_ref().filter(|_| !plan.edits.is_empty()) {
+            header.turn_paths = claims.iter().map(|claim| KeyPath::of(&claim.key)).collect();
+            header.own_turn = own.and_then(|own| GrantName::from(own).id);
+        }
+        if let Some((name, version)) = &plan.if_head {
+            (header.head_of, header.head) = (Some(place(name)), Some(bigint(version.get())));
+        }
+        self.writes.push(header);
+        Ok(())
     }
+}
+
+/// Gives each job its verdict, and returns whether a record changed.
+fn read_verdicts(answer: &Row, jobs: Vec<&mut WriteJob>) -> Result<bool> {
+    let (verdicts, details) = (array::<&str>(answer, 0)?, array::<i64>(answer, 1)?);
+    let versions = array(answer, 2)?.into_iter().map(|number| unsigned(number).map(Version::new));
+    let versions: Vec<_> = versions.collect::<Result<_>>()?;
+    let unfit = || damaged("a routine has given an answer that does not fit its call");
+    let mut first = 0;
+    for ((job, verdict), detail) in jobs.into_iter().zip(verdicts).zip(details) {
+        let (Intent { plan, under, .. }, detail) = (job.intent(), unsigned(detail)?);
+        let own_versions = versions.get(first..first + plan.edits.len()).ok_or_else(unfit)?;
+        let verdict = match verdict {
+            "applied" => Ok(Verdict::Applied(own_versions.to_vec())),
+            "grant" => {
+                Ok(Verdict::GrantInDoubt(*under.get(detail as usize - 1).ok_or_else(unfit)?))
+            }
+            "out_of_turn" => Ok(Verdict::OutOfTurn),
+            "head" => Err(plan.check_head(Version::new(detail)).err().ok_or_else(unfit)?),
+            "edit" => {
+                let refused = detail as usize - 1 - first;
+                let (edit, found) =
+                    plan.edits.get(refused).zip(own_versions.get(refused)).ok_or_else(unfit)?;
+                edit.check(*found).map(|_| Verdict::Stale)
+            }
+            outcome => WriteOutcome::decode(outcome).map(Verdict::Repeated),
+        };
+        first += plan.edits.len();
+        job.decide(verdict);
+    }
+    column(answer, 3)
 }

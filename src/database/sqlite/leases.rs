@@ -8,7 +8,8 @@ use rusqlite::Row;
 use super::clock::{ClockRecord, WallReading};
 use super::connection::{Sql, lock_file_error};
 use super::presence::Presence;
-use crate::database::settings::check_format;
+use super::schema::check_stored_format;
+use crate::database::format::check_format;
 use crate::error::Result;
 use crate::lock::{LeaseHead, LeaseStorage, ProcessId, RowId, StoredRow};
 use crate::rt::{Clock, Time};
@@ -58,10 +59,13 @@ impl LeaseStorage for LeaseTables<'_> {
     }
 
     fn head(&mut self) -> Result<LeaseHead> {
-        let meta = "SELECT format, lease_logged, lease_counter FROM leasehold_meta";
-        let (format, logged, counter) = self.sql.one(meta, [], |row| row.try_into())?;
+        let meta = "SELECT format, features, lease_logged, lease_counter FROM leasehold_meta";
+        let (format, features, logged, counter): (_, String, _, _) =
+            (self.sql.one(meta, [], |row| row.try_into()))
+                // A table that does not fit may be the work of a newer release.
+                .or_else(|error| check_stored_format(self.sql).and(Err(error)))?;
         // Every write comes this way, so none is made once a newer release has migrated the file.
-        check_format(format)?;
+        check_format(format, &features)?;
         Ok(LeaseHead { logged, counter })
     }
 

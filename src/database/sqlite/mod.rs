@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
 
+use futures_util::future::BoxFuture;
 use rusqlite::OpenFlags;
 
 use self::connection::{Sql, unless_busy};
@@ -30,10 +31,10 @@ use self::writer::{SqliteJob, SqliteWriter, WriteConnection};
 use super::open_files::OpenFileGuard;
 use super::settings::{Journal, Opened, Settings};
 use crate::error::{Code, Error, Result};
-use crate::lock::{LeaseDatabase, LeaseJob, LockManager, Replica};
+use crate::lock::{DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager};
 use crate::rt::sync::Wakes;
-use crate::rt::{Deadline, Effect, FairSemaphore, Signal, offload, sleep};
-use crate::store::{Feed, Isolation, ReadOutcome, Store, StoreBackend, View, WriteJob};
+use crate::rt::{Deadline, Effect, Signal, offload, run_io, sleep};
+use crate::store::{Feed, Fetched, Query, Store, StoreBackend, WriteJob};
 
 const DATABASE: &str = "the database";
 /// The pauses between tries to open a database that another process has locked. Each is twice the last.
@@ -102,35 +103,49 @@ impl Drop for WriterHandle {
 }
 
 impl LeaseDatabase for Sqlite {
-    fn replica(&self) -> &Replica {
-        &self.writer.0.replica
+    fn core(&self) -> &LockCore {
+        &self.writer.0.replica.core
     }
 
-    fn submit(&self, job: Box<dyn LeaseJob>, inline: bool) {
-        self.writer.0.submit(SqliteJob::Lease(job), inline);
+    fn has_replica(&self) -> bool {
+        true
     }
 
-    fn maintain_soon(&self) {
+    fn submit(&self, job: LeaseJob, is_blocking: bool) {
+        self.writer.0.submit(SqliteJob::Lease(Box::new(job)), is_blocking);
+    }
+
+    fn defer(&self, op: DeferredOp) {
+        self.writer.0.replica.defer(op);
         self.writer.0.maintain_soon();
     }
 }
 
 impl StoreBackend for Sqlite {
-    fn read_permits(&self) -> Option<&Arc<FairSemaphore>> {
-        Some(&self.readers.permits)
-    }
-
     fn read(
-        &self,
-        isolation: Isolation,
-        timeout: Duration,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<ReadOutcome> {
-        self.readers.read(isolation, timeout, work)
+        self: Arc<Self>,
+        query: Query,
+        deadline: &mut Deadline,
+    ) -> BoxFuture<'_, Result<Fetched>> {
+        Box::pin(async move {
+            loop {
+                // A tuple drops in order, so the database cannot close while the slot is out.
+                let lent = (self.readers.pool.acquire(deadline).await?, Arc::clone(&self));
+                let (query, limit) = (query.clone(), deadline.time_limit());
+                let read = move || {
+                    let lent = lent;
+                    lent.1.readers.read(lent.0, &query, &limit)
+                };
+                if let Some(fetched) = run_io(deadline, Effect::None, DATABASE, read).await? {
+                    return Ok(fetched);
+                }
+                deadline.check().await.map_err(|why| why.waiting_for(DATABASE))?;
+            }
+        })
     }
 
-    fn submit(&self, job: WriteJob, inline: bool) {
-        self.writer.0.submit(SqliteJob::Write(Box::new(job)), inline);
+    fn submit(&self, job: WriteJob, is_blocking: bool) {
+        self.writer.0.submit(SqliteJob::Write(Box::new(job)), is_blocking);
     }
 
     fn feed(&self) -> &Feed {

@@ -9,58 +9,59 @@ use super::connection::{Sql, pause, unless_busy};
 use super::files::DatabaseFiles;
 use super::records::RecordTables;
 use super::schema::check_stored_format;
+use crate::database::pool::{ConnectionPool, PoolSlot};
 use crate::error::{Code, Result};
-use crate::rt::sync::os::Mutex;
-use crate::rt::{Clock, FairSemaphore};
-use crate::store::{Isolation, ReadOutcome, View};
+use crate::rt::{Clock, TimeLimit};
+use crate::store::{Fetched, Query};
 
 const MOST_CONNECTIONS: usize = 8;
 /// How long a read keeps its thread while another process has the database locked.
 const LONGEST_TRY: Duration = Duration::from_millis(10);
 
 pub(super) struct Readers {
-    /// A read holds one of these, so there are never more connections than permits.
-    pub(super) permits: Arc<FairSemaphore>,
-    idle: Mutex<Vec<Sql>>,
+    /// A read waits for its slot before it takes a thread, so a locked database ties up only a few.
+    pub(super) pool: Arc<ConnectionPool<Sql>>,
     files: Arc<DatabaseFiles>,
     clock: Clock,
 }
 
 impl Readers {
     pub(super) fn new(files: Arc<DatabaseFiles>, clock: Clock) -> Self {
-        let permits = FairSemaphore::new(MOST_CONNECTIONS, clock.clone(), "the database");
-        Self { permits, idle: Mutex::default(), files, clock }
+        Self {
+            pool: ConnectionPool::new(MOST_CONNECTIONS, Duration::MAX, clock.clone()),
+            files,
+            clock,
+        }
     }
 
+    /// Gives `None` if another process keeps the database locked. The caller then queues again.
     pub(super) fn read(
         &self,
-        isolation: Isolation,
-        timeout: Duration,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<ReadOutcome> {
+        mut slot: PoolSlot<Sql>,
+        query: &Query,
+        limit: &TimeLimit,
+    ) -> Result<Option<Fetched>> {
         self.files.check_in_place()?;
-        let (mut connection, mut locked_since) = (self.idle.lock().pop(), None);
-        let outcome = loop {
-            match unless_busy(self.try_read(&mut connection, isolation, work)) {
-                Ok(None) => {}
-                done => break done.map(|_| ReadOutcome::Done),
+        let mut locked_since = None;
+        loop {
+            let fetched = unless_busy(self.try_read(&mut slot.connection, query, limit))?;
+            if fetched.is_some() {
+                return Ok(fetched);
             }
             let since = *locked_since.get_or_insert_with(Instant::now);
             pause(since);
-            if since.elapsed() >= timeout.min(LONGEST_TRY) {
-                break Ok(ReadOutcome::Locked);
+            if since.elapsed() >= LONGEST_TRY {
+                return Ok(None);
             }
-        };
-        self.idle.lock().extend(connection);
-        outcome
+        }
     }
 
     fn try_read(
         &self,
         connection: &mut Option<Sql>,
-        isolation: Isolation,
-        work: &mut dyn FnMut(&mut dyn View) -> Result<()>,
-    ) -> Result<()> {
+        query: &Query,
+        limit: &TimeLimit,
+    ) -> Result<Fetched> {
         let sql = match connection {
             Some(sql) => &*sql,
             None => {
@@ -71,11 +72,13 @@ impl Readers {
                 connection.insert(sql)
             }
         };
-        let _snapshot = (isolation == Isolation::Snapshot).then(|| sql.begin_read()).transpose()?;
-        work(&mut RecordTables { sql, clock: &self.clock, leases: () }).map_err(|error| {
-            // Tables that do not fit may be the work of a newer release.
-            let is_corrupt = error.code() == Code::Corrupt;
-            is_corrupt.then(|| check_stored_format(sql).err()).flatten().unwrap_or(error)
-        })
+        let _snapshot = query.needs_snapshot().then(|| sql.begin_read()).transpose()?;
+        query.run(&mut RecordTables { sql, clock: &self.clock, leases: () }, limit).map_err(
+            |error| {
+                // Tables that do not fit may be the work of a newer release.
+                let is_corrupt = error.code() == Code::Corrupt;
+                is_corrupt.then(|| check_stored_format(sql).err()).flatten().unwrap_or(error)
+            },
+        )
     }
 }

@@ -67,7 +67,7 @@ impl<L> View for RecordTables<'_, L> {
         )
     }
 
-    fn scan(&mut self, collection: &str, order: Order<'_>, scan: &mut Scan) -> Result<()> {
+    fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()> {
         let offer = |row: &rusqlite::Row<'_>| Ok(scan.offer(row.get(3)?, read_row(row)?));
         match order {
             Order::ById(after) => self.sql.each(

@@ -1,18 +1,22 @@
-//! The tables, and making a file ready to hold them.
+//! The tables, and making or migrating them.
 
 use std::time::Duration;
 
 use super::connection::Sql;
-use crate::database::settings::{Durability, FORMAT, Journal, Settings, check_format};
+use crate::database::format::{FORMAT, check_format, migrations};
+use crate::database::settings::{Durability, Journal, Settings};
 use crate::error::{Code, Error, Quoted, Result};
 
+const MIGRATIONS: [&str; 2] = [FORMAT_1, FORMAT_2];
+
 /// Every format keeps `leasehold_meta.format`, so that an older release can refuse it.
-const TABLES: &str = "
+const FORMAT_1: &str = "
     CREATE TABLE leasehold_meta (
         format INTEGER NOT NULL,
         lease_logged INTEGER NOT NULL,
         lease_counter INTEGER NOT NULL
     ) STRICT;
+    INSERT INTO leasehold_meta VALUES (1, 0, 0);
     CREATE TABLE leasehold_leases (id INTEGER PRIMARY KEY, row TEXT NOT NULL) STRICT;
     CREATE TABLE leasehold_lease_log (entry INTEGER PRIMARY KEY, id INTEGER NOT NULL) STRICT;
 
@@ -46,16 +50,22 @@ const TABLES: &str = "
     CREATE INDEX leasehold_receipts_by_expiry ON leasehold_receipts (expires_at);
 ";
 
+const FORMAT_2: &str = "
+    -- What a program has to know of in order to use this database, with commas between the names.
+    ALTER TABLE leasehold_meta ADD COLUMN features TEXT NOT NULL DEFAULT '';
+    UPDATE leasehold_meta SET format = 2;
+";
+
 /// The largest file whose every page is checked as it is opened.
 const CHECKED_BYTES: i64 = 64 << 20;
 
 /// Readies the writer's connection, and gives the file's journal. If this finds the database busy,
 /// call it again.
 ///
-/// Nothing is written until the file is known to be sound and of this format.
+/// Nothing is written until the file is known to be sound, and of a format that can be migrated.
 pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
     let reading = sql.begin_read()?;
-    let is_set_up = is_set_up(sql)?;
+    let is_current = pending_migrations(sql)?.is_empty();
     let is_new: bool = sql.one("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))?;
     check_pages(sql)?;
     drop(reading);
@@ -84,24 +94,32 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
         // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
         sql.set_busy_timeout(Duration::from_millis(20))?;
     }
-    if !is_set_up {
-        set_up(sql)?;
+    if !is_current {
+        migrate(sql)?;
     }
     // After a switch of the journal, it takes a read to open the log.
     check_stored_format(sql).map(|()| journal)
 }
 
-fn is_set_up(sql: &Sql) -> Result<bool> {
+fn pending_migrations(sql: &Sql) -> Result<&'static [&'static str]> {
     let ours = "SELECT count(*) > 0 FROM sqlite_schema WHERE name GLOB 'leasehold_*'";
-    let is_set_up = sql.one(ours, [], |row| row.get(0))?;
-    if is_set_up {
+    let is_set_up: bool = sql.one(ours, [], |row| row.get(0))?;
+    let found = is_set_up.then(|| stored_format(sql)).transpose()?;
+    if found == Some(FORMAT) {
         check_stored_format(sql)?;
     }
-    Ok(is_set_up)
+    migrations(found, &MIGRATIONS)
+}
+
+fn stored_format(sql: &Sql) -> Result<i64> {
+    sql.one("SELECT format FROM leasehold_meta", [], |row| row.get(0))
 }
 
 pub(super) fn check_stored_format(sql: &Sql) -> Result<()> {
-    check_format(sql.one("SELECT format FROM leasehold_meta", [], |row| row.get(0))?)
+    let format = stored_format(sql)?;
+    let features = (format == FORMAT)
+        .then(|| sql.one("SELECT features FROM leasehold_meta", [], |row| row.get::<_, String>(0)));
+    check_format(format, &features.transpose()?.unwrap_or_default())
 }
 
 fn check_pages(sql: &Sql) -> Result<()> {
@@ -133,12 +151,10 @@ fn set_journal(sql: &Sql, wanted: Option<Journal>) -> Result<Journal> {
     Ok(journal)
 }
 
-fn set_up(sql: &Sql) -> Result<()> {
+fn migrate(sql: &Sql) -> Result<()> {
     let writing = sql.begin_write()?;
-    if !is_set_up(sql)? {
-        sql.script(TABLES)?;
-        sql.execute("INSERT INTO leasehold_meta VALUES (?1, 0, 0)", [FORMAT])?;
-    }
+    // Another process may have got there first.
+    pending_migrations(sql)?.iter().try_for_each(|step| sql.script(step))?;
     writing.commit()?;
     // The file now gets the room for its tables, so that a full disk cannot keep it from taking them.
     sql.checkpoint("PASSIVE");

@@ -38,7 +38,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) enum SqliteJob {
-    Lease(Box<dyn LeaseJob>),
+    Lease(Box<LeaseJob>),
     Write(Box<WriteJob>),
 }
 
@@ -55,11 +55,11 @@ impl SqliteJob {
     }
 
     fn needs_replica(&self) -> bool {
-        !matches!(self, Self::Write(job) if !job.is_fenced())
+        !matches!(self, Self::Write(job) if job.intent().under.is_empty())
     }
 
     fn is_small(&self) -> bool {
-        !matches!(self, Self::Write(job) if job.record_count() > LARGEST_INLINE_WRITE)
+        !matches!(self, Self::Write(job) if job.intent().plan.edits.len() > LARGEST_INLINE_WRITE)
     }
 
     fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
@@ -111,8 +111,8 @@ impl SqliteWriter {
         Ok(writer)
     }
 
-    pub(super) fn submit(&self, job: SqliteJob, inline: bool) {
-        let may_lead = inline && job.is_small();
+    pub(super) fn submit(&self, job: SqliteJob, is_blocking: bool) {
+        let may_lead = is_blocking && job.is_small();
         if let Some(leader) = self.queue.submit(job, may_lead) {
             self.lead(leader, LeaderThread::Caller);
             if self.replica.has_waiters() {
@@ -332,7 +332,11 @@ impl GroupRun<'_, '_> {
         }
         for job in group {
             match job {
-                SqliteJob::Lease(job) => leases.with(|state| job.run(state)),
+                SqliteJob::Lease(job) => {
+                    if job.start() {
+                        leases.with(|state| job.run(state));
+                    }
+                }
                 SqliteJob::Write(job) => {
                     changed_a_record |=
                         job.run(&mut RecordTables { sql, clock, leases: &leases })?;

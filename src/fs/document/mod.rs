@@ -50,6 +50,7 @@
 //! [limits](crate::store#values). Both directions hold the whole document in memory.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -63,8 +64,8 @@ use crate::fs::atomic::decode;
 use crate::json::{Json, Kind, Member, check_readable};
 use crate::request::{Options, Request, RequestFuture, request};
 use crate::rt::sync::HashMap;
-use crate::rt::{Effect, TimeLimit, run_io};
-use crate::store::{Collection, Dump, Load, Store, Texts};
+use crate::rt::{Deadline, Effect, TimeLimit, run_io};
+use crate::store::{Collection, Load, Store, Texts};
 
 const DOCUMENT: &str = "the document";
 /// The collection that has a record for each member of the document, created in their order. The
@@ -309,8 +310,7 @@ impl Export {
         let mut deadline = options.start(store.locks.clock());
         RequestFuture::new(async move {
             let named = named?;
-            let limit = deadline.time_limit();
-            let parts = store.dump(&mut deadline, move |dump| gather(dump, &named, &limit)).await?;
+            let parts = gather(&store, &named, &mut deadline).await?;
             let limit = deadline.time_limit();
             run_io(&mut deadline, Effect::None, DOCUMENT, move || write(&parts, &limit)).await
         })
@@ -333,19 +333,25 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn gather(mut dump: Dump<'_>, named: &[String], limit: &TimeLimit) -> Result<Vec<Part>> {
-    let mut members = dump.records(MEMBERS)?;
-    for name in named {
-        limit.check(DOCUMENT)?;
-        if members.iter().all(|(member, _)| member != name) {
-            members.push((name.clone(), IN_COLLECTION.into()));
+/// Reads the members and their collections at one instant. Which collections those are is stored too,
+/// so it reads again until it has asked for the right ones.
+async fn gather(store: &Store, named: &[String], deadline: &mut Deadline) -> Result<Vec<Part>> {
+    let mut asked: Vec<Arc<str>> = Vec::new();
+    loop {
+        let names = asked.iter().cloned().chain([MEMBERS.into()]).collect();
+        let mut collections = store.dump(names, deadline).await?;
+        let mut members = collections.pop().unwrap_or_default();
+        let mut seen: BTreeSet<_> = members.iter().map(|(name, _)| name.clone()).collect();
+        let added = named.iter().filter(|name| seen.insert((*name).clone()));
+        members.extend(added.map(|name| (name.clone(), IN_COLLECTION.into())));
+
+        if members.iter().map(|(name, _)| &**name).eq(asked.iter().map(|name| &**name)) {
+            let part = |((name, value), records)| Part { name, value, records };
+            return Ok(members.into_iter().zip(collections).map(part).collect());
         }
+        asked = members.into_iter().map(|(name, _)| name.into()).collect();
+        deadline.time_limit().check(DOCUMENT)?;
     }
-    let part = |(name, value): (String, _)| {
-        limit.check(DOCUMENT)?;
-        Ok(Part { records: dump.records(&name)?, name, value })
-    };
-    members.into_iter().map(part).collect()
 }
 
 fn write(parts: &[Part], limit: &TimeLimit) -> Result<String> {

@@ -10,7 +10,9 @@ use loom::thread;
 
 use super::{LeaseHead, LeaseStorage, Replica, StoredRow};
 use crate::error::{Code, Error, Result};
-use crate::lock::{DeferredEffects, LeaseDatabase, LeaseJob, LockManager, ProcessId, RowId};
+use crate::lock::{
+    DeferredEffects, DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager, ProcessId, RowId,
+};
 use crate::rt::sync::{Mutex, model};
 use crate::rt::{Clock, Time};
 
@@ -28,6 +30,14 @@ struct Storage(Stored, ProcessId);
 impl LeaseStorage for Storage {
     fn now(&mut self) -> Result<Time> {
         Ok(Time::default())
+    }
+
+    fn clock_step(&mut self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn has_log_entry(&mut self, _: u64) -> Result<bool> {
+        Ok(true)
     }
 
     fn head(&mut self) -> Result<LeaseHead> {
@@ -68,13 +78,17 @@ struct Process {
 }
 
 impl Process {
-    fn transact(&self, mut job: Option<Box<dyn LeaseJob>>) {
+    fn transact(&self, mut job: Option<LeaseJob>) {
         let mut effects = DeferredEffects::default();
         let mut stored = self.stored.lock();
         let mut storage = Storage(stored.clone(), self.id);
         let mut leases = self.replica.begin(&mut storage).unwrap();
         leases.maintain(&mut storage).unwrap();
-        job.iter_mut().for_each(|job| leases.with(|state| job.run(state)));
+        if let Some(job) = &mut job
+            && job.start()
+        {
+            leases.with(|state| job.run(state));
+        }
         leases.save(&mut storage).unwrap();
 
         let failure = self.fails_next_commit.swap(false, Relaxed);
@@ -104,15 +118,20 @@ impl Process {
 }
 
 impl LeaseDatabase for Process {
-    fn replica(&self) -> &Replica {
-        &self.replica
+    fn core(&self) -> &LockCore {
+        &self.replica.core
     }
 
-    fn submit(&self, job: Box<dyn LeaseJob>, _: bool) {
+    fn has_replica(&self) -> bool {
+        true
+    }
+
+    fn submit(&self, job: LeaseJob, _: bool) {
         self.transact(Some(job));
     }
 
-    fn maintain_soon(&self) {
+    fn defer(&self, op: DeferredOp) {
+        self.replica.defer(op);
         self.transact(None);
     }
 }

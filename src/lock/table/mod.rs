@@ -44,9 +44,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use self::claim_tree::Claimants;
-pub(crate) use self::row::{Handle, ProcessId, RowId};
+pub(crate) use self::row::{Handle, LeaseRow, ProcessId, RowId};
 use self::row::{Held, Lost, WaitState, Waiting};
-pub(super) use self::row::{LeaseRow, LockRequest, PinId, ReservationSecrets};
+pub(super) use self::row::{LockRequest, PinId, ReservationSecrets};
 use self::rows::{LeaseRows, TableChanges, rows_with};
 use super::claim::{Claims, Mode};
 use super::stats::LockStats;
@@ -58,7 +58,7 @@ use crate::rt::{RESPONSE_TIME, Time};
 use crate::secret::Secret;
 
 /// How many of the latest losses keep their reason.
-const LOSSES_REMEMBERED: usize = 1024;
+pub(crate) const LOSSES_REMEMBERED: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Table {
@@ -69,9 +69,29 @@ pub(crate) struct Table {
     /// The process that is making the requests.
     process: ProcessId,
     totals: LockStats,
-    /// Grants that ended against their holder's will, to be traced once the lock is released.
+    pub(super) losses: LossReport,
+}
+
+/// The users' grants that have ended against their holders' will.
+#[derive(Debug, Default)]
+pub(super) struct LossReport {
+    expired: u64,
+    revoked: u64,
+    /// These are traced once the lock is released.
     #[cfg(feature = "tracing")]
-    pub(super) losses_to_trace: Vec<(Fence, Loss, LockRequest)>,
+    pub(super) to_trace: Vec<(Fence, Loss, LockRequest)>,
+}
+
+impl LossReport {
+    #[cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+    fn note(&mut self, id: RowId, loss: &Loss, request: &LockRequest) {
+        if !request.claims.are_internal() {
+            self.expired += u64::from(*loss == Loss::Expired);
+            self.revoked += u64::from(matches!(loss, Loss::Revoked { .. }));
+            #[cfg(feature = "tracing")]
+            self.to_trace.push((id.fence(), loss.clone(), request.clone()));
+        }
+    }
 }
 
 /// What became of a new request.
@@ -82,7 +102,7 @@ pub(super) enum RequestOutcome {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Grant {
+pub(crate) struct Grant {
     pub(super) fence: Fence,
     pub(super) handle: Handle,
     pub(super) expires_in: Duration,
@@ -93,8 +113,8 @@ pub(super) struct Grant {
 /// A waiter's place in the queue, and the process that it waits in.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
-    pub(super) id: RowId,
-    pub(super) process: ProcessId,
+    pub(crate) id: RowId,
+    pub(crate) process: ProcessId,
 }
 
 impl Table {
@@ -106,8 +126,7 @@ impl Table {
             now: Time::default(),
             process,
             totals: LockStats::default(),
-            #[cfg(feature = "tracing")]
-            losses_to_trace: Vec::new(),
+            losses: LossReport::default(),
         }
     }
 
@@ -146,7 +165,8 @@ impl Table {
 
     pub(super) fn stats(&self) -> LockStats {
         let (held, waiting) = (self.rows.held_count as u64, self.rows.waiting_count as u64);
-        LockStats { held, waiting, ..self.totals }
+        let LossReport { expired, revoked, .. } = self.losses;
+        LockStats { held, waiting, expired, revoked, ..self.totals }
     }
 
     #[inline]
@@ -471,11 +491,8 @@ impl Table {
     #[inline]
     fn end(&mut self, id: RowId, loss: Loss) {
         let Some(held) = self.rows.held(id).filter(|held| held.is_live()) else { return };
-        if !matches!(loss, Loss::Released) && !held.request.claims.are_internal() {
-            self.totals.expired += u64::from(loss == Loss::Expired);
-            self.totals.revoked += u64::from(matches!(loss, Loss::Revoked { .. }));
-            #[cfg(feature = "tracing")]
-            self.losses_to_trace.push((id.fence(), loss.clone(), held.request.clone()));
+        if !matches!(loss, Loss::Released) {
+            self.losses.note(id, &loss, &held.request);
         }
         if held.pins.is_empty() {
             self.free_claims(id, loss);
@@ -605,6 +622,18 @@ impl Table {
                 self.end(id, Loss::Disconnected);
             }
             self.remove_pins(id, |pin| pin.process == dead);
+        }
+    }
+
+    /// Has an empty table give a server's counts as its own.
+    pub(super) fn show_counts(&mut self, held: u64, waiting: u64) {
+        (self.rows.held_count, self.rows.waiting_count) = (held as usize, waiting as usize);
+    }
+
+    /// Counts and traces a grant that a server has ended for this process.
+    pub(super) fn note_remote_loss(&mut self, id: RowId, row: &LeaseRow) {
+        if let LeaseRow::Held(Held { request, ended: Some(loss), .. }) = row {
+            self.losses.note(id, loss, request);
         }
     }
 

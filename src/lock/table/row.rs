@@ -1,7 +1,9 @@
 //! What the table holds. A database stores each row as this JSON, so it is part of the format.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::lock::claim::Claims;
@@ -57,20 +59,20 @@ impl Handle {
 /// What was requested.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LockRequest {
-    pub(in crate::lock) claims: Claims,
-    pub(in crate::lock) ttl: Duration,
+    pub(crate) claims: Claims,
+    pub(crate) ttl: Duration,
     pub(in crate::lock) owner: Option<Box<str>>,
     pub(in crate::lock) purpose: Option<Box<str>>,
-    pub(in crate::lock) reservation: Option<Box<ReservationSecrets>>,
+    pub(crate) reservation: Option<Box<ReservationSecrets>>,
 }
 
 /// What a reservation has and a lease has not.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReservationSecrets {
-    pub(in crate::lock) id: Secret,
-    pub(in crate::lock) group: Option<Secret>,
+    pub(crate) id: Secret,
+    pub(crate) group: Option<Secret>,
     /// The same for every attempt with the same owner, claims and retry key.
-    pub(in crate::lock) retry: Option<Secret>,
+    pub(crate) retry: Option<Secret>,
 }
 
 impl LockRequest {
@@ -102,7 +104,7 @@ pub(crate) struct Waiting {
     pub(super) request: LockRequest,
     pub(super) process: ProcessId,
     pub(super) since: Time,
-    #[serde(rename = "turn")]
+    #[serde(rename = "turn", deserialize_with = "stored_wait_state")]
     pub(super) state: WaitState,
 }
 
@@ -156,7 +158,7 @@ impl Held {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PinId {
     pub(super) process: ProcessId,
-    pub(super) serial: RowId,
+    pub(crate) serial: RowId,
 }
 
 /// Why a grant ended, kept for a holder that has yet to find out.
@@ -169,7 +171,25 @@ pub(crate) struct Lost {
     pub(super) serial: RowId,
 }
 
+/// A state that a later release has stored is read as one that holds nobody back.
+fn stored_wait_state<'de, D: serde::Deserializer<'de>>(state: D) -> Result<WaitState, D::Error> {
+    let state = serde_json::Value::deserialize(state)?;
+    Ok(WaitState::deserialize(state).unwrap_or(WaitState::PassedOver))
+}
+
 impl LeaseRow {
+    /// Gives `None` for a kind of row that only a later release knows. Such a row is left as it is. If
+    /// ignoring it were unsafe, that release would have listed a feature which this one lacks.
+    pub(in crate::lock) fn decode(json: &str) -> serde_json::Result<Option<Self>> {
+        serde_json::from_str(json).map(Some).or_else(|error| {
+            let kinds: BTreeMap<String, IgnoredAny> = serde_json::from_str(json)?;
+            match kinds.keys().map(String::as_str).collect::<Vec<_>>()[..] {
+                [kind] if !matches!(kind, "waiting" | "held" | "lost") => Ok(None),
+                _ => Err(error),
+            }
+        })
+    }
+
     /// When this row changes by the passing of time alone.
     #[inline]
     pub(super) fn due(&self) -> Option<Time> {

@@ -12,6 +12,12 @@ use smallvec::SmallVec;
 #[derive(Debug, Default)]
 pub(crate) struct Wakes(SmallVec<[Waker; 2]>);
 
+impl Wakes {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl Extend<Waker> for Wakes {
     fn extend<I: IntoIterator<Item = Waker>>(&mut self, wakers: I) {
         self.0.extend(wakers);

@@ -94,7 +94,7 @@ fn the_latest_losses_are_kept_and_a_crowd_leaves_no_memory_behind() {
         assert_eq!([0, 1].map(|n| loss(table.release(crowd[n]))), [Loss::Unknown, Loss::Expired]);
         crowd.into_iter().for_each(|lost| table.discard(lost));
         #[cfg(feature = "tracing")]
-        drop(mem::take(&mut table.losses_to_trace));
+        drop(mem::take(&mut table.losses.to_trace));
     });
     assert!(heap.bytes_current < 50_000, "{heap:?}");
 }
