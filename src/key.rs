@@ -100,7 +100,7 @@ impl Key {
 
     #[inline]
     pub(crate) fn is_internal(&self) -> bool {
-        self.as_str().strip_prefix(INTERNAL).is_some_and(|rest| rest.starts_with('/'))
+        matches!(self.as_str().as_bytes().strip_prefix(INTERNAL.as_bytes()), Some([b'/', ..]))
     }
 
     /// Takes text that is in normal form already.
@@ -109,13 +109,25 @@ impl Key {
         Self(ArrayString::from(text).map_or_else(|_| Text::Long(text.into()), Text::Short))
     }
 
+    /// Makes this the key `path`, if that is in normal form already. `visit` is shown each segment
+    /// as it is checked.
+    #[inline]
+    pub(crate) fn replace_if_normal(&mut self, path: &str, visit: impl FnMut(&&str)) -> bool {
+        let is_normal = is_short_and_normal(path, visit);
+        match &mut self.0 {
+            _ if !is_normal => {}
+            Text::Short(text) if path.len() <= text.capacity() => {
+                text.clear();
+                text.push_str(path);
+            }
+            _ => *self = Self::verbatim(path),
+        }
+        is_normal
+    }
+
     #[inline]
     fn parse(path: &str) -> Result<Self> {
-        // A path that is this short is within both limits.
-        if path.len() <= KEY_SEGMENTS.max && !segments(path).any(is_special) {
-            return Ok(Self::verbatim(path));
-        }
-        Self::normalise(path)
+        if is_short_and_normal(path, |_| ()) { Ok(Self::verbatim(path)) } else { Self::normalise(path) }
     }
 
     #[cold]
@@ -139,6 +151,12 @@ impl Key {
     }
 }
 
+/// Whether `path` is a key as it stands, as most are. A path this short is within both limits.
+#[inline]
+fn is_short_and_normal(path: &str, visit: impl FnMut(&&str)) -> bool {
+    path.len() <= KEY_SEGMENTS.max && !segments(path).inspect(visit).any(is_special)
+}
+
 /// `path.split('/')`, but quicker on text as short as a key.
 #[inline]
 pub(crate) fn segments(path: &str) -> Segments<'_> {
@@ -153,7 +171,7 @@ impl<'a> Iterator for Segments<'a> {
     #[inline]
     fn next(&mut self) -> Option<&'a str> {
         let rest = self.0.take()?;
-        let Some(end) = rest.bytes().position(|byte| byte == b'/') else { return Some(rest) };
+        let Some(end) = memchr::memchr(b'/', rest.as_bytes()) else { return Some(rest) };
         self.0 = Some(&rest[end + 1..]);
         Some(&rest[..end])
     }

@@ -8,6 +8,8 @@ use crate::error::{Code, Error, Result};
 
 /// 128 random bits. `Debug` hides them, and there is no `Display`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// Aligned, a `Handle` that may hold one is copied in whole words, which is much quicker.
+#[repr(align(8))]
 pub(crate) struct Secret([u8; 16]);
 
 impl Secret {

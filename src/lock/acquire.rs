@@ -12,33 +12,29 @@ use super::op::LeaseOutput;
 use super::policy::{Policy, check_ttl};
 use super::reservation::{Reservation, ReservationId};
 use super::state::DeferredEffects;
-use super::table::{Handle, LockRequest, ReservationSecrets};
+use super::table::{Handle, LockRequest, RequestOutcome, ReservationSecrets};
 use crate::error::Result;
 use crate::report::millis;
-use crate::request::{OptionalText, Options, RequestFuture, label, request, retry_key};
+use crate::request::{OptionalText, Options, RequestFuture, checked_label, request, retry_key};
 use crate::rt::sync::ArcShard;
 use crate::secret::Secret;
 
 /// The options of a request for a lease or a reservation.
 struct LockOptions {
     /// The first input that was refused takes its place.
-    request: Result<LockRequest>,
+    request: Result<Box<LockRequest>>,
     ttl: Option<Duration>,
     policy: Policy,
 }
 
 impl LockOptions {
     #[inline]
-    fn new(claims: Result<Claims>) -> Self {
-        let policy = Policy::default();
-        Self {
-            request: claims.map(|claims| LockRequest::new(claims, policy.ttl())),
-            ttl: None,
-            policy,
-        }
+    fn new(request: Result<Box<LockRequest>>) -> Self {
+        Self { request, ttl: None, policy: Policy::default() }
     }
 
     /// Hands a setter's input to `set`, or keeps its error for when the request is made.
+    #[inline]
     fn set<T>(&mut self, input: Result<Option<T>>, set: impl FnOnce(&mut LockRequest, T)) {
         match (&mut self.request, input) {
             (Ok(request), Ok(Some(input))) => set(request, input),
@@ -48,7 +44,7 @@ impl LockOptions {
     }
 
     #[inline]
-    fn finish(self, options: &mut Options) -> Result<LockRequest> {
+    fn finish(self, options: &mut Options) -> Result<Box<LockRequest>> {
         options.timeout.get_or_insert(self.policy.timeout());
         let mut request = self.request?;
         request.ttl = check_ttl(self.ttl.unwrap_or(self.policy.ttl()))?;
@@ -63,16 +59,17 @@ macro_rules! lock_setters {
             /// Names who is asking, for listings and for others' errors.
             ///
             /// It is only a label: two requests of one owner exclude each other like any two.
+            #[inline]
             pub fn owner(mut self, owner: impl OptionalText) -> Self {
-                let owner = label("the owner", owner);
-                self.lock_options.set(owner, |request, owner| request.owner = Some(owner));
+                let owner = checked_label("the owner", &owner);
+                self.lock_options.set(owner, |request, owner| request.owner = Some(owner.into()));
                 self
             }
 
             /// Says what it is for, for listings and for others' errors.
             pub fn purpose(mut self, purpose: impl OptionalText) -> Self {
-                let purpose = label("the purpose", purpose);
-                self.lock_options.set(purpose, |request, purpose| request.purpose = Some(purpose));
+                let purpose = checked_label("the purpose", &purpose);
+                self.lock_options.set(purpose, |request, purpose| request.purpose = Some(purpose.into()));
                 self
             }
 
@@ -131,10 +128,10 @@ request!(impl[] Acquire => 'static, Lease);
 
 impl Acquire {
     #[inline]
-    pub(super) fn new(backend: ArcShard<LockBackend>, claims: Result<Claims>) -> Self {
+    pub(super) fn new(backend: ArcShard<LockBackend>, request: Result<Box<LockRequest>>) -> Self {
         Self {
             backend,
-            lock_options: LockOptions::new(claims),
+            lock_options: LockOptions::new(request),
             keep_alive: None,
             options: Options::default(),
         }
@@ -169,15 +166,22 @@ impl Acquire {
         // once needs no future and no deadline.
         let (events, mut effects) = (RequestEvents::of(&request), DeferredEffects::default());
         let timeout = options.timeout.unwrap_or_default();
-        match core.transact(&mut effects, |state| state.request(request, timeout)) {
-            Ok(LeaseOutput::Granted(grant)) => {
+        let mut signal = None;
+        let outcome = core.transact(&mut effects, |state| {
+            let outcome = state.table.request(request, timeout);
+            if let Ok(RequestOutcome::Queued(ticket)) = outcome { signal = Some(state.add_waiter(ticket)); }
+            outcome
+        });
+        match outcome {
+            Ok(RequestOutcome::Granted(grant)) => {
                 let lease = Lease::new(backend, grant);
                 drop(effects);
                 events.granted(grant.fence);
                 RequestFuture::ready(lease.kept_alive(ttl, keep_alive))
             }
-            Ok(queued) => {
-                let queued = Arc::clone(&**backend).guard(queued);
+            Ok(RequestOutcome::Queued(ticket)) => {
+                let signal = signal.expect("a waiter has a signal");
+                let queued = Arc::clone(&**backend).guard(LeaseOutput::Queued(ticket, signal));
                 let mut deadline = options.start(backend.clock());
                 drop(effects);
                 RequestFuture::new(async move {
@@ -229,7 +233,7 @@ request!(impl[] Reserve => 'static, Reservation);
 
 impl Reserve {
     pub(super) fn new(backend: Arc<LockBackend>, claims: Result<Claims>) -> Self {
-        let lock_options = LockOptions::new(claims);
+        let lock_options = LockOptions::new(claims.map(LockRequest::new));
         Self { backend, lock_options, group: None, retry_key: None, options: Options::default() }
     }
 
@@ -272,7 +276,7 @@ impl Reserve {
 }
 
 pub(super) fn group_id(group: impl OptionalText) -> Result<Option<Secret>> {
-    Ok(label("the group", group)?.map(|group| Secret::digest([&*group])))
+    Ok(checked_label("the group", &group)?.map(|group| Secret::digest([group])))
 }
 
 fn retry_id(request: &LockRequest, key: &str) -> Secret {

@@ -1,14 +1,16 @@
 //! What a request asks for: keys, each shared or exclusive.
 
+use std::hash::BuildHasher;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::bounds::CLAIMS;
 use crate::error::{Code, Error, Result};
-use crate::key::Key;
+use crate::key::{Key, segments};
+use crate::rt::sync::Hasher;
 
 /// A claim on one key and everything below it.
 ///
@@ -60,29 +62,52 @@ impl Mode {
 }
 
 /// A valid claim.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "StoredClaim")]
 pub(crate) struct KeyClaim {
-    #[serde(deserialize_with = "stored_key")]
     pub(crate) key: Key,
-    #[serde(deserialize_with = "stored_mode")]
     pub(crate) mode: Mode,
+    #[serde(skip)]
+    pub(super) path: SmallVec<[SegmentHash; 4]>,
 }
 
-/// A stored key is in normal form, and may be one of the crate's own, which parsing would refuse.
-fn stored_key<'de, D: Deserializer<'de>>(key: D) -> Result<Key, D::Error> {
-    String::deserialize(key).map(|key| Key::verbatim(&key))
+/// Stands for one segment of a key, within this process.
+///
+/// Two different segments in one folder have the same hash about once in 2^64 times. Their keys would
+/// then wait for each other, which is needless but safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SegmentHash(pub(super) u64);
+
+impl SegmentHash {
+    #[inline]
+    fn of(segment: &str) -> Self {
+        static HASHER: LazyLock<Hasher> = LazyLock::new(Hasher::default);
+        Self(HASHER.hash_one(segment))
+    }
 }
 
-/// A mode that a later release has stored is read as the one that excludes the most.
-fn stored_mode<'de, D: Deserializer<'de>>(mode: D) -> Result<Mode, D::Error> {
-    String::deserialize(mode)
-        .map(|mode| if mode == "shared" { Mode::Shared } else { Mode::Exclusive })
+#[derive(Deserialize)]
+struct StoredClaim {
+    key: String,
+    mode: String,
+}
+
+impl From<StoredClaim> for KeyClaim {
+    fn from(StoredClaim { key, mode }: StoredClaim) -> Self {
+        // A mode that a later release has stored is read as the one that excludes the most.
+        let mode = if mode == "shared" { Mode::Shared } else { Mode::Exclusive };
+        // A stored key is in normal form, and may be one of the crate's own, which parsing would refuse.
+        Self::on(Key::verbatim(&key), mode)
+    }
 }
 
 impl KeyClaim {
-    #[inline]
     fn new(key: &str, mode: Mode) -> Result<Self> {
-        Key::new(key).map(|key| Self { key, mode })
+        Key::new(key).map(|key| Self::on(key, mode))
+    }
+
+    fn on(key: Key, mode: Mode) -> Self {
+        Self { path: segments(key.as_str()).map(SegmentHash::of).collect(), key, mode }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
@@ -109,19 +134,29 @@ impl Claims {
         Ok(Self::tidy(key_claims))
     }
 
-    #[inline]
+    /// Makes these claims, of which there is one, into [`Claims::one`] without moving them.
+    pub(super) fn replace_only(&mut self, key: &str, mode: Mode) -> Result<()> {
+        let claim = &mut self.0[0];
+        claim.mode = mode;
+        claim.path.clear();
+        if !claim.key.replace_if_normal(key, |segment| claim.path.push(SegmentHash::of(segment))) {
+            *claim = KeyClaim::new(key, mode)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn one(key: &str, mode: Mode) -> Result<Self> {
         KeyClaim::new(key, mode).map(|claim| Self(SmallVec::from_buf([claim])))
     }
 
     /// Exclusive claims on keys that the crate has made or checked itself.
     pub(crate) fn exclusive(keys: impl IntoIterator<Item = Key>) -> Self {
-        Self::tidy(keys.into_iter().map(|key| KeyClaim { key, mode: Mode::Exclusive }).collect())
+        Self::tidy(keys.into_iter().map(|key| KeyClaim::on(key, Mode::Exclusive)).collect())
     }
 
     /// Exclusive sorts first, so it is the mode that is kept of a key named twice.
     fn tidy(mut key_claims: SmallVec<[KeyClaim; 1]>) -> Self {
-        key_claims.sort_unstable();
+        key_claims.sort_unstable_by(|a, b| (&a.key, a.mode).cmp(&(&b.key, b.mode)));
         key_claims.dedup_by(|later, earlier| later.key == earlier.key);
         Self(key_claims)
     }
@@ -131,6 +166,7 @@ impl Claims {
     }
 
     /// Whether these are the crate's own, which listings and counters leave out.
+    #[inline]
     pub(crate) fn are_internal(&self) -> bool {
         self.first().is_some_and(|claim| claim.key.is_internal())
     }

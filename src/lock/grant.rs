@@ -26,7 +26,7 @@ const TIME_TO_EXPLAIN: Duration = Duration::from_millis(250);
 /// awaits.
 pub(super) async fn obtain(
     backend: &Arc<LockBackend>,
-    request: LockRequest,
+    request: Box<LockRequest>,
     deadline: &mut Deadline,
 ) -> Result<Grant> {
     let (events, timeout) = (RequestEvents::of(&request), deadline.remaining());

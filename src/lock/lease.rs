@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::backend::{LockBackend, UndoOnDrop};
 use super::op::{DeferredOp, LeaseOp, expect_output};
 use super::policy::check_ttl;
-use super::table::{Grant, Handle};
+use super::table::{Grant, Handle, ProcessId};
 use crate::error::Result;
 use crate::report::Fence;
 use crate::request::{Options, Request, RequestFuture, request};
@@ -38,7 +38,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 pub struct Lease {
     backend: ArcShard<LockBackend>,
     fence: Fence,
-    handle: Handle,
+    process: ProcessId,
     is_released: bool,
     keep_alive: Option<Arc<KeepAlive>>,
 }
@@ -46,25 +46,29 @@ pub struct Lease {
 impl Lease {
     #[inline]
     pub(super) fn new(backend: ArcShard<LockBackend>, Grant { fence, handle, .. }: Grant) -> Self {
-        Self { backend, fence, handle, is_released: false, keep_alive: None }
+        let Handle::Lease(_, process) = handle else {
+            unreachable!("a request without secrets is granted a lease")
+        };
+        Self { backend, fence, process, is_released: false, keep_alive: None }
     }
 
     #[inline]
     pub(super) fn kept_alive(mut self, ttl: Duration, max: Option<Duration>) -> Result<Self> {
         if let Some(max) = max {
             self.keep_alive =
-                Some(KeepAlive::start(Arc::clone(&**self.backend), self.handle, ttl, max)?);
+                Some(KeepAlive::start(Arc::clone(&**self.backend), self.handle(), ttl, max)?);
         }
         Ok(self)
     }
 
+    #[inline]
     pub(crate) fn handle(&self) -> Handle {
-        self.handle
+        Handle::Lease(self.fence, self.process)
     }
 
     /// Has the lease last for `span` from now, if it is live, without waiting for that to be recorded.
     pub(crate) fn extend(&self, span: Duration) {
-        self.backend.defer(DeferredOp::Extend(self.handle, span));
+        self.backend.defer(DeferredOp::Extend(self.handle(), span));
     }
 
     /// The number of this grant, which is higher than that of every earlier one it conflicts with.
@@ -74,7 +78,7 @@ impl Lease {
 
     /// Starts the TTL again from now, and gives the time left.
     pub fn renew(&self) -> Renew {
-        Renew::new(Arc::clone(&**self.backend), self.handle)
+        Renew::new(Arc::clone(&**self.backend), self.handle())
     }
 
     /// Runs `work` only if the lease is live, and lets nobody else have its claims until `work`
@@ -96,7 +100,7 @@ impl Lease {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        fenced(Arc::clone(&**self.backend), self.handle, work)
+        fenced(Arc::clone(&**self.backend), self.handle(), work)
     }
 
     /// Releases the lease and waits until that is recorded, which dropping it does not.
@@ -109,7 +113,7 @@ impl Lease {
     ///
     /// The lease is released whether or not the request finishes.
     pub fn release(mut self) -> Request<()> {
-        let (clock, handle) = (self.backend.clock().clone(), self.handle);
+        let (clock, handle) = (self.backend.clock().clone(), self.handle());
         Request::new(&clock, async move |mut deadline| {
             self.backend.run(LeaseOp::Release(handle), &mut deadline).await?;
             self.is_released = true;
@@ -123,7 +127,7 @@ impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
         if !self.is_released {
-            self.backend.defer(DeferredOp::Discard(self.handle));
+            self.backend.defer(DeferredOp::Discard(self.handle()));
         }
     }
 }

@@ -89,18 +89,18 @@ impl LockManager {
     /// Requests a lease on `key` that no other may overlap.
     #[inline]
     pub fn exclusive(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(self.backend.take(), Claims::one(key.as_ref(), Mode::Exclusive))
+        Acquire::new(self.backend.take(), LockRequest::for_key(key.as_ref(), Mode::Exclusive))
     }
 
     /// Requests a lease on `key` that other shared claims may overlap.
     #[inline]
     pub fn shared(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(self.backend.take(), Claims::one(key.as_ref(), Mode::Shared))
+        Acquire::new(self.backend.take(), LockRequest::for_key(key.as_ref(), Mode::Shared))
     }
 
     /// Requests one lease on up to 1,024 claims, which are granted together or not at all.
     pub fn acquire(&self, claims: impl IntoIterator<Item = Claim>) -> Acquire {
-        Acquire::new(self.backend.take(), Claims::new(claims))
+        Acquire::new(self.backend.take(), Claims::new(claims).map(LockRequest::new))
     }
 
     /// Requests a reservation on up to 1,024 claims, which are granted together or not at all.
@@ -232,8 +232,8 @@ impl LockManager {
         [owner, purpose]: [Option<Box<str>>; 2],
         deadline: &mut Deadline,
     ) -> Result<Lease> {
-        let mut request = LockRequest::new(claims, ttl);
-        (request.owner, request.purpose) = (owner, purpose);
+        let mut request = LockRequest::new(claims);
+        (request.ttl, request.owner, request.purpose) = (ttl, owner, purpose);
         let grant = obtain(self.backend.get(), request, deadline).await?;
         Ok(Lease::new(self.backend.take(), grant))
     }

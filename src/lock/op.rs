@@ -16,7 +16,7 @@ use crate::secret::Secret;
 #[derive(Debug)]
 pub(crate) enum LeaseOp {
     /// Makes a request that may wait this long.
-    Request(LockRequest, Duration),
+    Request(Box<LockRequest>, Duration),
     /// Answers a call, for a waiter that may wait this much longer.
     Answer(Ticket, Duration),
     /// Fails with the `busy` error that names what is in a waiter's way.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::op::{DeferredOp, LeaseOp, LeaseOutput};
 use super::table::{LockRequest, RequestOutcome, RowId, Table, Ticket};
 use crate::error::{Error, Result};
-use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, sparse};
+use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, lock_in_bursts, sparse};
 use crate::rt::{Clock, Signal, Time, Timer};
 
 /// A [`LockState`] with its lock and its clock.
@@ -53,7 +53,7 @@ impl LockCore {
 
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, LockState> {
-        self.state.lock()
+        lock_in_bursts(&self.state)
     }
 
     /// Runs `work` as one whole transaction on a table that is the only copy.
@@ -99,15 +99,17 @@ impl LockState {
     #[inline]
     pub(super) fn request(
         &mut self,
-        request: LockRequest,
+        request: Box<LockRequest>,
         timeout: Duration,
     ) -> Result<LeaseOutput> {
         Ok(match self.table.request(request, timeout)? {
             RequestOutcome::Granted(grant) => LeaseOutput::Granted(grant),
-            RequestOutcome::Queued(ticket) => {
-                LeaseOutput::Queued(ticket, Arc::clone(self.waiters.entry(ticket.id).or_default()))
-            }
+            RequestOutcome::Queued(ticket) => LeaseOutput::Queued(ticket, self.add_waiter(ticket)),
         })
+    }
+
+    pub(super) fn add_waiter(&mut self, ticket: Ticket) -> Arc<Signal> {
+        Arc::clone(self.waiters.entry(ticket.id).or_default())
     }
 
     pub(super) fn run(&mut self, op: LeaseOp) -> Result<LeaseOutput> {
@@ -161,6 +163,7 @@ impl LockState {
     }
 
     /// Whether anyone in this process is waiting.
+    #[inline]
     pub(super) fn has_waiters(&self) -> bool {
         !self.waiters.is_empty()
     }
@@ -188,6 +191,12 @@ impl LockState {
     #[inline]
     pub(super) fn publish(&mut self, now: Moment, effects: &mut DeferredEffects) {
         self.published_at = now;
+        if self.table.has_news() || self.has_waiters() {
+            self.wake_and_schedule(now, effects);
+        }
+    }
+
+    fn wake_and_schedule(&mut self, now: Moment, effects: &mut DeferredEffects) {
         #[cfg(feature = "tracing")]
         if !self.table.losses.to_trace.is_empty() {
             effects.losses.extend(std::mem::take(&mut self.table.losses.to_trace));

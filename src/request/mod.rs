@@ -27,7 +27,7 @@ pub use self::future::RequestFuture;
 pub(crate) use self::load::{LoadDeadlines, after_miss};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
 pub use self::text::OptionalText;
-pub(crate) use self::text::{label, retry_key};
+pub(crate) use self::text::{checked_label, label, retry_key};
 use crate::error::Result;
 use crate::rt::{Clock, Deadline};
 

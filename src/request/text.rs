@@ -45,11 +45,15 @@ impl<T: OptionalText> OptionalText for Option<T> {
     }
 }
 
-/// Copies a label out of a setter's argument, unless it is too long. `what` names it in the error.
+/// The label in a setter's argument, unless it is too long. `what` names it in the error.
+#[inline]
+pub(crate) fn checked_label<'a>(what: &str, text: &'a impl OptionalText) -> Result<Option<&'a str>> {
+    text.text(Token).map(|text| LABEL_BYTES.check(what, text.len()).map(|()| text)).transpose()
+}
+
+/// A copy of the [`checked_label`].
 pub(crate) fn label(what: &str, text: impl OptionalText) -> Result<Option<Box<str>>> {
-    let Some(text) = text.text(Token) else { return Ok(None) };
-    LABEL_BYTES.check(what, text.len())?;
-    Ok(Some(text.into()))
+    Ok(checked_label(what, &text)?.map(Box::from))
 }
 
 /// Models often send "" for an argument that they mean to leave out, and those calls are no retries.

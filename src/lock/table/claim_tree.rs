@@ -2,22 +2,20 @@
 //!
 //! Keys are paths, so the claims are kept in a tree with a node for each segment. The claims that
 //! overlap a key are those on the way down to its node, and all those below that node. A search
-//! therefore costs one hash look-up for each segment, however many other keys are claimed.
+//! therefore costs one look-up for each segment, however many other keys are claimed.
 //!
-//! A node exists only while some row claims its key or a key below it. Each mode has a tree of its
-//! own, so that a search meets nothing but conflicts and can stop at the first.
+//! The tree knows a segment only by its [hash](SegmentHash), which a claim works out before any lock is
+//! taken. A node exists only while some row claims its key or a key below it. Each mode has a tree of
+//! its own, so that a search meets nothing but conflicts and can stop at the first.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 use std::mem;
 
 use hashbrown::HashTable;
-use smol_str::SmolStr;
 
 use super::row::RowId;
-use crate::key::{Segments, segments};
-use crate::lock::claim::{KeyClaim, Mode};
-use crate::rt::sync::{Hasher, sparse};
+use crate::lock::claim::{KeyClaim, Mode, SegmentHash};
+use crate::rt::sync::sparse;
 
 /// How many emptied tables of children are kept for reuse.
 const SPARE_TABLES: usize = 16;
@@ -25,7 +23,7 @@ const SPARE_TABLES: usize = 16;
 /// The rows that claim one key in one mode.
 #[derive(Clone, Copy)]
 pub(super) struct Claimants<'a> {
-    pub(super) key: &'a str,
+    pub(super) path: &'a [SegmentHash],
     pub(super) mode: Mode,
     pub(super) ids: &'a IdSet,
 }
@@ -33,16 +31,15 @@ pub(super) struct Claimants<'a> {
 /// The claims of a set of rows.
 #[derive(Debug, Default)]
 pub(super) struct ClaimTree {
-    /// The root of each [`Mode`]'s tree. A root has no segment, and nobody claims it.
-    roots: [Node; 2],
-    hasher: Hasher,
+    /// The nodes of the first segments, for each [`Mode`].
+    roots: [HashTable<Node>; 2],
     /// Spares a key that is taken and released again and again an allocation for each folder.
     spare_tables: Vec<HashTable<Node>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Node {
-    segment: SmolStr,
+    segment: SegmentHash,
     ids: IdSet,
     children: HashTable<Node>,
 }
@@ -50,134 +47,135 @@ struct Node {
 impl ClaimTree {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.roots.iter().all(|root| root.children.is_empty())
+        self.roots.iter().all(HashTable::is_empty)
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, claim: &KeyClaim, id: RowId) {
-        let Self { roots, hasher, spare_tables } = self;
-        let mut node = &mut roots[claim.mode as usize];
-        for segment in segments(claim.key.as_str()) {
-            if node.children.capacity() == 0
-                && let Some(spare) = spare_tables.pop()
-            {
-                node.children = spare;
+        let Some((&last, folders)) = claim.path.split_last() else { return };
+        let mut nodes = &mut self.roots[claim.mode as usize];
+        for &folder in folders {
+            nodes = &mut find_or_add(nodes, folder).children;
+            if nodes.capacity() == 0 {
+                *nodes = self.spare_tables.pop().unwrap_or_default();
             }
-            let rehash = |child: &Node| hasher.hash_one(child.segment.as_str());
-            let child = node.children.entry(hasher.hash_one(segment), named(segment), rehash);
-            node = child
-                .or_insert_with(|| Node { segment: segment.into(), ..Node::default() })
-                .into_mut();
         }
-        node.ids.insert(id);
+        find_or_add(nodes, last).ids.insert(id);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, claim: &KeyClaim, id: RowId) {
-        let Self { roots, hasher, spare_tables } = self;
-        let path = segments(claim.key.as_str());
-        roots[claim.mode as usize].remove(path, id, hasher, spare_tables);
+        remove(&mut self.roots[claim.mode as usize], &claim.path, id, &mut self.spare_tables);
     }
 
-    /// Whether any row conflicts with a claim on `key` in `mode`.
+    /// Whether any row conflicts with a claim on `path` in `mode`.
     #[inline]
-    pub(super) fn conflicts(&self, key: &str, mode: Mode) -> bool {
-        self.roots_excluded_by(mode).any(|(mut node, _)| {
-            for segment in segments(key) {
-                match node.children.find(self.hasher.hash_one(segment), named(segment)) {
-                    Some(child) if child.ids.is_empty() => node = child,
-                    found => return found.is_some(),
-                }
-            }
-            // The key's own node exists, so something below it is claimed.
-            true
-        })
+    pub(super) fn conflicts(&self, path: &[SegmentHash], mode: Mode) -> bool {
+        let [exclusive, shared] = &self.roots;
+        (!exclusive.is_empty() && overlaps(exclusive, path))
+            || (!shared.is_empty() && mode == Mode::Exclusive && overlaps(shared, path))
     }
 
-    /// Shows `found` everyone who conflicts with a claim on `key` in `mode`, until it returns true.
-    #[inline]
+    /// Shows `found` everyone who conflicts with a claim on `path` in `mode`, until it returns true.
     pub(super) fn any(
         &self,
-        key: &str,
+        path: &[SegmentHash],
         mode: Mode,
         mut found: impl FnMut(Claimants<'_>) -> bool,
     ) -> bool {
-        self.roots_excluded_by(mode).any(|(mut node, mode)| {
-            let mut visit =
-                |key: &str, ids: &IdSet| !ids.is_empty() && found(Claimants { key, mode, ids });
-            let mut start = 0;
-            for segment in segments(key) {
-                let child = node.children.find(self.hasher.hash_one(segment), named(segment));
-                let Some(child) = child else { return false };
-                if visit(&key[..start + segment.len()], &child.ids) {
+        mode.excludes().iter().any(|&mode| {
+            let mut visit = |path: &[SegmentHash], ids: &IdSet| {
+                !ids.is_empty() && found(Claimants { path, mode, ids })
+            };
+            let mut nodes = &self.roots[mode as usize];
+            for (depth, &segment) in path.iter().enumerate() {
+                let Some(node) = find(nodes, segment) else { return false };
+                if visit(&path[..=depth], &node.ids) {
                     return true;
                 }
-                (node, start) = (child, start + segment.len() + 1);
+                nodes = &node.children;
             }
-            !node.children.is_empty() && node.any_below(&mut key.to_owned(), &mut visit)
-        })
-    }
-
-    /// The trees, other than empty ones, of the modes that conflict with `mode`.
-    #[inline]
-    fn roots_excluded_by(&self, mode: Mode) -> impl Iterator<Item = (&Node, Mode)> {
-        let roots = mode.excludes().iter().map(|&mode| (&self.roots[mode as usize], mode));
-        roots.filter(|(root, _)| !root.children.is_empty())
-    }
-}
-
-impl Node {
-    /// Removes `id` from the node at `path` below this one, and the nodes that this leaves unused.
-    fn remove(
-        &mut self,
-        mut path: Segments<'_>,
-        id: RowId,
-        hasher: &Hasher,
-        spare_tables: &mut Vec<HashTable<Node>>,
-    ) {
-        let Some(segment) = path.next() else { return self.ids.remove(id) };
-        let Ok(mut entry) = self.children.find_entry(hasher.hash_one(segment), named(segment))
-        else {
-            return;
-        };
-        let child = entry.get_mut();
-        child.remove(path, id, hasher, spare_tables);
-        if !child.ids.is_empty() || !child.children.is_empty() {
-            return;
-        }
-        if (1..8).contains(&child.children.capacity()) && spare_tables.len() < SPARE_TABLES {
-            spare_tables.push(mem::take(&mut child.children));
-        }
-        entry.remove();
-        if let Some(capacity) = sparse(self.children.len(), self.children.capacity()) {
-            self.children.shrink_to(capacity, |child| hasher.hash_one(child.segment.as_str()));
-        }
-    }
-
-    /// Shows `visit` each node below this one, whose key is `key`, until it returns true.
-    fn any_below(&self, key: &mut String, visit: &mut dyn FnMut(&str, &IdSet) -> bool) -> bool {
-        let own_length = key.len();
-        self.children.iter().any(|child| {
-            key.truncate(own_length);
-            key.extend(["/", &child.segment]);
-            visit(key, &child.ids) || child.any_below(key, visit)
+            !nodes.is_empty() && any_below(nodes, &mut path.to_vec(), &mut visit)
         })
     }
 }
 
 #[inline]
-fn named(segment: &str) -> impl Fn(&Node) -> bool {
-    move |node| node.segment == segment
+fn find(nodes: &HashTable<Node>, segment: SegmentHash) -> Option<&Node> {
+    nodes.find(segment.0, |node| node.segment == segment)
+}
+
+#[inline]
+fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
+    let entry = nodes.entry(segment.0, |node| node.segment == segment, |node| node.segment.0);
+    entry.or_insert_with(|| Node { segment, ids: IdSet::default(), children: HashTable::new() }).into_mut()
+}
+
+/// Whether anything is claimed on `path`, above it or below it.
+#[inline]
+fn overlaps(mut nodes: &HashTable<Node>, path: &[SegmentHash]) -> bool {
+    for &segment in path {
+        match find(nodes, segment) {
+            Some(node) if node.ids.is_empty() => nodes = &node.children,
+            found => return found.is_some(),
+        }
+    }
+    // The key's own node exists, so something below it is claimed.
+    true
+}
+
+/// Shows `visit` each of `nodes`, which are the children of `path`, and all that is below them, until
+/// it returns true.
+fn any_below(
+    nodes: &HashTable<Node>,
+    path: &mut Vec<SegmentHash>,
+    visit: &mut dyn FnMut(&[SegmentHash], &IdSet) -> bool,
+) -> bool {
+    nodes.iter().any(|node| {
+        path.push(node.segment);
+        let is_found = visit(path, &node.ids) || any_below(&node.children, path, visit);
+        path.pop();
+        is_found
+    })
+}
+
+/// Removes `id` from the node at `path`, and the nodes that this leaves unused.
+fn remove(
+    nodes: &mut HashTable<Node>,
+    path: &[SegmentHash],
+    id: RowId,
+    spare_tables: &mut Vec<HashTable<Node>>,
+) {
+    let Some((&segment, rest)) = path.split_first() else { return };
+    let Ok(mut entry) = nodes.find_entry(segment.0, |node| node.segment == segment) else { return };
+    let node = entry.get_mut();
+    match rest {
+        [] => node.ids.remove(id),
+        _ => remove(&mut node.children, rest, id, spare_tables),
+    }
+    if !node.ids.is_empty() || !node.children.is_empty() {
+        return;
+    }
+    if (1..8).contains(&node.children.capacity()) && spare_tables.len() < SPARE_TABLES {
+        spare_tables.push(mem::take(&mut node.children));
+    }
+    entry.remove();
+    if let Some(capacity) = sparse(nodes.len(), nodes.capacity()) {
+        nodes.shrink_to(capacity, |node| node.segment.0);
+    }
 }
 
 /// An ordered set of ids that allocates only for a second one, which most keys never have.
 #[derive(Debug, Default)]
 pub(super) struct IdSet {
     lowest: Option<RowId>,
-    others: BTreeSet<RowId>,
+    #[allow(clippy::box_collection, reason = "a node is smaller, and quicker to drop")]
+    others: Option<Box<BTreeSet<RowId>>>,
 }
 
 impl IdSet {
     pub(super) fn iter(&self) -> impl Iterator<Item = RowId> {
-        self.lowest.into_iter().chain(self.others.iter().copied())
+        self.lowest.into_iter().chain(self.others.iter().flat_map(|others| others.iter().copied()))
     }
 
     #[inline]
@@ -185,18 +183,20 @@ impl IdSet {
         self.lowest.is_none()
     }
 
+    #[inline]
     fn insert(&mut self, id: RowId) {
         if let Some(lowest) = self.lowest {
-            self.others.insert(id.max(lowest));
+            self.others.get_or_insert_default().insert(id.max(lowest));
         }
         self.lowest = Some(self.lowest.map_or(id, |lowest| id.min(lowest)));
     }
 
+    #[inline]
     fn remove(&mut self, id: RowId) {
         if self.lowest == Some(id) {
-            self.lowest = self.others.pop_first();
-        } else {
-            self.others.remove(&id);
+            self.lowest = self.others.as_mut().and_then(|others| others.pop_first());
+        } else if let Some(others) = &mut self.others {
+            others.remove(&id);
         }
     }
 }

@@ -89,8 +89,8 @@ impl Table {
 
     fn waiters_in_the_way(&self, claims: &Claims, ticket: RowId) -> impl Iterator<Item = RowId> {
         let mut found = BTreeSet::new();
-        claims.iter().any(|KeyClaim { key, mode }| {
-            self.rows.queued.any(key.as_str(), *mode, |ahead| {
+        claims.iter().any(|KeyClaim { path, mode, .. }| {
+            self.rows.queued.any(path, *mode, |ahead| {
                 self.holding_back(ahead, ticket).any(|id| found.insert(id) && found.len() == NAMED)
             })
         });

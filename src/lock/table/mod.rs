@@ -48,7 +48,7 @@ pub(crate) use self::row::{Handle, LeaseRow, ProcessId, RowId};
 use self::row::{Held, Lost, WaitState, Waiting};
 pub(super) use self::row::{LockRequest, PinId, ReservationSecrets};
 use self::rows::{LeaseRows, TableChanges, rows_with};
-use super::claim::{Claims, Mode};
+use super::claim::{Claims, Mode, SegmentHash};
 use super::stats::LockStats;
 use crate::bounds::{RESERVATIONS, WAITERS};
 use crate::error::{Code, Error, Quoted, Result};
@@ -134,7 +134,13 @@ impl Table {
     #[inline]
     pub(super) fn advance(&mut self, now: Time) {
         self.now = now;
-        while let Some((_, id)) = self.rows.first_due(now) {
+        if self.rows.may_be_due(now) {
+            self.make_due_changes();
+        }
+    }
+
+    fn make_due_changes(&mut self) {
+        while let Some((_, id)) = self.rows.first_due(self.now) {
             match self.rows.get(id) {
                 Some(LeaseRow::Waiting(_)) => self.pass_over(id),
                 _ => self.end(id, Loss::Expired),
@@ -155,6 +161,16 @@ impl Table {
     #[inline]
     pub(super) fn changes(&mut self) -> &mut TableChanges {
         &mut self.rows.changes
+    }
+
+    /// Whether there is a waiter to wake or a loss to trace.
+    #[inline]
+    pub(super) fn has_news(&self) -> bool {
+        #[cfg(feature = "tracing")]
+        if !self.losses.to_trace.is_empty() {
+            return true;
+        }
+        !self.rows.changes.woken.is_empty()
     }
 
     /// Whether anyone is waiting, in any process.
@@ -183,7 +199,7 @@ impl Table {
     #[inline]
     pub(super) fn request(
         &mut self,
-        request: LockRequest,
+        request: Box<LockRequest>,
         timeout: Duration,
     ) -> Result<RequestOutcome> {
         if request.reservation.is_some() {
@@ -238,13 +254,13 @@ impl Table {
         self.busy_error(&waiting.request, ticket, now)
     }
 
-    fn enqueue(&mut self, request: LockRequest, timeout: Duration) -> Result<Ticket> {
-        let is_users = !request.claims.are_internal();
+    fn enqueue(&mut self, request: Box<LockRequest>, timeout: Duration) -> Result<Ticket> {
+        let is_counted = !request.claims.are_internal();
         if timeout.is_zero() {
-            self.totals.busy += u64::from(is_users);
+            self.totals.busy += u64::from(is_counted);
             return Err(self.busy_error(&request, RowId::LAST, self.now));
         }
-        if is_users {
+        if is_counted {
             WAITERS.check_room("the lock manager", self.rows.waiting_count)?;
             self.totals.waited += 1;
         }
@@ -259,7 +275,7 @@ impl Table {
     }
 
     #[inline]
-    fn grant(&mut self, request: LockRequest) -> Grant {
+    fn grant(&mut self, request: Box<LockRequest>) -> Grant {
         self.totals.granted += u64::from(!request.claims.are_internal());
         let (id, is_reservation) = (self.next_id(), request.reservation.is_some());
         let held = Held::new(self.now + request.ttl, request, self.process);
@@ -294,21 +310,21 @@ impl Table {
     #[inline]
     fn is_free(&self, claims: &Claims, ticket: RowId) -> bool {
         claims.iter().all(|claim| {
-            let (key, mode) = (claim.key.as_str(), claim.mode);
-            !self.is_held(key, mode) && !self.is_held_back(key, mode, ticket)
+            let (path, mode) = (&claim.path, claim.mode);
+            !self.is_held(path, mode) && !self.is_held_back(path, mode, ticket)
         })
     }
 
     /// Whether a holder stands in the way of a claim.
     #[inline]
-    fn is_held(&self, key: &str, mode: Mode) -> bool {
-        self.rows.leased.conflicts(key, mode) || self.rows.reserved.conflicts(key, mode)
+    fn is_held(&self, path: &[SegmentHash], mode: Mode) -> bool {
+        self.rows.leased.conflicts(path, mode) || self.rows.reserved.conflicts(path, mode)
     }
 
     /// Whether a waiter ahead of `ticket` stands in the way of a claim.
     #[inline]
-    fn is_held_back(&self, key: &str, mode: Mode, ticket: RowId) -> bool {
-        self.rows.queued.any(key, mode, |ahead| self.holding_back(ahead, ticket).next().is_some())
+    fn is_held_back(&self, path: &[SegmentHash], mode: Mode, ticket: RowId) -> bool {
+        self.has_queue() && self.rows.queued.any(path, mode, |ahead| self.holding_back(ahead, ticket).next().is_some())
     }
 
     /// Those of `waiters` that keep a conflicting request in place `ticket` waiting.
@@ -316,13 +332,13 @@ impl Table {
     /// A waiter that is blocked by a reservation does not. A reservation may stand for minutes, and
     /// its owner's own requests must get past those who wait for it.
     fn holding_back(&self, waiters: Claimants<'_>, ticket: RowId) -> impl Iterator<Item = RowId> {
-        let is_reserved = |key: &str, mode| self.rows.reserved.conflicts(key, mode);
+        let is_reserved = |path: &[SegmentHash], mode| self.rows.reserved.conflicts(path, mode);
         // Asking once for all of them spares a walk through a long queue for a reservation.
-        let end = if is_reserved(waiters.key, waiters.mode) { RowId::FIRST } else { ticket };
+        let end = if is_reserved(waiters.path, waiters.mode) { RowId::FIRST } else { ticket };
         waiters.ids.iter().take_while(move |&id| id < end).filter(move |&id| {
             self.rows.waiting(id).is_some_and(|Waiting { request, state, .. }| {
                 *state != WaitState::PassedOver
-                    && !request.claims.iter().any(|own| is_reserved(own.key.as_str(), own.mode))
+                    && !request.claims.iter().any(|own| is_reserved(&own.path, own.mode))
             })
         })
     }
@@ -338,17 +354,17 @@ impl Table {
     #[inline]
     fn call_those_behind(&mut self, claims: &Claims) {
         if self.has_queue() {
-            claims.iter().for_each(|claim| self.call_free_waiters(claim.key.as_str(), claim.mode));
+            claims.iter().for_each(|claim| self.call_free_waiters(&claim.path, claim.mode));
         }
     }
 
     /// Calls the sleeping waiters that conflict with a claim, if they can be granted.
-    fn call_free_waiters(&mut self, key: &str, mode: Mode) {
+    fn call_free_waiters(&mut self, path: &[SegmentHash], mode: Mode) {
         let mut free = SmallVec::<[RowId; 4]>::new();
-        self.rows.queued.any(key, mode, |Claimants { key, mode, ids }| {
-            if !self.is_held(key, mode) {
+        self.rows.queued.any(path, mode, |Claimants { path, mode, ids }| {
+            if !self.is_held(path, mode) {
                 // Whoever holds one of these back does the same to all the later ones.
-                let front = ids.iter().take_while(|&id| !self.is_held_back(key, mode, id));
+                let front = ids.iter().take_while(|&id| !self.is_held_back(path, mode, id));
                 free.extend(front.filter(|&id| {
                     self.rows.waiting(id).is_some_and(|waiting| {
                         let claims = &waiting.request.claims;
@@ -367,15 +383,15 @@ impl Table {
         let Some(Held { request: reserved, .. }) = self.rows.held(id) else { return };
         let mut blocked = Vec::new();
         for claim in reserved.claims.iter() {
-            self.rows.queued.any(claim.key.as_str(), claim.mode, |waiters| {
-                blocked.push((waiters.key.to_owned(), waiters.mode));
+            self.rows.queued.any(&claim.path, claim.mode, |waiters| {
+                blocked.push((waiters.path.to_vec(), waiters.mode));
                 false
             });
         }
         for waiting in self.rows.multi_key_waiters.iter().filter_map(|&id| self.rows.waiting(id)) {
             let claims = &waiting.request.claims;
             if claims.iter().any(|claim| reserved.claims.conflict_with(claim)) {
-                blocked.extend(claims.iter().map(|claim| (claim.key.to_string(), claim.mode)));
+                blocked.extend(claims.iter().map(|claim| (claim.path.to_vec(), claim.mode)));
             }
         }
         blocked.sort_unstable();
@@ -384,7 +400,7 @@ impl Table {
         let attempts: Vec<_> =
             retry.flat_map(|retry| rows_with(&self.rows.queued_retries, retry)).collect();
 
-        blocked.into_iter().for_each(|(key, mode)| self.call_free_waiters(&key, mode));
+        blocked.into_iter().for_each(|(path, mode)| self.call_free_waiters(&path, mode));
         attempts.into_iter().for_each(|ticket| self.call(ticket));
     }
 
@@ -421,6 +437,9 @@ impl Table {
     #[inline]
     pub(super) fn discard(&mut self, handle: Handle) {
         match self.find(handle) {
+            Some((id, LeaseRow::Held(held))) if held.pins.is_empty() => {
+                self.free_claims(id, Loss::Released);
+            }
             Some((id, LeaseRow::Held(_))) => self.end(id, Loss::Released),
             Some((id, _)) => drop(self.rows.remove(id)),
             None => {}
@@ -449,7 +468,7 @@ impl Table {
 
     /// Checks that a grant is live and has an exclusive claim, and one on each of `keys`.
     pub(crate) fn check_write(&self, handle: Handle, keys: &[Key]) -> Result<Fence> {
-        let (id, Held { request: LockRequest { claims, .. }, .. }) = self.live(handle)?;
+        let (id, claims) = self.live(handle).map(|(id, held)| (id, &held.request.claims))?;
         let uncovered = keys.iter().find(|key| !claims.writable().any(|own| own.covers(key)));
         let lack = match uncovered {
             Some(key) => format!("has no exclusive claim that covers {}", Quoted(key.as_str())),
@@ -503,11 +522,12 @@ impl Table {
 
     #[inline]
     fn free_claims(&mut self, id: RowId, loss: Loss) {
-        let Some(LeaseRow::Held(held)) = &self.rows.remove(id) else { return };
+        let Some(LeaseRow::Held(held)) = self.rows.remove(id) else { return };
         self.call_those_behind(&held.request.claims);
 
         // Releasing a lease uses it up, so there is nobody left to tell why it ended.
         let (process, reservation) = (held.process, held.request.reservation_id());
+        held.request.recycle();
         if !matches!(loss, Loss::Released) || reservation.is_some() {
             let lost = Lost { loss, process, reservation, serial: self.next_id() };
             self.rows.insert(id, LeaseRow::Lost(lost));
@@ -523,7 +543,7 @@ impl Table {
     fn any_holder(&self, claims: &Claims, mut found: impl FnMut(RowId) -> bool) -> bool {
         [&self.rows.leased, &self.rows.reserved].into_iter().any(|tree| {
             claims.iter().any(|claim| {
-                tree.any(claim.key.as_str(), claim.mode, |held| held.ids.iter().any(&mut found))
+                tree.any(&claim.path, claim.mode, |held| held.ids.iter().any(&mut found))
             })
         })
     }

@@ -1,12 +1,14 @@
 //! What the table holds. A database stores each row as this JSON, so it is part of the format.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::lock::claim::Claims;
+use crate::error::Result;
+use crate::lock::claim::{Claims, Mode};
 use crate::report::{Fence, Loss};
 use crate::rt::Time;
 use crate::secret::Secret;
@@ -56,7 +58,8 @@ impl Handle {
     }
 }
 
-/// What was requested.
+/// What was requested. It is made in a box and stays there, because it is large, and copying it from
+/// its builder into the table and out again would be a quarter of the cost of a lease.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LockRequest {
     pub(crate) claims: Claims,
@@ -75,10 +78,34 @@ pub(crate) struct ReservationSecrets {
     pub(crate) retry: Option<Secret>,
 }
 
+thread_local! {
+    /// The last simple request that ended on this thread. The next one is written over it.
+    static SPARE_REQUEST: Cell<Option<Box<LockRequest>>> = const { Cell::new(None) };
+}
+
 impl LockRequest {
+    /// A request for one key, which allocates nothing if one has been [recycled](Self::recycle).
     #[inline]
-    pub(in crate::lock) fn new(claims: Claims, ttl: Duration) -> Self {
-        Self { claims, ttl, owner: None, purpose: None, reservation: None }
+    pub(in crate::lock) fn for_key(key: &str, mode: Mode) -> Result<Box<Self>> {
+        let Ok(Some(mut request)) = SPARE_REQUEST.try_with(Cell::take) else {
+            return Claims::one(key, mode).map(Self::new);
+        };
+        request.claims.replace_only(key, mode)?;
+        (request.ttl, request.owner, request.purpose) = (Duration::ZERO, None, None);
+        Ok(request)
+    }
+
+    #[inline]
+    pub(super) fn recycle(self: Box<Self>) {
+        if self.claims.len() == 1 && self.reservation.is_none() {
+            // This fails only while the thread is ending.
+            let _ = SPARE_REQUEST.try_with(|spare| spare.set(Some(self)));
+        }
+    }
+
+    /// A request whose TTL is still to be set.
+    pub(in crate::lock) fn new(claims: Claims) -> Box<Self> {
+        Box::new(Self { claims, ttl: Duration::ZERO, owner: None, purpose: None, reservation: None })
     }
 
     pub(super) fn retry(&self) -> Option<Secret> {
@@ -101,7 +128,7 @@ pub(crate) enum LeaseRow {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Waiting {
     #[serde(rename = "ask")]
-    pub(super) request: LockRequest,
+    pub(super) request: Box<LockRequest>,
     pub(super) process: ProcessId,
     pub(super) since: Time,
     #[serde(rename = "turn", deserialize_with = "stored_wait_state")]
@@ -129,7 +156,7 @@ pub(super) enum WaitState {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Held {
     #[serde(rename = "ask")]
-    pub(super) request: LockRequest,
+    pub(super) request: Box<LockRequest>,
     /// Who was granted it. A reservation does not depend on that process.
     pub(super) process: ProcessId,
     pub(super) expires_at: Time,
@@ -140,7 +167,7 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    pub(super) fn new(expires_at: Time, request: LockRequest, process: ProcessId) -> Self {
+    pub(super) fn new(expires_at: Time, request: Box<LockRequest>, process: ProcessId) -> Self {
         Self { request, process, expires_at, pins: Vec::new(), ended: None }
     }
 
@@ -193,13 +220,14 @@ impl LeaseRow {
     /// When this row changes by the passing of time alone.
     #[inline]
     pub(super) fn due(&self) -> Option<Time> {
-        match self {
+        let due = match self {
             Self::Waiting(Waiting {
                 state: WaitState::Asleep(at) | WaitState::Called(at), ..
             }) => Some(*at),
             Self::Held(held) if held.is_live() => Some(held.expires_at),
             _ => None,
-        }
+        };
+        due.filter(|&at| at != Time::NEVER)
     }
 
     /// Moves each of the row's times back by `step`.

@@ -104,6 +104,11 @@ impl LeaseRows {
         ids
     }
 
+    #[inline]
+    pub(super) fn may_be_due(&self, by: Time) -> bool {
+        self.due.peek().is_some_and(|Reverse((at, _))| *at <= by)
+    }
+
     /// The row that is due first, and when, if that is no later than `by`.
     #[inline]
     pub(super) fn first_due(&mut self, by: Time) -> Option<(Time, RowId)> {
@@ -120,7 +125,7 @@ impl LeaseRows {
     #[inline]
     pub(super) fn insert(&mut self, id: RowId, row: LeaseRow) {
         self.index_request(IndexOp::Add, id, &row);
-        self.track_dependencies(IndexOp::Add, id, &row);
+        self.note_for_replica(IndexOp::Add, id, &row);
         self.note_state(id, &row);
         self.by_id.insert(id, row);
     }
@@ -129,7 +134,7 @@ impl LeaseRows {
     pub(super) fn remove(&mut self, id: RowId) -> Option<LeaseRow> {
         let row = self.by_id.remove(&id)?;
         self.index_request(IndexOp::Remove, id, &row);
-        self.track_dependencies(IndexOp::Remove, id, &row);
+        self.note_for_replica(IndexOp::Remove, id, &row);
         shrink(&mut self.by_id);
         self.rebuild_due_if_stale();
         Some(row)
@@ -138,9 +143,9 @@ impl LeaseRows {
     /// Changes a row, but neither its kind nor its request.
     pub(super) fn edit(&mut self, id: RowId, edit: impl FnOnce(&mut LeaseRow)) {
         let Some(mut row) = self.by_id.remove(&id) else { return };
-        self.track_dependencies(IndexOp::Remove, id, &row);
+        self.note_for_replica(IndexOp::Remove, id, &row);
         edit(&mut row);
-        self.track_dependencies(IndexOp::Add, id, &row);
+        self.note_for_replica(IndexOp::Add, id, &row);
         self.note_state(id, &row);
         self.by_id.insert(id, row);
         self.rebuild_due_if_stale();
@@ -163,7 +168,7 @@ impl LeaseRows {
     }
 
     /// Keeps the indexes of what stays the same for a row's whole life.
-    #[inline]
+    #[inline(always)]
     fn index_request(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
         let with_id = |secret: Option<Secret>| secret.map(|secret| (secret, id));
         let (request, tree, count) = match row {
@@ -219,7 +224,7 @@ impl LeaseRows {
 
     /// In a replica, marks a row as dirty and counts the processes that it depends on.
     #[inline]
-    fn track_dependencies(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
+    fn note_for_replica(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
         if !self.is_replica {
             return;
         }

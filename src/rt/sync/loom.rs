@@ -23,6 +23,10 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) fn lock_in_bursts<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock()
+}
+
 pub(crate) use loom::sync::Arc as Counted;
 
 pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 pub(crate) struct Wakes(SmallVec<[Waker; 2]>);
 
 impl Wakes {
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -25,11 +26,16 @@ impl Extend<Waker> for Wakes {
 }
 
 impl Drop for Wakes {
+    #[inline]
     fn drop(&mut self) {
-        for waker in self.0.drain(..) {
-            // One task's broken waker must not strand the others, or end a thread that all share.
-            // The panic hook has reported it.
-            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        if !self.is_empty() {
+            self.0.drain(..).for_each(wake);
         }
     }
+}
+
+fn wake(waker: Waker) {
+    // One task's broken waker must not strand the others, or end a thread that all share. The panic
+    // hook has reported it.
+    let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
 }

@@ -42,22 +42,22 @@ fn claims(keys: &str) -> Claims {
     Claims::new(keys.split(' ').map(claim)).unwrap()
 }
 
-fn lease(keys: &str) -> LockRequest {
-    LockRequest::new(claims(keys), TTL)
+fn lease(keys: &str) -> Box<LockRequest> {
+    Box::new(LockRequest { ttl: TTL, ..*LockRequest::new(claims(keys)) })
 }
 
-fn internal() -> LockRequest {
-    LockRequest::new(Claims::exclusive([Key::internal([&key("k")])]), TTL)
+fn internal() -> Box<LockRequest> {
+    Box::new(LockRequest { claims: Claims::exclusive([Key::internal([&key("k")])]), ..*lease("k") })
 }
 
 fn secret(text: &str) -> Secret {
     Secret::digest([text])
 }
 
-fn reservation(keys: &str, group: Option<&str>, retry: Option<&str>) -> LockRequest {
+fn reservation(keys: &str, group: Option<&str>, retry: Option<&str>) -> Box<LockRequest> {
     let id = Secret::random().unwrap();
     let secrets = ReservationSecrets { id, group: group.map(secret), retry: retry.map(secret) };
-    LockRequest { reservation: Some(Box::new(secrets)), ..lease(keys) }
+    Box::new(LockRequest { reservation: Some(Box::new(secrets)), ..*lease(keys) })
 }
 
 #[track_caller]
@@ -69,7 +69,7 @@ fn loss<T: std::fmt::Debug>(result: Result<T>) -> Loss {
 
 impl Table {
     #[track_caller]
-    fn granted(&mut self, request: LockRequest) -> Grant {
+    fn granted(&mut self, request: Box<LockRequest>) -> Grant {
         let Ok(RequestOutcome::Granted(grant)) = self.request(request, TIMEOUT) else {
             panic!("not granted")
         };
@@ -77,7 +77,7 @@ impl Table {
     }
 
     #[track_caller]
-    fn queued(&mut self, request: LockRequest) -> RowId {
+    fn queued(&mut self, request: Box<LockRequest>) -> RowId {
         let Ok(RequestOutcome::Queued(ticket)) = self.request(request, TIMEOUT) else {
             panic!("not queued")
         };
