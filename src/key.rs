@@ -70,7 +70,7 @@ impl Key {
         // An escaped `%` is always followed by a digit, which leaves `%#` and the others free for these.
         if text.len() > LABEL_BYTES.max {
             Self::verbatim(&format!("%#{}", hex::encode(Sha256::digest(text))))
-        } else if is_special(text) {
+        } else if is_special(text.as_bytes()) {
             Self::verbatim(&format!("%{text}"))
         } else {
             Self::verbatim(&text.replace('%', "%25").replace('/', "%2F"))
@@ -112,7 +112,7 @@ impl Key {
     /// Makes this the key `path`, if that is in normal form already. `visit` is shown each segment
     /// as it is checked.
     #[inline]
-    pub(crate) fn replace_if_normal(&mut self, path: &str, visit: impl FnMut(&&str)) -> bool {
+    pub(crate) fn replace_if_normal(&mut self, path: &str, visit: impl FnMut(&&[u8])) -> bool {
         let is_normal = is_short_and_normal(path, visit);
         match &mut self.0 {
             _ if !is_normal => {}
@@ -153,34 +153,20 @@ impl Key {
 
 /// Whether `path` is a key as it stands, as most are. A path this short is within both limits.
 #[inline]
-fn is_short_and_normal(path: &str, visit: impl FnMut(&&str)) -> bool {
+fn is_short_and_normal(path: &str, visit: impl FnMut(&&[u8])) -> bool {
     path.len() <= KEY_SEGMENTS.max && !segments(path).inspect(visit).any(is_special)
 }
 
-/// `path.split('/')`, but quicker on text as short as a key.
+/// The segments of a path. On text as short as a key, this is quicker than [`str::split`].
 #[inline]
-pub(crate) fn segments(path: &str) -> Segments<'_> {
-    Segments(Some(path))
-}
-
-pub(crate) struct Segments<'a>(Option<&'a str>);
-
-impl<'a> Iterator for Segments<'a> {
-    type Item = &'a str;
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a str> {
-        let rest = self.0.take()?;
-        let Some(end) = memchr::memchr(b'/', rest.as_bytes()) else { return Some(rest) };
-        self.0 = Some(&rest[end + 1..]);
-        Some(&rest[..end])
-    }
+pub(crate) fn segments(path: &str) -> impl Iterator<Item = &[u8]> {
+    path.as_bytes().split(|&byte| byte == b'/')
 }
 
 /// Whether normalising gives this segment a meaning other than its name.
 #[inline]
-fn is_special(segment: &str) -> bool {
-    matches!(segment, "" | "." | "..")
+fn is_special(segment: &[u8]) -> bool {
+    matches!(segment, b"" | b"." | b"..")
 }
 
 impl AsRef<str> for Key {

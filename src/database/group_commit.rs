@@ -2,8 +2,8 @@
 //!
 //! A commit costs a sync or a round trip however little it holds. So jobs wait in one queue, and a
 //! [`Leader`] takes all that are there as a group, and runs them in one transaction. The leader is
-//! normally the database's worker, which is a thread or a task. A blocking caller who finds the queue idle leads its own
-//! job instead, which spares it two thread switches.
+//! normally the database's worker, which is a thread or a task. A blocking caller who finds the queue
+//! idle leads its own job instead, which spares it two thread switches.
 //!
 //! # Invariants
 //!
@@ -170,7 +170,7 @@ impl<J> Leader<'_, J> {
     }
 
     /// Drops the jobs whose callers have gone, and says whether a transaction is still wanted.
-    pub(super) fn has_work(&mut self, is_withdrawn: impl Fn(&J) -> bool) -> bool {
+    pub(super) fn drop_withdrawn(&mut self, is_withdrawn: impl Fn(&J) -> bool) -> bool {
         self.group.retain(|job| !is_withdrawn(job));
         let mut queue = self.owner.queue.lock();
         let (withdrawn, wanted): (VecDeque<_>, _) =

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::backend::LockBackend;
 use super::claim::{Claims, Mode};
 use super::events::RequestEvents;
-use super::grant::{obtain, see_through};
+use super::grant::{obtain, await_grant};
 use super::lease::Lease;
 use super::op::LeaseOutput;
 use super::policy::{Policy, check_ttl};
@@ -98,7 +98,8 @@ macro_rules! lock_setters {
 ///
 /// # Cancel safety
 ///
-/// Dropping it gives up its place in the queue. A grant that had just been made is released.
+/// Dropping it gives up its place in the queue. A grant that had just been made is released. On a
+/// manager without a database, the request is made as soon as it is turned into a future.
 ///
 /// # Examples
 ///
@@ -185,7 +186,7 @@ impl Acquire {
                 let mut deadline = options.start(backend.clock());
                 drop(effects);
                 RequestFuture::new(async move {
-                    let grant = see_through(&backend, queued, events, &mut deadline).await?;
+                    let grant = await_grant(&backend, queued, events, &mut deadline).await?;
                     Lease::new(backend, grant).kept_alive(ttl, keep_alive)
                 })
             }

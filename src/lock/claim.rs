@@ -1,6 +1,6 @@
 //! What a request asks for: keys, each shared or exclusive.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher as _};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
@@ -80,9 +80,11 @@ pub(super) struct SegmentHash(pub(super) u64);
 
 impl SegmentHash {
     #[inline]
-    fn of(segment: &str) -> Self {
+    fn of(segment: &[u8]) -> Self {
         static HASHER: LazyLock<Hasher> = LazyLock::new(Hasher::default);
-        Self(HASHER.hash_one(segment))
+        let mut hasher = HASHER.build_hasher();
+        hasher.write(segment);
+        Self(hasher.finish())
     }
 }
 

@@ -31,13 +31,13 @@ pub(super) async fn obtain(
 ) -> Result<Grant> {
     let (events, timeout) = (RequestEvents::of(&request), deadline.remaining());
     match backend.run(LeaseOp::Request(request, timeout), deadline).await {
-        Ok(first) => see_through(backend, first, events, deadline).await,
+        Ok(first) => await_grant(backend, first, events, deadline).await,
         Err(error) => Err(refuse(backend, None, error, &events, deadline).await),
     }
 }
 
 /// Goes on from the output of the first transaction to the grant.
-pub(super) async fn see_through(
+pub(super) async fn await_grant(
     backend: &Arc<LockBackend>,
     (first, mut undo): (LeaseOutput, UndoOnDrop),
     events: RequestEvents,

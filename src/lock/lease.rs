@@ -38,8 +38,8 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 pub struct Lease {
     backend: ArcShard<LockBackend>,
     fence: Fence,
-    process: ProcessId,
-    is_released: bool,
+    /// The process that holds it, until it has been released.
+    holder: Option<ProcessId>,
     keep_alive: Option<Arc<KeepAlive>>,
 }
 
@@ -49,7 +49,7 @@ impl Lease {
         let Handle::Lease(_, process) = handle else {
             unreachable!("a request without secrets is granted a lease")
         };
-        Self { backend, fence, process, is_released: false, keep_alive: None }
+        Self { backend, fence, holder: Some(process), keep_alive: None }
     }
 
     #[inline]
@@ -63,7 +63,7 @@ impl Lease {
 
     #[inline]
     pub(crate) fn handle(&self) -> Handle {
-        Handle::Lease(self.fence, self.process)
+        Handle::Lease(self.fence, self.holder.unwrap_or_default())
     }
 
     /// Has the lease last for `span` from now, if it is live, without waiting for that to be recorded.
@@ -116,7 +116,7 @@ impl Lease {
         let (clock, handle) = (self.backend.clock().clone(), self.handle());
         Request::new(&clock, async move |mut deadline| {
             self.backend.run(LeaseOp::Release(handle), &mut deadline).await?;
-            self.is_released = true;
+            self.holder = None;
             drop(self);
             Ok(())
         })
@@ -126,7 +126,7 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_released {
+        if self.holder.is_some() {
             self.backend.defer(DeferredOp::Discard(self.handle()));
         }
     }

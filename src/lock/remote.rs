@@ -75,9 +75,9 @@ impl RemoteTable {
         self.0.lock().signal_where(is_called, effects);
     }
 
-    /// Has one waiter answer. Returns whether it is waiting in this process.
-    pub(crate) fn wake(&self, ticket: RowId, effects: &mut DeferredEffects) -> bool {
-        self.0.lock().signal(ticket, effects)
+    /// Has one waiter answer, if it is still waiting.
+    pub(crate) fn wake(&self, ticket: RowId, effects: &mut DeferredEffects) {
+        self.0.lock().signal(ticket, effects);
     }
 
     pub(crate) fn forget_waiter(&self, ticket: RowId) {

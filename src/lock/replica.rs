@@ -165,7 +165,7 @@ impl Replica {
             let mut state = self.core.lock();
             if since.is_none() {
                 state.table.clear();
-                state.wake_all();
+                state.wake_all_on_publish();
             }
             state.table.copy(head.counter, rows);
         }

@@ -168,9 +168,11 @@ impl LockState {
         !self.waiters.is_empty()
     }
 
-    /// Has a waiter look at the table at once. Returns whether it is waiting in this process.
-    pub(super) fn signal(&self, ticket: RowId, effects: &mut DeferredEffects) -> bool {
-        self.waiters.get(&ticket).map(|signal| signal.fire(&mut effects.wakes)).is_some()
+    /// Has a waiter look at the table at once, if it is waiting in this process.
+    pub(super) fn signal(&self, ticket: RowId, effects: &mut DeferredEffects) {
+        if let Some(signal) = self.waiters.get(&ticket) {
+            signal.fire(&mut effects.wakes);
+        }
     }
 
     pub(super) fn signal_where(
@@ -183,7 +185,7 @@ impl LockState {
     }
 
     /// Has the next [`publish`](Self::publish) wake every waiter in this process.
-    pub(super) fn wake_all(&mut self) {
+    pub(super) fn wake_all_on_publish(&mut self) {
         self.table.changes().woken.extend(self.waiters.keys());
     }
 

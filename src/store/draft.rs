@@ -208,7 +208,7 @@ pub(super) struct DraftCommit {
     pub(super) proposals: Vec<Proposal>,
 }
 
-/// An attempt at a commit that has attempt. Dropping it leaves the draft unsettled.
+/// An attempt at a commit that is under way. Dropping it leaves the draft unsettled.
 pub(super) struct CommitAttempt(CommitIdentity);
 
 impl CommitHistory {

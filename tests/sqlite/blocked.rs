@@ -174,3 +174,13 @@ fn calls_that_wait_for_a_locked_database_leave_threads_for_another() {
     drop((opens, blocker));
     assert_eq!(reads.finish().unwrap(), vec![None; 600]);
 }
+
+#[test]
+fn reads_that_are_never_polled_again_keep_no_connection_from_others() {
+    let place = Place::sqlite_rollback();
+    let db = place.open_with(Clock::system());
+    let blocker = block(&place);
+    let _forgotten: Vec<_> = (0..64).map(|_| Task::pending(numbers(&db).len())).collect();
+    drop(blocker);
+    assert_eq!(numbers(&db).len().timeout(secs(10)).wait().unwrap(), 0);
+}

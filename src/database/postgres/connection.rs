@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_lite::future::or;
 use tokio::task::AbortHandle;
@@ -11,13 +11,10 @@ use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Row};
 
-use super::runtime::Caller;
+use super::runtime::{Caller, SILENCE};
 use super::url::{ConnectError, Url};
 use crate::database::format::check_format;
 use crate::error::{Code, Error, Quoted, Result};
-
-/// How long the server may say nothing before a connection whose callers have gone is given up.
-const SILENCE: Duration = Duration::from_secs(15);
 
 pub(super) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -32,6 +29,8 @@ pub(super) struct Connection {
     /// The task that moves the connection's bytes. It says goodbye and ends once `client` is dropped.
     driver: AbortHandle,
     is_broken: bool,
+    /// Set when the server warns that it has stopped waiting for its standby to confirm a commit.
+    skipped_standby: Arc<AtomicBool>,
     /// Counts the connection as its pool's for as long as it is kept.
     pub(super) membership: Option<Arc<()>>,
 }
@@ -39,9 +38,13 @@ pub(super) struct Connection {
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CallError {
-    /// It was rolled back after a long wait for a lock or a deadlock, and can be made again.
+    /// It was rolled back after a long wait for a lock or a deadlock, or because it had been voided. It
+    /// can be made again.
     #[error("the database was busy")]
     Contended,
+    /// It was rolled back, because the server would have given this process an id for the second time.
+    #[error("the server has lost its latest commits")]
+    Rewound,
     /// It was not applied.
     #[error(transparent)]
     Refused(#[from] Error),
@@ -56,16 +59,26 @@ impl Connection {
         hear: impl Fn(News) + Send + 'static,
     ) -> Result<Self, ConnectError> {
         let (client, mut connection) = url.connect().await?;
+        let skipped_standby = Arc::<AtomicBool>::default();
+        let warned = Arc::clone(&skipped_standby);
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if let AsyncMessage::Notification(note) = message {
-                    hear(News::Notification(note.payload().to_owned()));
+                match message {
+                    AsyncMessage::Notification(note) => {
+                        hear(News::Notification(note.payload().to_owned()));
+                    }
+                    // This warning has no code of its own, and its text may be translated.
+                    AsyncMessage::Notice(notice) if notice.file() == Some("syncrep.c") => {
+                        warned.store(true, Ordering::Relaxed);
+                    }
+                    _ => {}
                 }
             }
             drop(connection);
             hear(News::Closed);
         });
-        Ok(Self { client, driver: driver.abort_handle(), is_broken: false, membership: None })
+        let driver = driver.abort_handle();
+        Ok(Self { client, driver, is_broken: false, skipped_standby, membership: None })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -104,7 +117,11 @@ impl Connection {
         &mut self,
         answer: Option<Result<T, tokio_postgres::Error>>,
     ) -> Result<T, CallError> {
+        let skipped_standby = self.skipped_standby.swap(false, Ordering::Relaxed);
         let failure = match answer {
+            Some(Ok(_)) if skipped_standby => {
+                CallError::Lost("the server stopped waiting for its standby".to_owned())
+            }
             Some(Ok(output)) => return Ok(output),
             Some(Err(error)) => {
                 // A server that has become a standby is of no use either.
@@ -146,7 +163,8 @@ impl CallError {
         let why = format!("{} (SQLSTATE {code})", Quoted(message));
         match (code, code.get(..2).unwrap_or_default()) {
             _ if refusal.parsed_severity() != Some(Severity::Error) => Self::Lost(why),
-            ("40001" | "40P01" | "55P03", _) => Self::Contended,
+            ("40001" | "40P01" | "55P03" | "LH002", _) => Self::Contended,
+            ("LH003", _) => Self::Rewound,
             ("LH001", _) => {
                 let (format, features) = message.split_once(' ').unwrap_or_default();
                 let unusable = check_format(format.parse().unwrap_or_default(), features).err();
@@ -158,8 +176,8 @@ impl CallError {
             }
             ("23505", _) => Self::Refused(damaged(&why)),
             // These can also come after a procedure's commit: a cancellation, a full queue of
-            // notifications, a lack of memory, or a pooler's report of a lost server.
-            ("53200", _) | (_, "08" | "54" | "57" | "58" | "XX") => Self::Lost(why),
+            // notifications, a lack of memory or space, or a pooler's report of a lost server.
+            (_, "08" | "53" | "54" | "57" | "58" | "XX") => Self::Lost(why),
             _ => Self::Refused(Error::new(Code::Storage, format!("the database failed: {why}"))),
         }
     }

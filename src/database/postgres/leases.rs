@@ -6,7 +6,8 @@
 //! # Being alive
 //!
 //! A process's leases, waiters and pins end when it dies. Only a grant's row decides who may write, so
-//! being taken for dead by mistake costs a process its leases, but is never unsafe.
+//! a process that is taken for dead by mistake cannot write to the store under its leases. Fenced work
+//! that it has already started runs on, without its pin.
 //!
 //! - With a session of its own, the task holds an advisory lock on the process's id, which the server
 //!   drops with the connection. After that the process takes a new id, and gives up what the old one had.
@@ -132,6 +133,10 @@ pub(super) struct LeaseTask {
     waiters: HashMap<RowId, Vec<KeyPath>>,
     /// Whether something on the server may depend on this process being alive.
     may_be_needed: bool,
+    /// Whether the last call carried a heartbeat and failed.
+    owes_heartbeat: bool,
+    /// The highest fence or ticket that `process` has been given.
+    highest_id: RowId,
     /// When each of these last happened.
     used_at: Instant,
     confirmed_at: Instant,
@@ -149,7 +154,7 @@ impl LeaseTask {
     ) -> Result<Self> {
         let now = Instant::now();
         Ok(Self {
-            statement: server.statement("change_leases", 11),
+            statement: server.statement("change_leases", 12),
             server,
             queue,
             feed,
@@ -159,6 +164,8 @@ impl LeaseTask {
             cleanups: Vec::new(),
             waiters: HashMap::new(),
             may_be_needed: false,
+            owes_heartbeat: false,
+            highest_id: RowId::default(),
             used_at: now,
             confirmed_at: now,
             polled_at: now,
@@ -205,7 +212,8 @@ impl LeaseTask {
         let Some((process, ticket)) = payload.split_once(' ') else {
             return self.feed.announce(&mut effects.wakes);
         };
-        // A waiter is known by now, since no call is under way. One that is not has left.
+        // No call is under way, so a ticket that this process does not know belongs to a waiter that
+        // has left.
         if process.parse() == Ok(self.process.0)
             && let Ok(ticket) = ticket.parse()
         {
@@ -251,8 +259,8 @@ impl LeaseTask {
                 "SELECT pg_advisory_{action}_shared('{}'::bigint)",
                 self.server.schema.names.watchers
             );
-            let nobody = Caller::all(Vec::new());
-            let changed = async { self.connect(&nobody).await?.script(&sql, &nobody).await };
+            let caller = Caller::maintenance();
+            let changed = async { self.connect(&caller).await?.script(&sql, &caller).await };
             match changed.await {
                 Ok(()) => self.is_watching = is_watched,
                 Err(_) => self.retry_at = Instant::now() + RETRY_AFTER,
@@ -272,7 +280,7 @@ impl LeaseTask {
                 connection.membership = None;
                 drop(slot);
                 if self.has_session() {
-                    self.process = new_process()?;
+                    (self.process, self.highest_id) = (new_process()?, RowId::default());
                     let (ProcessId(id), channel) =
                         (self.process, &self.server.schema.names.channel);
                     let come_alive = format!("SELECT pg_advisory_lock({id}); LISTEN {channel}");
@@ -287,12 +295,15 @@ impl LeaseTask {
     }
 
     fn forget_lost_connection(&mut self, effects: &mut DeferredEffects) {
-        if self.connection.take_if(|connection| connection.is_closed()).is_none()
-            || !self.has_session()
-        {
-            return;
+        let is_lost = self.connection.take_if(|connection| connection.is_closed()).is_some();
+        if is_lost && self.has_session() {
+            self.is_watching = false;
+            self.give_up_process(effects);
         }
-        self.is_watching = false;
+    }
+
+    /// Gives up all that depends on this process's id, which is about to be replaced.
+    fn give_up_process(&mut self, effects: &mut DeferredEffects) {
         if mem::take(&mut self.may_be_needed) {
             // The server may not have noticed yet, and the others would have to wait until it does.
             self.cleanups.push(ServerOp::on(
@@ -325,7 +336,13 @@ impl LeaseTask {
         if let Err(failure) = &commit {
             self.queue.deferred.lock().splice(..0, deferred.iter().copied());
             self.retry_at = Instant::now() + RETRY_AFTER;
-            if matches!(failure, CallError::Contended) {
+            if matches!(failure, CallError::Rewound) && let Ok(process) = new_process() {
+                // Under the old id, the handle of a grant that the server has lost would fit a new one.
+                self.give_up_process(&mut effects);
+                (self.process, self.highest_id, self.connection) = (process, RowId::default(), None);
+                self.is_watching = false;
+            }
+            if matches!(failure, CallError::Contended | CallError::Rewound) {
                 // The group goes back to the front of the queue.
                 leader.maintains = true;
                 return self.server.runtime.deliver(effects);
@@ -362,9 +379,11 @@ impl LeaseTask {
         deferred: &[DeferredOp],
         effects: &mut DeferredEffects,
     ) -> Result<(), CallError> {
-        let caller =
-            Caller::all(group.iter().map(|queued| Caller::new(queued.job.watch())).collect());
-        self.queue.order.abandoned_writes().await;
+        let caller = match &group[..] {
+            [] => Caller::maintenance(),
+            jobs => Caller::all(jobs.iter().map(|queued| Caller::new(queued.job.watch())).collect()),
+        };
+        self.server.void(self.queue.order.abandoned_writes().await);
         // This lets the runtime read its sockets, as before a connection is lent.
         tokio::task::yield_now().await;
         self.forget_lost_connection(effects);
@@ -383,19 +402,20 @@ impl LeaseTask {
         let duties = [(polls, ServerOpKind::Poll), (confirms, ServerOpKind::IsNeeded)];
         ops.extend(duties.into_iter().filter(|duty| duty.0).map(|duty| ServerOp::of_kind(duty.1)));
 
-        // A lease's release need not survive a crash, which leaves the lease to end with its process or
-        // its TTL. The next grant's sync covers it, so a hand-over waits for one sync instead of two.
+        // A crash of the server ends every session, and so their leases, places and pins. Giving those
+        // up need not survive one, so a hand-over waits for one sync instead of two.
         let has_to_last = |op: &DeferredOp| {
-            matches!(op, DeferredOp::Discard(Handle::Reservation(_)) | DeferredOp::Extend(..))
+            !self.has_session() || matches!(op, DeferredOp::Discard(Handle::Reservation(_)) | DeferredOp::Extend(..))
         };
         let must_last =
             !group.is_empty() || !self.cleanups.is_empty() || deferred.iter().any(has_to_last);
-        let heartbeat = !self.has_session() && (confirms || !self.may_be_needed);
+        let heartbeat = !self.has_session() && (confirms || !self.may_be_needed || self.owes_heartbeat);
         if !group.is_empty() {
             (self.may_be_needed, self.used_at) = (true, now);
         }
         let answer =
             self.send(&ops, must_last, heartbeat, &caller).await.inspect_err(|failure| {
+                self.owes_heartbeat = heartbeat;
                 // Otherwise the waiters would learn of it only at their deadlines.
                 if polls && matches!(failure, CallError::Refused(_)) {
                     self.queue.table.wake_where(|_| true, effects);
@@ -403,6 +423,7 @@ impl LeaseTask {
             })?;
 
         self.cleanups.clear();
+        self.owes_heartbeat = false;
         for op in deferred {
             if let DeferredOp::Leave(ticket) = op {
                 self.waiters.remove(&ticket.id);
@@ -429,8 +450,9 @@ impl LeaseTask {
         let locks = self.server.schema.names.lock_keys(grants.flat_map(|op| &op.paths));
         let (id, process) = (random_id()?, bigint(self.process.0));
         let json = serde_json::to_string(ops).map_err(Error::other)?;
+        let highest_id = bigint(self.highest_id.0);
         let params: [Param<'_>; _] =
-            [(&process, Type::INT8), (&heartbeat, Type::BOOL), (&json, Type::TEXT)];
+            [(&process, Type::INT8), (&highest_id, Type::INT8), (&heartbeat, Type::BOOL), (&json, Type::TEXT)];
         let call = WriteCall { id, sql: &self.statement, locks, must_last, params: &params };
         let connection = self.connection.as_mut().expect("a call is made only once connected");
         let answer = self.server.write(connection, call, caller).await;
@@ -445,7 +467,7 @@ impl LeaseTask {
         answer
     }
 
-    /// Acts on the answer to a call. `ops` are those from its first job on, which `skipped` came before.
+    /// Acts on the answer to a call. `ops` leaves out its first `skipped` operations, which had no job.
     fn take_in(
         &mut self,
         answer: &Row,
@@ -457,6 +479,9 @@ impl LeaseTask {
         let (table, mut jobs) = (&self.queue.table, group.iter_mut());
         for (op, json) in ops.zip(array::<&str>(answer, 0)?.into_iter().skip(skipped)) {
             let OpAnswer { now, verdict, id, rows, tickets } = parse(json)?;
+            if matches!(op.kind, ServerOpKind::Request | ServerOpKind::Answer) {
+                self.highest_id = self.highest_id.max(id.unwrap_or_default());
+            }
             if op.kind == ServerOpKind::Poll {
                 self.polled_at = Instant::now();
                 table.wake_where(|ticket| !tickets.contains(&ticket), effects);

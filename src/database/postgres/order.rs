@@ -5,15 +5,21 @@
 //! - a write that is on its way when its caller is dropped or runs out of time;
 //! - the release of a lease that has been dropped.
 //!
-//! Whatever this process asks for next waits for them here, in their callers' place.
+//! Whatever this process asks for next waits for them here, in their callers' place. A write that stays
+//! unanswered is voided instead, so that one silent connection does not hold up the others.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use super::runtime::Caller;
 use crate::error::{Error, Result};
 use crate::rt::sync::os::Mutex;
+
+/// How long an abandoned write is waited for.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct CallOrder {
@@ -22,6 +28,7 @@ pub(super) struct CallOrder {
 }
 
 struct WriteInFlight {
+    call: i64,
     callers: Vec<Caller>,
     /// Its sender is dropped when the call has been answered or given up.
     ended: watch::Receiver<()>,
@@ -38,23 +45,29 @@ struct Releases {
 
 impl CallOrder {
     /// Notes that a write for these callers is on its way, until what this gives is dropped.
-    pub(super) fn start_write(&self, callers: Vec<Caller>) -> watch::Sender<()> {
+    pub(super) fn start_write(&self, call: i64, callers: Vec<Caller>) -> watch::Sender<()> {
         let (sender, ended) = watch::channel(());
         let mut writes = self.writes.lock();
         writes.retain(|write| write.ended.has_changed().is_ok());
-        writes.push(WriteInFlight { callers, ended });
+        writes.push(WriteInFlight { call, callers, ended });
         sender
     }
 
-    /// Waits for the writes that have been abandoned by now.
-    pub(super) async fn abandoned_writes(&self) {
+    /// Waits for the writes that have been abandoned by now. It gives the calls of those that it has
+    /// given up on, which have to be voided at once.
+    pub(super) async fn abandoned_writes(&self) -> Vec<i64> {
         let abandoned: Vec<_> = (self.writes.lock().iter())
             .filter(|write| write.callers.iter().any(Caller::has_gone))
-            .map(|write| write.ended.clone())
+            .map(|write| (write.call, write.ended.clone()))
             .collect();
-        for mut ended in abandoned {
-            let _ = ended.changed().await;
+        let (until, mut unanswered) = (Instant::now() + PATIENCE, Vec::new());
+        for (call, mut ended) in abandoned {
+            if timeout_at(until, ended.changed()).await.is_err() {
+                unanswered.push(call);
+            }
         }
+        self.writes.lock().retain(|write| !unanswered.contains(&write.call));
+        unanswered
     }
 
     /// Notes a release that has been deferred.

@@ -5,7 +5,7 @@
 
 use std::future::pending;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle};
@@ -15,6 +15,8 @@ use crate::lock::DeferredEffects;
 use crate::rt::{Deadline, Effect, ReplySender, reply};
 
 const THREAD: &str = "leasehold-postgres";
+/// How long the server may say nothing before what no caller is waiting for is given up.
+pub(super) const SILENCE: Duration = Duration::from_secs(15);
 /// How often a task that is held up looks at whether its callers are still there.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -56,8 +58,7 @@ impl Runtime {
         }
     }
 
-    /// Runs a task that only reads, and waits for its result. The task is given its own [`ReplySender`], by
-    /// which it can tell that its caller has gone.
+    /// Runs a task that is harmless to abandon, and waits for its result.
     pub(super) async fn request<T: Send + 'static, F>(
         &self,
         deadline: &mut Deadline,
@@ -87,6 +88,12 @@ pub(super) struct Caller(Box<dyn Fn() -> bool + Send + Sync>);
 impl Caller {
     pub(super) fn new(has_gone: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self(Box::new(has_gone))
+    }
+
+    /// Stands in for a caller in work that the crate does of its own accord.
+    pub(super) fn maintenance() -> Self {
+        let start = Instant::now();
+        Self::new(move || start.elapsed() >= SILENCE)
     }
 
     fn of<T: Send + 'static>(slot: &ReplySender<T>) -> Self {

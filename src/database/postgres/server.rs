@@ -28,7 +28,7 @@ const SHRINK_FOR: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 /// Sets up a session that is this process's own. A setting that the server is too old to have is left
-/// out, and the last column says whether the URL's `options` can override one.
+/// out, and `yields` says whether the URL's `options` can override one.
 const SET_UP_SESSION: &str = "
     SELECT set_config(name, value, false) FROM (VALUES
         -- A client whose machine has vanished is taken for dead after about 15 s.
@@ -141,7 +141,7 @@ impl Connector {
 }
 
 async fn set_up_session(connection: &mut Connection) -> Result<(), CallError> {
-    connection.script(SET_UP_SESSION, &Caller::all(Vec::new())).await
+    connection.script(SET_UP_SESSION, &Caller::maintenance()).await
 }
 
 impl Server {
@@ -188,6 +188,11 @@ impl Server {
         self.clock.is_manual().then(|| bigint(self.clock.wall().as_nanos()))
     }
 
+    /// Has the next call make sure that each of these has committed before it, or never will.
+    pub(super) fn void(&self, calls: impl IntoIterator<Item = i64>) {
+        self.voids.lock().extend(calls);
+    }
+
     /// Whether a call whose answer was lost could still be applied.
     pub(super) fn has_unsettled_calls(&self) -> bool {
         !self.voids.lock().is_empty()
@@ -217,7 +222,7 @@ impl Server {
         let answer = connection.call(sql, &[&common, params].concat(), caller).await;
         match answer {
             Ok(_) => self.voids.lock().retain(|call| !voids.contains(call)),
-            Err(CallError::Lost(_)) => self.voids.lock().push(id),
+            Err(CallError::Lost(_)) => self.void([id]),
             Err(_) => {}
         }
         answer

@@ -73,7 +73,7 @@ impl Writes {
     pub(super) async fn settle_lost_calls(&self, caller: &Caller) -> Result<()> {
         while self.server.has_unsettled_calls() && !caller.has_gone() {
             let mut slot = self.server.connector.connection(caller).await?;
-            match self.send(slot.connected(), &[], &Request::default(), caller).await {
+            match self.send(slot.connected(), &[], &Request::new()?, caller).await {
                 Ok(_) | Err(CallError::Contended) => {}
                 Err(failure) => return Err(failure.to_error(false)),
             }
@@ -127,12 +127,13 @@ impl Writes {
             group.iter().map(|write| Caller::new(write.job.watch())).collect()
         };
         let caller = Caller::all(callers(group));
-        self.order.abandoned_writes().await;
+        self.server.void(self.order.abandoned_writes().await);
         self.order.releases().await?;
         let mut slot = self.server.connector.connection(&caller).await?;
 
+        let mut request = Request::new()?;
         // It is noted as in flight first, so that no caller can leave a started write unnoticed.
-        let _in_flight = self.order.start_write(callers(group));
+        let _in_flight = self.order.start_write(request.call, callers(group));
         group.retain_mut(|write| write.job.start());
         let mut jobs: Vec<_> = group.iter_mut().map(|write| &mut write.job).collect();
         jobs.retain_mut(|job| {
@@ -141,7 +142,6 @@ impl Writes {
         if jobs.is_empty() {
             return Ok(false);
         }
-        let mut request = Request::default();
         jobs.iter().try_for_each(|job| request.add(job.intent(), names))?;
         let answer = self.send(slot.connected(), names, &request, &caller).await?;
         // The call has committed, so an answer that cannot be read must not pass for a refusal.
@@ -172,7 +172,7 @@ impl Writes {
             (&request.contents, Type::TEXT_ARRAY),
         ];
         let call = WriteCall {
-            id: random_id()?,
+            id: request.call,
             sql: &self.statement,
             locks,
             must_last: true,
@@ -185,6 +185,7 @@ impl Writes {
 /// The parameters of `leasehold_run_writes`, which says what they mean. Places count from one.
 #[derive(Default)]
 struct Request<'a> {
+    call: i64,
     purges: bool,
     writes: Vec<WriteHeader>,
     collections: Vec<i32>,
@@ -213,6 +214,10 @@ struct WriteHeader {
 }
 
 impl<'a> Request<'a> {
+    fn new() -> Result<Self> {
+        Ok(Self { call: random_id()?, ..Self::default() })
+    }
+
     fn add(&mut self, intent: &'a Intent, names: &[Arc<str>]) -> Result<()> {
         let place = |name: &Arc<str>| names.partition_point(|other| other <= name) as i32;
         let Intent { plan, under, retry, turn, purges, .. } = intent;

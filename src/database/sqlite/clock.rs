@@ -61,38 +61,28 @@ impl WallReading {
 #[derive(Debug)]
 pub(super) struct ClockRecord {
     path: PathBuf,
-    /// The distance that this process last found or left in the file.
-    known: Option<i128>,
 }
 
 impl ClockRecord {
     pub(super) fn new(folder: &Path) -> Self {
-        Self { path: folder.join(FILE_NAME), known: None }
+        Self { path: folder.join(FILE_NAME) }
     }
 
     /// How far the wall clock has stepped back since the record was made.
     pub(super) fn step_back(&self, reading: WallReading) -> Duration {
         let step =
-            self.news(reading).and_then(|distance| u64::try_from(self.read()? - distance).ok());
+            reading.distance.and_then(|distance| u64::try_from(self.read()? - distance).ok());
         step.map(Duration::from_nanos).filter(|&step| step >= SMALLEST_STEP).unwrap_or_default()
     }
 
     /// Records that the stored times go with `reading`. Call it with the write lock held.
-    pub(super) fn record(&mut self, reading: WallReading) {
-        let Some(distance) = self.news(reading) else { return };
+    pub(super) fn record(&self, reading: WallReading) {
+        let Some(distance) = reading.distance else { return };
         if !self.read().is_some_and(|recorded| is_about(recorded, distance)) {
             // A record that is missing or cut short shows no step, so a failure here can at worst
             // let the next step go unnoticed.
             let _ = fs::write(&self.path, format!("{} {distance}\n", *MONOTONIC_CLOCK));
         }
-        self.known = Some(distance);
-    }
-
-    /// The reading's distance, if it is not the one that is known. Only then is the file needed.
-    fn news(&self, reading: WallReading) -> Option<i128> {
-        reading
-            .distance
-            .filter(|&distance| !self.known.is_some_and(|known| is_about(known, distance)))
     }
 
     fn read(&self) -> Option<i128> {

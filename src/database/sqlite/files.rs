@@ -6,7 +6,7 @@
 //! history of their own. Two checks prevent that:
 //!
 //! - Before each read, and before and after each commit, a process checks that the paths still lead
-//!   to the files that it has open. Once they do not, all its calls fail.
+//!   to the files that it has open. Once they do not, its reads and commits fail.
 //! - Each process names the files that it has open in a marker, which it keeps locked in the lock
 //!   folder. Another is refused if it would open some of those files but not all of them.
 //!

@@ -40,9 +40,10 @@ impl<'a> LeaseTables<'a> {
         Self { sql, clock, folder, reading: None }
     }
 
-    /// Records that the stored times have been adjusted to the clock. It comes just before the commit,
-    /// since after that another process could adjust them a second time.
-    pub(super) fn record_clock(&mut self) {
+    /// Records that the stored times have been adjusted to the clock. It comes before the commit, which
+    /// frees the write lock, so that no other process adjusts them again. If that commit fails, the step
+    /// goes uncorrected, and leases last longer by that much.
+    pub(super) fn record_clock(&self) {
         if let Some(reading) = self.reading {
             self.folder.clock_record.record(reading);
         }

@@ -33,7 +33,7 @@ use super::settings::{Journal, Opened, Settings};
 use crate::error::{Code, Error, Result};
 use crate::lock::{DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager};
 use crate::rt::sync::Wakes;
-use crate::rt::{Deadline, Effect, Signal, offload, run_io, sleep};
+use crate::rt::{Deadline, Effect, Signal, offload, run_task, sleep};
 use crate::store::{Feed, Fetched, Query, Store, StoreBackend, WriteJob};
 
 const DATABASE: &str = "the database";
@@ -127,21 +127,19 @@ impl StoreBackend for Sqlite {
         query: Query,
         deadline: &mut Deadline,
     ) -> BoxFuture<'_, Result<Fetched>> {
-        Box::pin(async move {
+        // The task waits for its slot too, so a caller that is not polled keeps none from others.
+        Box::pin(run_task(deadline, Effect::None, DATABASE, async move |mut task| {
+            let limit = task.deadline.time_limit();
             loop {
-                // A tuple drops in order, so the database cannot close while the slot is out.
-                let lent = (self.readers.pool.acquire(deadline).await?, Arc::clone(&self));
-                let (query, limit) = (query.clone(), deadline.time_limit());
-                let read = move || {
-                    let lent = lent;
-                    lent.1.readers.read(lent.0, &query, &limit)
-                };
-                if let Some(fetched) = run_io(deadline, Effect::None, DATABASE, read).await? {
+                let slot = self.readers.pool.acquire(&mut task.deadline).await?;
+                if let Some(fetched) = self.readers.read(slot, &query, &limit)? {
                     return Ok(fetched);
                 }
-                deadline.check().await.map_err(|why| why.waiting_for(DATABASE))?;
+                task.deadline.check().await.map_err(|why| why.waiting_for(DATABASE))?;
+                // This lets the task be dropped, if its caller has gone.
+                futures_lite::future::yield_now().await;
             }
-        })
+        }))
     }
 
     fn submit(&self, job: WriteJob, is_blocking: bool) {

@@ -19,7 +19,7 @@ const MOST_CONNECTIONS: usize = 8;
 const LONGEST_TRY: Duration = Duration::from_millis(10);
 
 pub(super) struct Readers {
-    /// A read waits for its slot before it takes a thread, so a locked database ties up only a few.
+    /// A read needs no thread to wait for its slot, so a locked database ties up only a few.
     pub(super) pool: Arc<ConnectionPool<Sql>>,
     files: Arc<DatabaseFiles>,
     clock: Clock,

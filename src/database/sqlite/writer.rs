@@ -3,14 +3,15 @@
 //! A [leader](Leader) commits a group in these steps:
 //!
 //! 1. It waits for SQLite's write lock, in turn with other processes, at the [gate](super::gate).
-//! 2. It takes the queued jobs, and checks that the database's [files](super::files) are in place.
+//!    Before each try it checks that the database's [files](super::files) are in place.
+//! 2. It takes the queued jobs.
 //! 3. It runs the jobs in order. Lease jobs and fenced writes run on the [`Replica`], which is
 //!    brought up to date first. Under the write lock no other process can grant a lease, so a fenced
 //!    write's check still holds at the commit.
 //! 4. It commits, checks the files again, and only then answers the callers.
 //!
-//! A blocking caller that leads its own job does nothing that could outlast its deadline. If it
-//! would have to wait, or to do much work, it leaves the job to the `leasehold-sqlite` thread.
+//! A blocking caller that leads its own job waits for nothing but the disk. If it would have to wait
+//! for a lock, or to do much work, it leaves the job to the `leasehold-sqlite` thread.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -147,8 +148,11 @@ impl SqliteWriter {
     fn lead(&self, leader: Leader<'_, SqliteJob>, thread: LeaderThread) {
         // The effects are dropped after the leader, so that a waker which calls back in can lead.
         let (mut effects, mut leader) = (DeferredEffects::default(), leader);
-        let mut connection = self.connection.lock();
-        let commit = (connection.as_mut())
+        let mut connection = match thread {
+            LeaderThread::Caller => self.connection.try_lock(),
+            LeaderThread::Worker => Some(self.connection.lock()),
+        };
+        let commit = (connection.as_deref_mut().and_then(Option::as_mut))
             .and_then(|open| open.commit(&mut leader, thread, &self.replica, &mut effects));
         drop(connection);
 
@@ -243,12 +247,12 @@ impl WriteConnection {
     ) -> Option<Result<bool>> {
         let Self { sql, gate, folder, clock, turns, wal_limit, files } = self;
         let is_worker = thread == LeaderThread::Worker;
-        let (mut has_caught_up, mut has_made_room) = (false, false);
+        let (mut has_caught_up, mut is_second_try) = (false, false);
         loop {
             let begin = || unless_busy(files.check_in_place().and_then(|_| sql.begin_write()));
             let begun = match is_worker {
                 true => {
-                    gate.pass(|| begin().transpose(), || leader.has_work(SqliteJob::is_withdrawn))?
+                    gate.pass(|| begin().transpose(), || leader.drop_withdrawn(SqliteJob::is_withdrawn))?
                 }
                 false => gate.try_pass(|| begin().transpose())?,
             };
@@ -276,10 +280,10 @@ impl WriteConnection {
                 Ok(Progress::ReplicaIsFarBehind) => return None,
                 Err(error) => {
                     files.rescue_log(sql);
-                    has_made_room =
-                        !has_made_room && is_disk_full(&error) && wal_limit.make_room(sql);
+                    let has_room = !is_second_try && is_disk_full(&error) && wal_limit.make_room(sql);
+                    is_second_try = true;
                     // A lease job cannot run twice, so its caller has to try again.
-                    if !has_made_room || leader.group.iter().any(SqliteJob::is_lease) {
+                    if !has_room || leader.group.iter().any(SqliteJob::is_lease) {
                         return Some(Err(error));
                     }
                 }

@@ -107,8 +107,11 @@ fn find(nodes: &HashTable<Node>, segment: SegmentHash) -> Option<&Node> {
 
 #[inline]
 fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
-    let entry = nodes.entry(segment.0, |node| node.segment == segment, |node| node.segment.0);
-    entry.or_insert_with(|| Node { segment, ids: IdSet::default(), children: HashTable::new() }).into_mut()
+    let entry = nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
+        let node = Node { segment, ids: IdSet::default(), children: HashTable::new() };
+        absent.into_table().insert_unique(segment.0, node, |node| node.segment.0)
+    });
+    entry.into_mut()
 }
 
 /// Whether anything is claimed on `path`, above it or below it.
@@ -141,17 +144,25 @@ fn any_below(
 
 /// Removes `id` from the node at `path`, and the nodes that this leaves unused.
 fn remove(
-    nodes: &mut HashTable<Node>,
-    path: &[SegmentHash],
+    mut nodes: &mut HashTable<Node>,
+    mut path: &[SegmentHash],
     id: RowId,
     spare_tables: &mut Vec<HashTable<Node>>,
 ) {
-    let Some((&segment, rest)) = path.split_first() else { return };
-    let Ok(mut entry) = nodes.find_entry(segment.0, |node| node.segment == segment) else { return };
+    // A folder that has other children stays, so there is no need to come back to it.
+    let mut entry = loop {
+        let Some((&segment, rest)) = path.split_first() else { return };
+        let Ok(entry) = nodes.find_entry(segment.0, |node| node.segment == segment) else { return };
+        path = rest;
+        if rest.is_empty() || entry.get().children.len() == 1 {
+            break entry;
+        }
+        nodes = &mut entry.into_mut().children;
+    };
     let node = entry.get_mut();
-    match rest {
+    match path {
         [] => node.ids.remove(id),
-        _ => remove(&mut node.children, rest, id, spare_tables),
+        _ => remove(&mut node.children, path, id, spare_tables),
     }
     if !node.ids.is_empty() || !node.children.is_empty() {
         return;
@@ -159,7 +170,7 @@ fn remove(
     if (1..8).contains(&node.children.capacity()) && spare_tables.len() < SPARE_TABLES {
         spare_tables.push(mem::take(&mut node.children));
     }
-    entry.remove();
+    let nodes = entry.remove().1.into_table();
     if let Some(capacity) = sparse(nodes.len(), nodes.capacity()) {
         nodes.shrink_to(capacity, |node| node.segment.0);
     }

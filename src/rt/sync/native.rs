@@ -14,14 +14,14 @@ pub(crate) use std::sync::Arc as Counted;
 
 /// Locks a mutex whose holders are quick and write to many cache lines.
 ///
-/// A thread that finds it locked stays away for a microsecond or two. The holder can then take it several
+/// A thread that finds it locked stays away for a few microseconds. The holder can then take it several
 /// times with those lines in its own cache, which gets more done than passing them back and forth.
 #[inline]
 pub(crate) fn lock_in_bursts<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     #[cold]
     fn stay_away_and_lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         let attempt = |_| {
-            (0..64).for_each(|_| std::hint::spin_loop());
+            (0..128).for_each(|_| std::hint::spin_loop());
             mutex.try_lock()
         };
         (0..4).find_map(attempt).unwrap_or_else(|| mutex.lock())

@@ -2,8 +2,9 @@
 --
 -- A call is one procedure, which commits before it returns. So it holds no lock while the server waits
 -- for its client, and it leaves nothing in the session. A procedure that commits cannot have settings
--- of its own, so each does its work in a function that has them. `@SETTINGS` stands for those, which
--- make every statement use its index, however small the tables were when it was planned.
+-- of its own, so each does its work in a function that has them. The crate fills those in, along with
+-- its constants. They make every statement use its index, however small the tables were when it was
+-- planned.
 
 -- Refuses a database that a newer release has migrated, or that needs a feature which is not `known`.
 CREATE FUNCTION @.leasehold_check_format(known text[]) RETURNS void
@@ -70,6 +71,8 @@ BEGIN
         RAISE SQLSTATE 'LH002' USING MESSAGE = 'the call has been given up';
     END IF;
 
+    -- A commit that is cancelled while it waits for a standby succeeds, with only a warning.
+    SET LOCAL client_min_messages = warning;
     IF NOT this.durable THEN
         SET LOCAL synchronous_commit = off;
     ELSIF current_setting('synchronous_commit') = 'off' THEN

@@ -1,4 +1,5 @@
--- Makes the tables of format 1 in an empty schema. In every file here, `@.` stands for the schema.
+-- Makes the tables of format 1 in an empty schema. In every file here, an at sign and a dot stand
+-- for the schema.
 
 -- Every format keeps `format`, so that an older release can refuse it.
 CREATE TABLE @.leasehold_meta (

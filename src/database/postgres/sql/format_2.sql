@@ -48,7 +48,7 @@ CREATE TABLE @.leasehold_requests (
     -- Why it has ended, as JSON.
     loss text
 );
-CREATE INDEX ON @.leasehold_requests (due) WHERE due IS NOT NULL;
+CREATE INDEX ON @.leasehold_requests (due);
 CREATE INDEX ON @.leasehold_requests (bound_to, state) WHERE bound_to IS NOT NULL;
 CREATE INDEX ON @.leasehold_requests (secret) WHERE secret IS NOT NULL;
 CREATE INDEX ON @.leasehold_requests (group_secret) WHERE group_secret IS NOT NULL;
@@ -108,7 +108,7 @@ DECLARE
     exclusive boolean[];
 BEGIN
     -- PostgreSQL cannot parse JSON that holds a NUL. So each backslash is doubled and each NUL becomes
-    -- `\0`, which is also how a key is spelled when it is hashed. What the crate will read again is
+    -- `\0`, which is also how `KeyPath::of` spells a key to hash it. What the crate will read again is
     -- cut from the original text instead.
     FOR old IN
         SELECT id, row, parsed.key AS kind, parsed.value AS body

@@ -329,8 +329,8 @@ END
 $leasehold$;
 
 -- Runs the operations of one call, in order, and gives a JSON answer to each.
-CREATE FUNCTION @.leasehold_run_lease_ops(this @.leasehold_call, caller bigint, heartbeat boolean, ops jsonb,
-    OUT answers text[], OUT fx @.leasehold_effects)
+CREATE FUNCTION @.leasehold_run_lease_ops(this @.leasehold_call, caller bigint, highest_id bigint,
+    heartbeat boolean, ops jsonb, OUT answers text[], OUT fx @.leasehold_effects)
 LANGUAGE plpgsql @SETTINGS AS $leasehold$
 DECLARE
     released constant text := '{"cause":"released"}';
@@ -483,13 +483,17 @@ BEGIN
             SELECT string_agg(id::text, ',') INTO tickets FROM @.leasehold_requests
             WHERE bound_to = caller AND state <> 'held';
 
-        -- Says whether anything depends on the caller being alive.
+        -- Says whether anything depends on the caller being alive, and clears away what the dead have left.
         WHEN op.kind = 'is_needed' THEN
             IF EXISTS (SELECT FROM @.leasehold_requests WHERE bound_to = caller)
                 OR EXISTS (SELECT FROM @.leasehold_pins WHERE process = caller)
             THEN
                 verdict := 'needed';
             END IF;
+            -- These rows are never due, and may be in nobody's way.
+            fx := @.leasehold_settle(fx, ARRAY (
+                SELECT id FROM @.leasehold_requests AS other WHERE due IS NULL AND @.leasehold_is_stale(other, now)
+                LIMIT 256 FOR UPDATE SKIP LOCKED), now);
             DELETE FROM @.leasehold_heartbeats WHERE process = ANY (ARRAY (
                 SELECT process FROM @.leasehold_heartbeats WHERE alive_until < clock_timestamp()
                 FOR UPDATE SKIP LOCKED));
@@ -513,6 +517,11 @@ BEGIN
             SELECT array_agg(id) INTO targets FROM unpinned;
             fx := @.leasehold_settle(fx, targets, now);
         END CASE;
+
+        -- Only a server that has lost commits gives the caller an id that is not above all its others.
+        IF op.kind <> 'pin' AND new_id <= highest_id THEN
+            RAISE SQLSTATE 'LH003' USING MESSAGE = 'the fence counter has gone back';
+        END IF;
 
         answers := answers || format('{"now":%s,"verdict":%s,"id":%s,"rows":[%s],"tickets":[%s]}',
             now, coalesce('"' || verdict || '"', 'null'), coalesce(new_id::text, 'null'), evidence, tickets);
@@ -571,7 +580,7 @@ $leasehold$;
 
 CREATE PROCEDURE @.leasehold_change_leases(
     id bigint, voids bigint[], locks bigint[], shared boolean[], durable boolean, manual_time bigint,
-    known_features text[], channel text, caller bigint, heartbeat boolean, ops text,
+    known_features text[], channel text, caller bigint, highest_id bigint, heartbeat boolean, ops text,
     INOUT answers text[] DEFAULT NULL, INOUT lost text[] DEFAULT NULL,
     INOUT awake bigint[] DEFAULT NULL, INOUT counts bigint[] DEFAULT NULL)
 LANGUAGE plpgsql AS $leasehold$
@@ -580,10 +589,13 @@ DECLARE
 BEGIN
     @READ_COMMITTED
     SELECT * INTO done FROM @.leasehold_run_lease_ops(
-        ROW (id, voids, locks, shared, durable, manual_time, known_features), caller, heartbeat, ops::jsonb);
+        ROW (id, voids, locks, shared, durable, manual_time, known_features),
+        caller, highest_id, heartbeat, ops::jsonb);
     answers := done.answers;
     lost := (done.fx).lost;
     COMMIT AND CHAIN;
+    -- A wait for a lock that timed out would tell the client to make the call again.
+    SET LOCAL lock_timeout = 0;
     BEGIN
         SELECT * INTO awake, counts
         FROM @.leasehold_call_waiters((done.fx).freed, @.leasehold_now(manual_time), caller, channel);

@@ -133,7 +133,7 @@ BEGIN
         END LOOP;
 
         CONTINUE WHEN w.retry_key IS NULL;
-        -- Both outcomes come with an empty list of versions, which is their first member.
+        -- Both outcomes start with the 13 characters of `{"versions":[`, and have no versions yet.
         verdict := '{"versions":[' || array_to_string(versions[w.first_edit:w.last_edit], ',');
         INSERT INTO @.leasehold_receipts VALUES (w.retry_key, now + @RETENTION, verdict || substr(w.outcome, 14))
         ON CONFLICT (key) DO UPDATE SET expires_at = excluded.expires_at, receipt = excluded.receipt;
@@ -199,6 +199,8 @@ BEGIN
     -- A transaction that notifies holds a lock on the whole cluster while it syncs. One that does
     -- nothing else has nothing to sync.
     IF has_changed AND NOT pg_try_advisory_xact_lock(watchers) THEN
+        -- A wait for that lock that timed out would tell the client to make the call again.
+        SET LOCAL lock_timeout = 0;
         PERFORM pg_notify(channel, 'records');
     END IF;
     COMMIT;
