@@ -44,8 +44,8 @@ fn is_postgres(place: &Place) -> bool {
 
 fn run_sql(place: &Place, sql: &str) {
     #[cfg(feature = "postgres")]
-    if is_postgres(place) {
-        support::postgres::Sql::connect(&place.location()).run(sql);
+    if let Some(schema) = place.schema() {
+        schema.sql().run(sql);
         return;
     }
     rusqlite::Connection::open(place.location()).unwrap().execute_batch(sql).unwrap();

@@ -37,7 +37,8 @@ fn the_promise_holds_on_sqlite_rollback() {
 #[cfg(feature = "postgres")]
 #[ignore = "needs scripts/with-postgres"]
 fn the_promise_holds_on_postgres() {
-    run_rounds("postgres", Place::postgres);
+    let backend = if support::postgres::pooler_url().is_some() { "pooler" } else { "postgres" };
+    run_rounds(backend, Place::postgres);
 }
 
 fn run_rounds(backend: &str, place: fn() -> Place) {

@@ -68,6 +68,14 @@ impl Place {
         }
     }
 
+    #[cfg(feature = "postgres")]
+    pub fn schema(&self) -> Option<&super::postgres::Schema> {
+        match &self.kind {
+            Kind::Postgres(schema) => Some(schema),
+            _ => None,
+        }
+    }
+
     /// Starts a child whose first argument is the location, and second is `part`.
     pub fn spawn(&self, part: impl ToString) -> Child {
         Child::spawn([self.location(), part.to_string()])

@@ -9,6 +9,11 @@ pub fn server_url() -> String {
     std::env::var("LEASEHOLD_TEST_POSTGRES").expect("run this under scripts/with-postgres")
 }
 
+/// The transaction pooler in front of the server, under `scripts/with-postgres --pooler`.
+pub fn pooler_url() -> Option<String> {
+    std::env::var("LEASEHOLD_TEST_POOLER").ok()
+}
+
 /// `url` with more parameters.
 pub fn with_params(url: &str, params: &str) -> String {
     format!("{url}{}{params}", if url.contains('?') { '&' } else { '?' })
@@ -59,8 +64,18 @@ impl Schema {
         })
     }
 
-    /// Its connections have the schema's name as their `application_name`.
+    /// What the crate opens, which goes through the pooler if there is one. Its connections have the
+    /// schema's name as their `application_name`.
     pub fn url(&self) -> String {
+        let name = self.name();
+        match pooler_url() {
+            Some(pooler) => with_params(&pooler, &format!("application_name={name}&schema={name}")),
+            None => self.direct_url(),
+        }
+    }
+
+    /// Goes to the server itself, in a form that any client takes, the released crate too.
+    pub fn direct_url(&self) -> String {
         let name = self.name();
         with_params(
             &server_url(),
@@ -69,6 +84,6 @@ impl Schema {
     }
 
     pub fn sql(&self) -> Sql {
-        Sql::connect(&with_params(&self.url(), "application_name=test"))
+        Sql::connect(&with_params(&self.direct_url(), "application_name=test"))
     }
 }
