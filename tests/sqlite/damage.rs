@@ -84,7 +84,7 @@ fn a_newer_format_is_refused_untouched_even_by_a_process_that_has_it_open() {
     let place = filled();
     let db = place.open();
     raw(&place)
-        .execute_batch("UPDATE leasehold_meta SET format = 2; DROP TABLE leasehold_records")
+        .execute_batch("UPDATE leasehold_meta SET format = 3; DROP TABLE leasehold_records")
         .unwrap();
     assert_eq!(code(numbers(&db).get("1").wait()), Code::UnsupportedFormat);
     assert_eq!(code(numbers(&db).delete("1").wait()), Code::UnsupportedFormat);

@@ -59,15 +59,18 @@ impl Child {
     pub fn spawn_under(command: &[&str], args: impl IntoIterator<Item: Display>) -> Self {
         let mut line = command.iter().map(Into::into).chain([env::current_exe().unwrap()]);
         let args: Vec<_> = args.into_iter().map(|arg| arg.to_string()).collect();
-        let mut process = Command::new(line.next().unwrap())
+        let mut command = Command::new(line.next().unwrap());
+        command
             .args(line)
             .arg(thread::current().name().expect("a test's thread bears its name"))
             .args(["--exact", "--nocapture", "--include-ignored"])
-            .env(ARGS, serde_json::to_string(&args).unwrap())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+            .env(ARGS, serde_json::to_string(&args).unwrap());
+        Self::spawn_program(&mut command)
+    }
+
+    /// Runs another program, which starts the lines that it wants heard as [`Role::say`] does.
+    pub fn spawn_program(command: &mut Command) -> Self {
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let stdout = BufReader::new(process.stdout.take().unwrap());
         let (sender, lines) = channel();
         thread::spawn(move || {

@@ -49,6 +49,15 @@ pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
     }
 }
 
+/// The variables that Cargo sets for a test. A build that the test starts has to go without them,
+/// since some build scripts run again when they change.
+pub fn cargo_test_variables() -> impl Iterator<Item = std::ffi::OsString> {
+    std::env::vars_os().map(|(name, _)| name).filter(|name| {
+        let name = name.to_string_lossy();
+        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+    })
+}
+
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed, contextualize_config};

@@ -1,6 +1,6 @@
 //! Runs one test on every backend.
 
-use leasehold::database::{DatabaseBuilder, Journal};
+use leasehold::database::Journal;
 use leasehold::{Clock, Database};
 use tempfile::TempDir;
 
@@ -51,7 +51,7 @@ impl Place {
 
     /// Opens it on another clock. In memory, that makes a new database.
     pub fn open_with(&self, clock: Clock) -> Database {
-        let builder = self.builder().clock(clock);
+        let builder = Database::builder().journal(self.journal()).clock(clock);
         match &self.kind {
             Kind::Memory(_) => builder.memory(),
             _ => builder.open(self.location()).wait().unwrap(),
@@ -68,6 +68,13 @@ impl Place {
         }
     }
 
+    pub fn journal(&self) -> Option<Journal> {
+        match self.kind {
+            Kind::Sqlite(_, journal) => Some(journal),
+            _ => None,
+        }
+    }
+
     #[cfg(feature = "postgres")]
     pub fn schema(&self) -> Option<&super::postgres::Schema> {
         match &self.kind {
@@ -79,13 +86,6 @@ impl Place {
     /// Starts a child whose first argument is the location, and second is `part`.
     pub fn spawn(&self, part: impl ToString) -> Child {
         Child::spawn([self.location(), part.to_string()])
-    }
-
-    fn builder(&self) -> DatabaseBuilder {
-        match self.kind {
-            Kind::Sqlite(_, journal) => Database::builder().journal(journal),
-            _ => Database::builder(),
-        }
     }
 }
 

@@ -21,12 +21,8 @@ pub fn example(name: &'static str) -> Command {
     let mut built = BUILT.lock().unwrap();
     Command::new(built.entry(name).or_insert_with(|| {
         let mut build = escargot::CargoBuild::new().example(name).all_features().current_release();
-        // Cargo sets these for a test, and some build scripts run again when they change.
-        for (variable, _) in std::env::vars_os() {
-            let text = variable.to_string_lossy();
-            if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-                build = build.env_remove(variable);
-            }
+        for variable in crate::support::cargo_test_variables() {
+            build = build.env_remove(variable);
         }
         build.run().unwrap().path().to_owned()
     }))
