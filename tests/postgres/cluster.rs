@@ -14,10 +14,19 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn standby_of(primary: &Self) -> Self {
+        Self::start_with(&["--standby-of", &primary.url])
+    }
+
+    fn start_with(options: &[&str]) -> Self {
         let report =
             "printenv LEASEHOLD_TEST_POSTGRES LEASEHOLD_TEST_PGDATA LEASEHOLD_TEST_PG_CTL; cat";
         let mut script =
             Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"))
+                .args(options)
                 .args(["sh", "-c", report])
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())

@@ -11,6 +11,7 @@ mod support;
 mod cluster;
 mod crashes;
 mod cuts;
+mod failover;
 mod format;
 mod opening;
 mod order;
