@@ -14,7 +14,12 @@
 //! this crate's tables all start with `leasehold_`. Beside `state.db` there is a folder
 //! `state.db.leasehold-locks`, whose file locks tell which processes are alive. Do not remove
 //! it while any is running: they would take each other for dead, in the middle of fenced work too.
-//! If the database itself is removed or replaced, writes fail with `storage`.
+//! If the database or its log is removed or replaced, the processes that have it open fail with
+//! `storage`, and until they have closed it no other can open what is left.
+//!
+//! TTLs run on the wall clock, since reservations outlast a reboot. If that clock is set back, every
+//! lease keeps the time that it had left. If it is set forward, or the machine sleeps, leases age by
+//! as much.
 //!
 //! Never open the file other than through SQLite in a process that has it open. Closing any
 //! descriptor of it drops SQLite's locks, and commits are then lost.
@@ -24,7 +29,7 @@
 //! for other processes' commits: every 0.5 ms at first, and every 20 ms once all has been quiet for a
 //! while. Otherwise it sleeps. Async reads run on the `leasehold-io` threads.
 //!
-//! The write-ahead log grows to 16 MiB, and each of up to nine connections caches up to 8 MiB.
+//! The write-ahead log grows to 16 MiB, or less on a disk that is nearly full, and each of up to nine connections caches up to 8 MiB.
 //!
 //! Processes take turns to write. One that is stopped in the middle of a commit does block the
 //! others, whose calls end at their deadlines. A blocking caller does its own disk I/O when nobody

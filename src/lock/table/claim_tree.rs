@@ -105,7 +105,7 @@ fn find(nodes: &HashTable<Node>, segment: SegmentHash) -> Option<&Node> {
     nodes.find(segment.0, |node| node.segment == segment)
 }
 
-#[inline]
+#[inline(always)]
 fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
     let entry = nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
         let node = Node { segment, ids: IdSet::default(), children: HashTable::new() };
