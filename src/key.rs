@@ -127,7 +127,11 @@ impl Key {
 
     #[inline]
     fn parse(path: &str) -> Result<Self> {
-        if is_short_and_normal(path, |_| ()) { Ok(Self::verbatim(path)) } else { Self::normalise(path) }
+        if is_short_and_normal(path, |_| ()) {
+            Ok(Self::verbatim(path))
+        } else {
+            Self::normalise(path)
+        }
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::backend::LockBackend;
 use super::claim::{Claims, Mode};
 use super::events::RequestEvents;
-use super::grant::{obtain, await_grant};
+use super::grant::{await_grant, obtain};
 use super::lease::Lease;
 use super::op::LeaseOutput;
 use super::policy::{Policy, check_ttl};
@@ -69,7 +69,8 @@ macro_rules! lock_setters {
             /// Says what it is for, for listings and for others' errors.
             pub fn purpose(mut self, purpose: impl OptionalText) -> Self {
                 let purpose = checked_label("the purpose", &purpose);
-                self.lock_options.set(purpose, |request, purpose| request.purpose = Some(purpose.into()));
+                self.lock_options
+                    .set(purpose, |request, purpose| request.purpose = Some(purpose.into()));
                 self
             }
 
@@ -170,7 +171,9 @@ impl Acquire {
         let mut signal = None;
         let outcome = core.transact(&mut effects, |state| {
             let outcome = state.table.request(request, timeout);
-            if let Ok(RequestOutcome::Queued(ticket)) = outcome { signal = Some(state.add_waiter(ticket)); }
+            if let Ok(RequestOutcome::Queued(ticket)) = outcome {
+                signal = Some(state.add_waiter(ticket));
+            }
             outcome
         });
         match outcome {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::op::{DeferredOp, LeaseOp, LeaseOutput};
 use super::table::{LockRequest, RequestOutcome, RowId, Table, Ticket};
 use crate::error::{Error, Result};
-use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, lock_in_bursts, sparse};
+use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, lock_with_backoff, sparse};
 use crate::rt::{Clock, Signal, Time, Timer};
 
 /// A [`LockState`] with its lock and its clock.
@@ -53,7 +53,7 @@ impl LockCore {
 
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, LockState> {
-        lock_in_bursts(&self.state)
+        lock_with_backoff(&self.state)
     }
 
     /// Runs `work` as one whole transaction on a table that is the only copy.

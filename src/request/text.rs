@@ -47,7 +47,10 @@ impl<T: OptionalText> OptionalText for Option<T> {
 
 /// The label in a setter's argument, unless it is too long. `what` names it in the error.
 #[inline]
-pub(crate) fn checked_label<'a>(what: &str, text: &'a impl OptionalText) -> Result<Option<&'a str>> {
+pub(crate) fn checked_label<'a>(
+    what: &str,
+    text: &'a impl OptionalText,
+) -> Result<Option<&'a str>> {
     text.text(Token).map(|text| LABEL_BYTES.check(what, text.len()).map(|()| text)).transpose()
 }
 

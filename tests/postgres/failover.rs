@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Claim, Code, Database, Reservation, Result};
+use leasehold::{Claim, Code, Database, Durability, Reservation, Result, Version};
 
 use crate::cluster::Cluster;
 use crate::open;
-use crate::support::postgres::Sql;
-use crate::support::{code, eventually, secs};
+use crate::support::postgres::{Sql, with_params};
+use crate::support::{Task, code, eventually, secs};
 
 /// Far longer than any test runs.
 const LONG: Duration = secs(3600);
@@ -188,4 +188,48 @@ fn nothing_is_acknowledged_that_the_standby_lacks() {
     });
     pair.standby.pg_ctl(&["start"]);
     callers.into_iter().for_each(|caller| caller.join().unwrap().unwrap());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_commit_that_stops_waiting_for_the_standby_is_not_acknowledged() {
+    let pair = Pair::start();
+    let quiet = with_params(&pair.url(), "options=-cclient_min_messages%3Derror");
+    let (db, sql) = (open(&quiet), Sql::connect(&pair.primary.url));
+    pair.standby.pg_ctl(&["stop", "-m", "fast"]);
+
+    let put = Task::pending(db.collection("records").put("a", &0).timeout(LONG));
+    let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("the commit waits for the standby", || !sql.run(cancel).is_empty());
+    assert_eq!(code(put.finish()), Code::OutcomeUnknown);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn an_update_whose_notification_outwaits_the_roles_lock_timeout_is_applied_once() {
+    let pair = Pair::start();
+    let impatient = with_params(&pair.url(), "options=-clock_timeout%3D10");
+    let db = Database::builder().durability(Durability::Relaxed).open(&impatient).wait().unwrap();
+    let (votes, sql) = (db.collection::<u64>("votes"), Sql::connect(&pair.primary.url));
+    let version = votes.put("a", &0).wait().unwrap().version;
+    let _watcher = Task::pending(db.collection::<u64>("other").changed(Version::ZERO));
+    let watchers = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock'";
+    eventually("the feed is watched", || !sql.run(watchers).is_empty());
+    pair.standby.pg_ctl(&["stop", "-m", "fast"]);
+
+    let is_any = |condition: &str| {
+        !sql.run(&format!("SELECT 1 FROM pg_stat_activity WHERE {condition}")).is_empty()
+    };
+    thread::scope(|scope| {
+        // While this waits for the standby, it holds the lock that every notification takes.
+        scope.spawn(|| Sql::connect(&pair.primary.url).run("CREATE TABLE other (); NOTIFY other"));
+        eventually("the other commit waits", || is_any("wait_event = 'SyncRep'"));
+        let update = scope.spawn(|| votes.update("a", |votes| *votes += 1).wait());
+        let has_outwaited = "wait_event = 'object' AND now() - query_start > '100 ms'";
+        let is_repeated = || votes.get("a").wait().unwrap().unwrap().value > 1;
+        eventually("the update waits", || is_any(has_outwaited) || is_repeated());
+        pair.standby.pg_ctl(&["start"]);
+        let record = update.join().unwrap().unwrap();
+        assert_eq!((record.value, record.version.get()), (1, version.get() + 1));
+    });
 }

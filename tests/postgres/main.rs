@@ -13,6 +13,7 @@ mod crashes;
 mod cuts;
 mod failover;
 mod format;
+mod heartbeats;
 mod opening;
 mod order;
 mod relay;

@@ -336,10 +336,13 @@ impl LeaseTask {
         if let Err(failure) = &commit {
             self.queue.deferred.lock().splice(..0, deferred.iter().copied());
             self.retry_at = Instant::now() + RETRY_AFTER;
-            if matches!(failure, CallError::Rewound) && let Ok(process) = new_process() {
+            if matches!(failure, CallError::Rewound)
+                && let Ok(process) = new_process()
+            {
                 // Under the old id, the handle of a grant that the server has lost would fit a new one.
                 self.give_up_process(&mut effects);
-                (self.process, self.highest_id, self.connection) = (process, RowId::default(), None);
+                (self.process, self.highest_id, self.connection) =
+                    (process, RowId::default(), None);
                 self.is_watching = false;
             }
             if matches!(failure, CallError::Contended | CallError::Rewound) {
@@ -381,7 +384,9 @@ impl LeaseTask {
     ) -> Result<(), CallError> {
         let caller = match &group[..] {
             [] => Caller::maintenance(),
-            jobs => Caller::all(jobs.iter().map(|queued| Caller::new(queued.job.watch())).collect()),
+            jobs => {
+                Caller::all(jobs.iter().map(|queued| Caller::new(queued.job.watch())).collect())
+            }
         };
         self.server.void(self.queue.order.abandoned_writes().await);
         // This lets the runtime read its sockets, as before a connection is lent.
@@ -405,11 +410,16 @@ impl LeaseTask {
         // A crash of the server ends every session, and so their leases, places and pins. Giving those
         // up need not survive one, so a hand-over waits for one sync instead of two.
         let has_to_last = |op: &DeferredOp| {
-            !self.has_session() || matches!(op, DeferredOp::Discard(Handle::Reservation(_)) | DeferredOp::Extend(..))
+            !self.has_session()
+                || matches!(
+                    op,
+                    DeferredOp::Discard(Handle::Reservation(_)) | DeferredOp::Extend(..)
+                )
         };
         let must_last =
             !group.is_empty() || !self.cleanups.is_empty() || deferred.iter().any(has_to_last);
-        let heartbeat = !self.has_session() && (confirms || !self.may_be_needed || self.owes_heartbeat);
+        let heartbeat =
+            !self.has_session() && (confirms || !self.may_be_needed || self.owes_heartbeat);
         if !group.is_empty() {
             (self.may_be_needed, self.used_at) = (true, now);
         }
@@ -451,8 +461,12 @@ impl LeaseTask {
         let (id, process) = (random_id()?, bigint(self.process.0));
         let json = serde_json::to_string(ops).map_err(Error::other)?;
         let highest_id = bigint(self.highest_id.0);
-        let params: [Param<'_>; _] =
-            [(&process, Type::INT8), (&highest_id, Type::INT8), (&heartbeat, Type::BOOL), (&json, Type::TEXT)];
+        let params: [Param<'_>; _] = [
+            (&process, Type::INT8),
+            (&highest_id, Type::INT8),
+            (&heartbeat, Type::BOOL),
+            (&json, Type::TEXT),
+        ];
         let call = WriteCall { id, sql: &self.statement, locks, must_last, params: &params };
         let connection = self.connection.as_mut().expect("a call is made only once connected");
         let answer = self.server.write(connection, call, caller).await;

@@ -251,9 +251,10 @@ impl WriteConnection {
         loop {
             let begin = || unless_busy(files.check_in_place().and_then(|_| sql.begin_write()));
             let begun = match is_worker {
-                true => {
-                    gate.pass(|| begin().transpose(), || leader.drop_withdrawn(SqliteJob::is_withdrawn))?
-                }
+                true => gate.pass(
+                    || begin().transpose(),
+                    || leader.drop_withdrawn(SqliteJob::is_withdrawn),
+                )?,
                 false => gate.try_pass(|| begin().transpose())?,
             };
             leader.fill(|job| is_worker || job.is_small());
@@ -280,7 +281,8 @@ impl WriteConnection {
                 Ok(Progress::ReplicaIsFarBehind) => return None,
                 Err(error) => {
                     files.rescue_log(sql);
-                    let has_room = !is_second_try && is_disk_full(&error) && wal_limit.make_room(sql);
+                    let has_room =
+                        !is_second_try && is_disk_full(&error) && wal_limit.make_room(sql);
                     is_second_try = true;
                     // A lease job cannot run twice, so its caller has to try again.
                     if !has_room || leader.group.iter().any(SqliteJob::is_lease) {

@@ -107,10 +107,11 @@ fn find(nodes: &HashTable<Node>, segment: SegmentHash) -> Option<&Node> {
 
 #[inline(always)]
 fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
-    let entry = nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
-        let node = Node { segment, ids: IdSet::default(), children: HashTable::new() };
-        absent.into_table().insert_unique(segment.0, node, |node| node.segment.0)
-    });
+    let entry =
+        nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
+            let node = Node { segment, ids: IdSet::default(), children: HashTable::new() };
+            absent.into_table().insert_unique(segment.0, node, |node| node.segment.0)
+        });
     entry.into_mut()
 }
 

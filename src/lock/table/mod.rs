@@ -324,7 +324,11 @@ impl Table {
     /// Whether a waiter ahead of `ticket` stands in the way of a claim.
     #[inline]
     fn is_held_back(&self, path: &[SegmentHash], mode: Mode, ticket: RowId) -> bool {
-        self.has_queue() && self.rows.queued.any(path, mode, |ahead| self.holding_back(ahead, ticket).next().is_some())
+        self.has_queue()
+            && self
+                .rows
+                .queued
+                .any(path, mode, |ahead| self.holding_back(ahead, ticket).next().is_some())
     }
 
     /// Those of `waiters` that keep a conflicting request in place `ticket` waiting.

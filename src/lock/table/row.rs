@@ -105,7 +105,13 @@ impl LockRequest {
 
     /// A request whose TTL is still to be set.
     pub(in crate::lock) fn new(claims: Claims) -> Box<Self> {
-        Box::new(Self { claims, ttl: Duration::ZERO, owner: None, purpose: None, reservation: None })
+        Box::new(Self {
+            claims,
+            ttl: Duration::ZERO,
+            owner: None,
+            purpose: None,
+            reservation: None,
+        })
     }
 
     pub(super) fn retry(&self) -> Option<Secret> {

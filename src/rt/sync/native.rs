@@ -1,5 +1,8 @@
 //! The primitives of an ordinary build.
 
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
 pub(crate) use foldhash::fast::RandomState as Hasher;
 pub(crate) use futures_lite::future::block_on;
 pub(crate) use parking_lot::{Mutex, MutexGuard};
@@ -14,20 +17,30 @@ pub(crate) use std::sync::Arc as Counted;
 
 /// Locks a mutex whose holders are quick and write to many cache lines.
 ///
-/// A thread that finds it locked stays away for a few microseconds. The holder can then take it several
-/// times with those lines in its own cache, which gets more done than passing them back and forth.
+/// A thread that keeps finding it locked stays away for longer each time, up to [`LONGEST_BACKOFF`].
+/// The holder then takes it many times with those lines in its own cache, which gets more done than
+/// passing them back and forth. A collision now and then costs only [`SHORTEST_BACKOFF`].
 #[inline]
-pub(crate) fn lock_in_bursts<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    #[cold]
-    fn stay_away_and_lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        let attempt = |_| {
-            (0..128).for_each(|_| std::hint::spin_loop());
-            mutex.try_lock()
-        };
-        (0..4).find_map(attempt).unwrap_or_else(|| mutex.lock())
-    }
+pub(crate) fn lock_with_backoff<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.try_lock().unwrap_or_else(|| {
+        back_off();
+        mutex.lock()
+    })
+}
 
-    mutex.try_lock().unwrap_or_else(|| stay_away_and_lock(mutex))
+const SHORTEST_BACKOFF: Duration = Duration::from_nanos(250);
+const LONGEST_BACKOFF: Duration = Duration::from_micros(50);
+
+#[cold]
+fn back_off() {
+    thread_local!(static LAST: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) });
+    let now = Instant::now();
+    let recent = LAST.get().filter(|&(at, _)| now - at < 4 * LONGEST_BACKOFF);
+    let span = recent.map_or(SHORTEST_BACKOFF, |(_, span)| LONGEST_BACKOFF.min(2 * span));
+    LAST.set(Some((now, span)));
+    while now.elapsed() < span {
+        std::hint::spin_loop();
+    }
 }
 
 /// A pointer that is replaced as a whole, and read without waiting.
@@ -63,7 +76,7 @@ impl Condvar {
     pub(crate) fn wait<'a, T>(
         &self,
         mut guard: MutexGuard<'a, T>,
-        until: Option<std::time::Instant>,
+        until: Option<Instant>,
     ) -> MutexGuard<'a, T> {
         match until {
             Some(until) => drop(self.0.wait_until(&mut guard, until)),

@@ -5,18 +5,21 @@
 -- of its own, so each does its work in a function that has them. The crate fills those in, along with
 -- its constants. They make every statement use its index, however small the tables were when it was
 -- planned.
+--
+-- On the common paths a function is called by an assignment, because `PERFORM` and `SELECT INTO` each
+-- start the server's executor, which costs more than most of these functions do.
 
 -- Refuses a database that a newer release has migrated, or that needs a feature which is not `known`.
 CREATE FUNCTION @.leasehold_check_format(known text[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $leasehold$
 DECLARE
-    found_format bigint := (SELECT format FROM @.leasehold_meta);
+    found_format bigint;
     unknown text;
 BEGIN
+    SELECT format, (SELECT string_agg(name, ',') FROM @.leasehold_features WHERE name <> ALL (known))
+    INTO found_format, unknown FROM @.leasehold_meta;
     IF found_format IS NULL THEN
         RAISE data_corrupted USING MESSAGE = 'leasehold_meta is empty';
-    ELSIF found_format = 2 THEN
-        SELECT string_agg(name, ',') INTO unknown FROM @.leasehold_features WHERE name <> ALL (known);
     END IF;
     IF found_format <> 2 OR unknown IS NOT NULL THEN
         RAISE SQLSTATE 'LH001' USING MESSAGE = found_format || ' ' || coalesce(unknown, '');
@@ -48,10 +51,15 @@ CREATE TYPE @.leasehold_call AS (
     known_features text[]
 );
 
+CREATE FUNCTION @.leasehold_lock(key bigint, is_shared boolean) RETURNS void LANGUAGE sql AS $leasehold$
+    SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
+$leasehold$;
+
 -- Starts a call that writes.
 CREATE FUNCTION @.leasehold_begin(this @.leasehold_call) RETURNS void LANGUAGE plpgsql AS $leasehold$
 DECLARE
     void_call bigint;
+    ignored text;
 BEGIN
     -- A call whose answer was lost may still be running, or still be on its way. Each call holds a
     -- lock on its own id, so once that has been taken here it has either committed or never will.
@@ -63,10 +71,11 @@ BEGIN
             WHERE voided_at < now() - interval '1 day' FOR UPDATE SKIP LOCKED));
     END LOOP;
 
-    PERFORM CASE WHEN shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
-    FROM unnest(this.id || this.locks, false || this.shared) AS wanted (key, shared);
-    -- The locks have a statement to themselves, since a statement sees nothing later than its start.
-    PERFORM @.leasehold_check_format(this.known_features);
+    -- The first lock is the one that keeps a migration out. The checks come after it, since a statement
+    -- sees nothing later than its start, and before the other locks, which others may be waiting for.
+    ignored := pg_advisory_xact_lock(this.id);
+    ignored := @.leasehold_lock(this.locks[1], this.shared[1]);
+    ignored := @.leasehold_check_format(this.known_features);
     IF EXISTS (SELECT FROM @.leasehold_void_calls WHERE call = this.id) THEN
         RAISE SQLSTATE 'LH002' USING MESSAGE = 'the call has been given up';
     END IF;
@@ -78,5 +87,9 @@ BEGIN
     ELSIF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;
+
+    FOR place IN 2..cardinality(this.locks) LOOP
+        ignored := @.leasehold_lock(this.locks[place], this.shared[place]);
+    END LOOP;
 END
 $leasehold$;

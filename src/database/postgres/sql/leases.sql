@@ -283,9 +283,12 @@ BEGIN
         END IF;
     END IF;
 
-    SELECT * INTO way FROM @.leasehold_clear_way(fx, r, now, is_new AND timeout = 0);
-    fx := way.fx;
-    evidence := way.obstacles;
+    -- Most keys have no claim near them at all, which is quicker to find out.
+    IF EXISTS (SELECT FROM unnest(r.paths) AS own, @.leasehold_overlapping(own, '{0, 1, 2, 3, 4, 5}')) THEN
+        way := @.leasehold_clear_way(fx, r, now, is_new AND timeout = 0);
+        fx := way.fx;
+        evidence := way.obstacles;
+    END IF;
 
     IF evidence IS NULL THEN
         verdict := 'granted';
@@ -344,9 +347,10 @@ DECLARE
     new_id bigint;
     evidence text;
     tickets text;
+    ignored text;
 BEGIN
-    PERFORM @.leasehold_begin(this);
-    PERFORM set_config('leasehold.caller', caller::text, true);
+    ignored := @.leasehold_begin(this);
+    ignored := set_config('leasehold.caller', caller::text, true);
     answers := '{}';
     fx := ROW ('{}', '{}', 0, 0, 0);
     IF heartbeat THEN
@@ -375,7 +379,7 @@ BEGIN
         WHEN op.kind = 'request' THEN
             r := ROW (9223372036854775807, NULL, NULL, now, caller, caller, this.id, op.request, op.ttl,
                 op.paths, op.exclusive, op.internal, op.secret, op.group_secret, op.retry_secret, NULL);
-            SELECT * INTO step FROM @.leasehold_admit(fx, r, now, op.span);
+            step := @.leasehold_admit(fx, r, now, op.span);
             fx := step.fx;
             verdict := step.verdict;
             new_id := step.new_id;
@@ -390,12 +394,12 @@ BEGIN
             ELSIF op.kind = 'leave' THEN
                 fx := @.leasehold_end(fx, r.id, NULL);
             ELSIF op.kind = 'explain' THEN
-                SELECT * INTO step FROM @.leasehold_clear_way(fx, r, now, true);
+                step := @.leasehold_clear_way(fx, r, now, true);
                 fx := step.fx;
                 evidence := concat_ws(',', @.leasehold_describe(r), step.obstacles);
             ELSE
                 r.call := this.id;
-                SELECT * INTO step FROM @.leasehold_admit(fx, r, now, op.span);
+                step := @.leasehold_admit(fx, r, now, op.span);
                 fx := step.fx;
                 verdict := step.verdict;
                 new_id := step.new_id;
@@ -474,7 +478,7 @@ BEGIN
                 SELECT DISTINCT ON (paths, exclusive) * FROM @.leasehold_requests
                 WHERE bound_to = caller AND state = 'asleep' ORDER BY paths, exclusive, id
             LOOP
-                SELECT * INTO step FROM @.leasehold_clear_way(fx, r, now, false);
+                step := @.leasehold_clear_way(fx, r, now, false);
                 fx := step.fx;
                 IF step.obstacles IS NULL THEN
                     fx.freed := fx.freed || r.paths;
@@ -553,7 +557,7 @@ DECLARE
 BEGIN
     FOR claim IN
         SELECT DISTINCT other.* FROM unnest(freed) AS own, @.leasehold_overlapping(own, '{4, 5}') AS other
-        ORDER BY class, path, id
+        WHERE freed <> '{}' ORDER BY class, path, id
     LOOP
         -- Whatever blocks one claim blocks the later claims of its class on the same path.
         CONTINUE WHEN claim.class = blocked.class AND claim.path = blocked.path;
@@ -586,9 +590,10 @@ CREATE PROCEDURE @.leasehold_change_leases(
 LANGUAGE plpgsql AS $leasehold$
 DECLARE
     done record;
+    called record;
 BEGIN
     @READ_COMMITTED
-    SELECT * INTO done FROM @.leasehold_run_lease_ops(
+    done := @.leasehold_run_lease_ops(
         ROW (id, voids, locks, shared, durable, manual_time, known_features),
         caller, highest_id, heartbeat, ops::jsonb);
     answers := done.answers;
@@ -597,8 +602,9 @@ BEGIN
     -- A wait for a lock that timed out would tell the client to make the call again.
     SET LOCAL lock_timeout = 0;
     BEGIN
-        SELECT * INTO awake, counts
-        FROM @.leasehold_call_waiters((done.fx).freed, @.leasehold_now(manual_time), caller, channel);
+        called := @.leasehold_call_waiters((done.fx).freed, @.leasehold_now(manual_time), caller, channel);
+        awake := called.awake;
+        counts := called.counts;
     -- An error would tell the client that nothing was committed.
     EXCEPTION WHEN OTHERS THEN
         RAISE WARNING 'leasehold could not call its waiters: %', SQLERRM;

@@ -43,8 +43,9 @@ DECLARE
     found_version bigint;
     found_birth bigint;
     new_floor bigint;
+    ignored text;
 BEGIN
-    PERFORM @.leasehold_begin(this);
+    ignored := @.leasehold_begin(this);
     verdicts := '{}';
     details := '{}';
     versions := array_fill(0::bigint, ARRAY [cardinality(ids)]);
@@ -190,11 +191,17 @@ CREATE PROCEDURE @.leasehold_write(
     INOUT verdicts text[] DEFAULT NULL, INOUT details bigint[] DEFAULT NULL,
     INOUT versions bigint[] DEFAULT NULL, INOUT has_changed boolean DEFAULT NULL)
 LANGUAGE plpgsql AS $leasehold$
+DECLARE
+    done record;
 BEGIN
     @READ_COMMITTED
-    SELECT * INTO verdicts, details, versions, has_changed FROM @.leasehold_run_writes(
+    done := @.leasehold_run_writes(
         ROW (id, voids, locks, shared, durable, manual_time, known_features),
         purges, names, writes::jsonb, collections, ids, lowest, highest, earlier, changes, contents);
+    verdicts := done.verdicts;
+    details := done.details;
+    versions := done.versions;
+    has_changed := done.has_changed;
     COMMIT;
     -- A transaction that notifies holds a lock on the whole cluster while it syncs. One that does
     -- nothing else has nothing to sync.
