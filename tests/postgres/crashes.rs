@@ -116,21 +116,27 @@ fn every_commit_is_synced_unless_a_crash_would_have_the_same_effect() {
     let relay = Relay::to(&url);
     let db = Database::builder().clock(clock.clone()).open(&relay.url).wait().unwrap();
     sql.run(
-        "CREATE TABLE commits (place serial, synced text);
+        "CREATE TABLE commits (place serial, id bigint UNIQUE, synced text);
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO commits (synced) VALUES (current_setting('synchronous_commit'));
+            INSERT INTO commits (id, synced)
+            VALUES (txid_current(), current_setting('synchronous_commit')) ON CONFLICT DO NOTHING;
             RETURN NULL;
          END $$;
-         CREATE CONSTRAINT TRIGGER note AFTER UPDATE ON leasehold_meta
+         CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON leasehold_requests
+            INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+         CREATE CONSTRAINT TRIGGER note AFTER INSERT ON leasehold_records
             INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()",
     );
     let assert_synced = |expected: &[&str]| {
         let commits = || sql.run("SELECT synced FROM commits ORDER BY place");
-        eventually("the rounds commit", || commits().len() >= expected.len());
+        eventually("the calls commit", || commits().len() >= expected.len());
         assert_eq!(commits(), expected);
         sql.run("DELETE FROM commits");
     };
     let lease = || db.locks().exclusive("a").ttl(Duration::MAX).wait().unwrap();
+
+    notes(&db).put("a", &"kept".into()).wait().unwrap();
+    assert_synced(&["on"]);
 
     drop(lease());
     assert_synced(&["on", "off"]);

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use leasehold::report::Loss;
-use leasehold::{Claim, Code};
+use leasehold::{Claim, Code, Database};
 
+use crate::commit_gate::CommitGate;
 use crate::relay::{BAIT, Relay, Trap};
 use crate::support::postgres::Schema;
 use crate::support::{Task, code, eventually};
@@ -64,6 +65,8 @@ fn a_lease_whose_reply_is_lost_is_not_left_held() {
         let schema = Schema::new();
         let relay = Relay::to(&schema.url());
         let locks = open(&relay.url).locks();
+        // The server is not told of the cut, so the lease does not simply end with its session.
+        relay.strand();
         relay.set(trap);
         assert_eq!(code(locks.exclusive(BAIT).wait()), Code::OutcomeUnknown);
         drop(locks.exclusive(BAIT).timeout(Duration::ZERO).wait().unwrap());
@@ -121,4 +124,73 @@ fn a_waiter_whose_connection_is_cut_is_told_and_holds_nobody_back() {
     // The second, if the cut came before the answer that it was queued.
     assert!(matches!(error.code(), Code::Storage | Code::OutcomeUnknown), "{error}");
     drop(other.shared("a").wait().unwrap());
+}
+
+/// Makes a call whose connection is lost while the call is still on its way. It reaches the server
+/// only after `meanwhile` has run.
+fn arrives_late<T: std::fmt::Debug>(
+    relay: &Relay,
+    call: impl IntoFuture<Output = leasehold::Result<T>>,
+    meanwhile: impl FnOnce(),
+) {
+    relay.set(Trap::Delay);
+    let call = Task::pending(call);
+    relay.await_delay();
+    relay.strand();
+    assert_eq!(code(call.finish()), Code::OutcomeUnknown);
+    meanwhile();
+    relay.resume();
+    relay.await_end_of_delayed_call();
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_write_that_arrives_after_a_read_has_found_it_missing_changes_nothing() {
+    let relay = Relay::to(&Schema::new().url());
+    let db = open(&relay.url);
+    arrives_late(&relay, notes(&db).put("a", &BAIT.into()), || assert_eq!(note(&db, "a"), None));
+    assert_eq!(note(&db, "a"), None);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_write_that_arrives_after_a_later_one_changes_nothing() {
+    let relay = Relay::to(&Schema::new().url());
+    let db = open(&relay.url);
+    let later = || drop(notes(&db).put("a", &"later".into()).wait().unwrap());
+    arrives_late(&relay, notes(&db).put("a", &BAIT.into()), later);
+    assert_eq!(note(&db, "a").unwrap(), "later");
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_request_that_arrives_after_it_has_failed_is_not_granted() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let holders = |db: &Database| db.locks().holders().wait().unwrap().len();
+    let (db, other) = (open(&relay.url), open(&schema.url()));
+    arrives_late(&relay, db.locks().exclusive(BAIT), || assert_eq!(holders(&db), 0));
+    assert_eq!(holders(&other), 0);
+
+    let reserve = db.locks().reserve([Claim::exclusive(BAIT)]);
+    arrives_late(&relay, reserve, || assert_eq!(holders(&db), 0));
+    assert_eq!(holders(&other), 0);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_read_after_a_lost_write_waits_for_that_write_if_it_is_committing() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let db = open(&relay.url);
+    let gate = CommitGate::closed(&schema);
+    let write = Task::pending(notes(&db).put("a", &BAIT.into()));
+    gate.await_commit();
+    relay.strand();
+    assert_eq!(code(write.finish()), Code::OutcomeUnknown);
+
+    let read = Task::pending(notes(&db).get("a"));
+    gate.await_call_behind();
+    gate.open();
+    assert_eq!(read.finish().unwrap().unwrap().value, BAIT);
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::support::postgres::Schema;
 use crate::support::{Task, code};
-use crate::{await_blocked, note, notes, open};
+use crate::{await_blocked, hashed_name, note, notes, open};
 
 const DUMP: &str = include_str!("../fixtures/format-1/postgres.sql");
 
@@ -48,13 +48,10 @@ fn the_advisory_locks_have_the_keys_of_format_1() {
     let schema = Schema::new();
     let (db, sql) = (open(&schema.url()), schema.sql());
     let while_holding = |kind: &str, name: &str, call: &mut dyn FnMut()| {
-        let parts = ["leasehold", schema.name(), kind, name].join(r"\000");
-        sql.run(&format!(
-            "BEGIN; SELECT pg_advisory_xact_lock(
-                ('x' || left(encode(sha256('{parts}'), 'hex'), 16))::bit(64)::int8)"
-        ));
+        let key = hashed_name(&schema, kind, name);
+        sql.run(&format!("BEGIN; SELECT pg_advisory_xact_lock(('x' || {key})::bit(64)::int8)"));
         call();
-        await_blocked(&schema);
+        await_blocked(&schema, 1);
         sql.run("COMMIT");
     };
 

@@ -9,6 +9,7 @@
 mod support;
 
 mod cluster;
+mod commit_gate;
 mod crashes;
 mod cuts;
 mod failover;
@@ -19,6 +20,7 @@ mod order;
 mod relay;
 mod stalls;
 mod tls;
+mod traffic;
 mod urls;
 mod values;
 mod waking;
@@ -43,12 +45,25 @@ fn note(db: &Database, id: &str) -> Option<String> {
     notes(db).get(id).wait().unwrap().map(|record| record.value)
 }
 
-/// Waits until one of the crate's connections to `schema` waits for a lock.
-fn await_blocked(schema: &Schema) {
-    let sql = schema.sql();
-    let blocked = format!(
-        "SELECT pid FROM pg_stat_activity WHERE application_name = '{}' AND wait_event_type = 'Lock'",
-        schema.name()
+/// Waits until exactly `count` of the crate's connections to `schema` wait for a lock.
+#[track_caller]
+fn await_blocked(schema: &Schema, count: usize) {
+    await_connections(schema, "wait_event_type = 'Lock'", count);
+}
+
+/// Waits until exactly `count` of the crate's connections to `schema` meet a condition on
+/// `pg_stat_activity`.
+#[track_caller]
+fn await_connections(schema: &Schema, condition: &str, count: usize) {
+    let (sql, name) = (schema.sql(), schema.name());
+    let matching = format!(
+        "SELECT pid FROM pg_stat_activity WHERE application_name = '{name}' AND {condition}"
     );
-    eventually("a connection waits for a lock", || !sql.run(&blocked).is_empty());
+    eventually(&format!("{count} with {condition}"), || sql.run(&matching).len() == count);
+}
+
+/// The SQL for the 16 hexadecimal digits that name one of `schema`'s advisory locks, or its channel.
+fn hashed_name(schema: &Schema, kind: &str, name: &str) -> String {
+    let parts = ["leasehold", schema.name(), kind, name].join(r"\000");
+    format!("left(encode(sha256('{parts}'), 'hex'), 16)")
 }

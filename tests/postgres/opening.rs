@@ -44,10 +44,15 @@ fn a_newer_format_is_refused_untouched_also_by_those_who_have_it_open() {
 #[test]
 #[ignore = "needs scripts/with-postgres"]
 fn a_fence_counter_that_has_been_set_back_is_damage() {
-    let schema = Schema::new();
-    let _held = open(&schema.url()).locks().reserve([Claim::exclusive("a")]).wait().unwrap();
-    schema.sql().run("UPDATE leasehold_meta SET lease_counter = 0");
-    assert_eq!(code(open(&schema.url()).locks().exclusive("b").wait()), Code::Corrupt);
+    // The counter then gives a fence that is held, or one below it that no longer is.
+    for next in [2, 1] {
+        let schema = Schema::new();
+        let locks = open(&schema.url()).locks();
+        locks.exclusive("a").wait().unwrap().release().wait().unwrap();
+        let _held = locks.reserve([Claim::exclusive("a")]).wait().unwrap();
+        schema.sql().run(&format!("ALTER TABLE leasehold_requests ALTER id RESTART {next}"));
+        assert_eq!(code(open(&schema.url()).locks().exclusive("b").wait()), Code::Corrupt);
+    }
 }
 
 #[test]
@@ -135,7 +140,7 @@ fn closing_releases_the_last_leases_and_ends_every_connection() {
     let ours =
         format!("SELECT pid FROM pg_stat_activity WHERE application_name = '{}'", schema.name());
     eventually("the connections end", || sql.run(&ours).is_empty());
-    assert!(sql.run("SELECT id FROM leasehold_leases").is_empty());
+    assert!(sql.run("SELECT id FROM leasehold_requests").is_empty());
 }
 
 #[test]
@@ -146,8 +151,8 @@ fn a_server_that_comes_back_with_another_history_is_read_afresh() {
     let locks = open(&relay.url).locks();
     let _held = locks.reserve([Claim::exclusive("before")]).wait().unwrap();
 
-    // As after a failover: the log is as long, and its entries are others.
-    schema.sql().run("UPDATE leasehold_leases SET row = replace(row, 'before', 'after')");
+    // As after a failover: the same fence belongs to another grant.
+    schema.sql().run("UPDATE leasehold_requests SET request = replace(request, 'before', 'after')");
     relay.cut();
     assert_eq!(locks.holders().wait().unwrap()[0].keys, ["after"]);
 }

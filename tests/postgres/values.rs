@@ -44,10 +44,10 @@ fn a_batch_can_span_more_collections_than_the_server_has_locks() {
 
 #[test]
 #[ignore = "needs scripts/with-postgres"]
-fn a_scan_goes_on_past_a_statements_rows_and_bytes() {
+fn a_scan_goes_on_past_one_calls_rows_and_bytes() {
     let db = open(&Schema::new().url());
     let value = |n: usize| "x".repeat(if (1_500..1_504).contains(&n) { 6 << 20 } else { 1 });
-    let ids: Vec<_> = (0..2_100).map(|n| format!("{n:04}")).collect();
+    let ids: Vec<_> = (0..10_000).map(|n| format!("{n:04}")).collect();
     let put = |batch: leasehold::store::Batch, n: usize| batch.put(&notes(&db), &ids[n], &value(n));
     (0..ids.len()).fold(db.batch(), put).wait().unwrap();
 
@@ -71,9 +71,7 @@ fn on_the_system_clock_a_lease_expires_by_the_servers_time() {
     assert_eq!(code(notes(&db).put("a", &"late".into()).under(&lease).wait()), Code::LeaseLost);
     assert_eq!(note(&other, "a"), None);
 
-    let left =
-        "SELECT (row::json -> 'held' ->> 'expires_at')::numeric / 1e9 - extract(epoch FROM now())
-        FROM leasehold_leases WHERE row ^@ '{\"held'";
+    let left = "SELECT due / 1e9 - extract(epoch FROM now()) FROM leasehold_requests";
     let left: f64 = schema.sql().run(left)[0].parse().unwrap();
     assert!(0.0 < left && left <= 30.0, "{left}");
 }

@@ -9,9 +9,9 @@ use leasehold::Version;
 use tokio_postgres::{AsyncMessage, NoTls};
 
 use crate::relay::{BAIT, Relay, Trap};
-use crate::support::postgres::{Schema, with_params};
+use crate::support::postgres::Schema;
 use crate::support::{PATIENCE, Task, eventually, waker_calling};
-use crate::{notes, open};
+use crate::{hashed_name, notes, open};
 
 /// Waits until a process has asked to be told of changes to records.
 fn await_watcher(schema: &Schema) {
@@ -28,12 +28,10 @@ fn await_watcher(schema: &Schema) {
 #[ignore = "needs scripts/with-postgres"]
 fn a_release_and_a_write_are_notified_if_somebody_waits() {
     let schema = Schema::new();
-    let (db, other) = (open(&schema.url()), open(&schema.url()));
-    let listening = format!(
-        "SELECT query FROM pg_stat_activity WHERE application_name = '{}' AND query ^@ 'LISTEN'",
-        schema.name()
-    );
-    let listen = schema.sql().run(&listening).remove(0);
+    let relay = Relay::to(&schema.url());
+    let (db, other, sql) = (open(&schema.url()), open(&relay.url), schema.sql());
+    let channel = format!("SELECT 'leasehold_' || {}", hashed_name(&schema, "channel", ""));
+    let channel = sql.run(&channel).remove(0);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (client, mut connection) =
         runtime.block_on(tokio_postgres::connect(&schema.url(), NoTls)).unwrap();
@@ -45,22 +43,31 @@ fn a_release_and_a_write_are_notified_if_somebody_waits() {
             }
         }
     });
-    runtime.block_on(client.batch_execute(&listen)).unwrap();
+    runtime.block_on(client.batch_execute(&format!("LISTEN {channel}"))).unwrap();
     let mut hear =
         || runtime.block_on(async { tokio::time::timeout(PATIENCE, payloads.next()).await });
 
-    // Neither of these is waited for, so the first that is heard comes after them.
+    // None of these is waited for, so the first that is heard comes after them.
+    db.locks().exclusive("a").wait().unwrap().release().wait().unwrap();
     let lease = db.locks().exclusive("a").wait().unwrap();
     let version = notes(&db).put("a", &"unwatched".into()).wait().unwrap().version;
-    let waiter = Task::pending(other.locks().exclusive("a"));
-    assert_eq!(hear().unwrap().unwrap(), "leases");
+    sql.run(&format!("NOTIFY {channel}, 'nothing so far'"));
+    assert_eq!(hear().unwrap().unwrap(), "nothing so far");
 
     let watcher = Task::pending(notes(&other).changed(version));
     await_watcher(&schema);
     notes(&db).put("a", &"watched".into()).wait().unwrap();
     assert_eq!(hear().unwrap().unwrap(), "records");
+
+    // The waiter's own poll is held back, since it could find the key free before anybody says so.
+    relay.set_with_bait(Trap::Delay, r#""poll""#);
+    let waiter = Task::pending(other.locks().exclusive("a"));
+    relay.await_delay();
+    let ticket =
+        sql.run("SELECT process || ' ' || id FROM leasehold_requests WHERE state = 'asleep'");
     drop(lease);
-    assert_eq!(hear().unwrap().unwrap(), "leases");
+    assert_eq!([hear().unwrap().unwrap()], *ticket);
+    relay.resume();
     drop((waiter.finish().unwrap(), watcher.finish().unwrap()));
 }
 
@@ -87,31 +94,10 @@ fn waiters_and_watchers_do_without_notifications() {
 
 #[test]
 #[ignore = "needs scripts/with-postgres"]
-fn many_callers_share_a_bounded_pool() {
-    let schema = Schema::new();
-    let relay = Relay::to(&schema.url());
-    let db = open(&with_params(&relay.url, "pool_size=3"));
-    thread::scope(|scope| {
-        for caller in 0..24 {
-            let counts = db.collection::<u32>(format!("counts-{caller}"));
-            scope.spawn(move || {
-                for round in 1..=5 {
-                    let counted = counts.update("a", |n| *n += 1).or_insert(&0).wait().unwrap();
-                    assert_eq!(counted.value, round);
-                }
-            });
-        }
-    });
-    assert!(relay.connections_made() <= 1 + 3, "{}", relay.connections_made());
-}
-
-#[test]
-#[ignore = "needs scripts/with-postgres"]
 fn the_waker_of_a_write_can_wait_for_another_write() {
     let schema = Schema::new();
     let relay = Relay::to(&schema.url());
-    // With one thread for writes, which is then the one that runs the waker.
-    let notes = notes(&open(&with_params(&relay.url, "pool_size=2")));
+    let notes = notes(&open(&relay.url));
     relay.set(Trap::Delay);
     let mut write = Task::new(notes.put("a", &BAIT.into()));
 

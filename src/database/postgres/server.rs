@@ -22,7 +22,7 @@ use crate::rt::{Clock, Deadline, Signal};
 
 /// How long a connection that nothing needs stays open.
 pub(super) const IDLE_TIME: Duration = Duration::from_secs(10);
-/// After the server has refused a connection, how long the pool does with one fewer.
+/// After the server has had no room for a connection, how long the pool does with one fewer.
 const SHRINK_FOR: Duration = Duration::from_secs(5);
 /// How soon a pool that has no connection at all asks a full server again.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
@@ -41,6 +41,11 @@ const SET_UP_SESSION: &str = "
         ('statement_timeout', '0', false)
     ) AS wanted (name, value, yields) JOIN pg_settings USING (name)
     WHERE NOT (yields AND source = 'client')";
+
+/// Whether more than two thirds of the server's connections are in use. No pool grows then, since a
+/// busy pool gives nothing back, and a process that starts later needs a first connection.
+const IS_CROWDED: &str = "
+    SELECT 3 * sum(numbackends) > 2 * current_setting('max_connections')::integer FROM pg_stat_database";
 
 /// Makes and lends connections.
 pub(super) struct Connector {
@@ -80,7 +85,7 @@ pub(super) struct WriteCall<'a> {
     pub(super) id: i64,
     pub(super) sql: &'a str,
     pub(super) locks: Locks,
-    /// Whether it has to survive a crash of the server.
+    /// Whether it has to survive a crash of the server, whatever it turns out to do.
     pub(super) must_last: bool,
     pub(super) params: &'a [Param<'a>],
 }
@@ -111,7 +116,7 @@ impl Connector {
                         return Ok(slot);
                     }
                     // Keeping the slot out of use has its callers queue for the connections that exist.
-                    None if Arc::strong_count(&self.members) > 1 => {
+                    None if self.has_members() => {
                         let permit = slot.into_permit();
                         tokio::spawn(async move {
                             tokio::time::sleep(SHRINK_FOR).await;
@@ -124,7 +129,11 @@ impl Connector {
         }
     }
 
-    /// Gives `None` if the server has no room for another connection.
+    fn has_members(&self) -> bool {
+        Arc::strong_count(&self.members) > 1
+    }
+
+    /// Gives `None` if the server has no room for another connection, or none to spare.
     async fn open(&self) -> Result<Option<Connection>> {
         let hear = Arc::clone(&self.hear);
         let mut connection = match Connection::open(&self.url, move |news| hear(news)).await {
@@ -132,6 +141,16 @@ impl Connector {
             Err(ConnectError::NoRoom(_)) => return Ok(None),
             Err(error) => return Err(error.into_error()),
         };
+        // A connection to a pooler is not one of the server's.
+        if self.has_sessions && self.has_members() {
+            let answer = connection.call(IS_CROWDED, &[], &Caller::maintenance()).await;
+            // A role that may not read the statistics goes by the server's refusals alone.
+            match answer {
+                Ok(row) if column(&row, 0)? => return Ok(None),
+                Err(failure @ CallError::Lost(_)) => return Err(failure.to_error(false)),
+                _ => {}
+            }
+        }
         connection.membership = Some(Arc::clone(&self.members));
         if self.has_sessions {
             set_up_session(&mut connection).await.map_err(|why| why.to_error(false))?;
@@ -208,7 +227,10 @@ impl Server {
     ) -> Result<Row, CallError> {
         let WriteCall { id, sql, locks, must_last, params } = call;
         let (voids, manual_time) = (self.voids.lock().clone(), self.manual_time());
-        let is_durable = self.is_durable && (must_last || !voids.is_empty());
+        let is_durable = match self.is_durable {
+            true => (must_last || !voids.is_empty()).then_some(true),
+            false => Some(false),
+        };
         let common: [Param<'_>; _] = [
             (&id, Type::INT8),
             (&voids, Type::INT8_ARRAY),

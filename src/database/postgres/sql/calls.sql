@@ -46,6 +46,7 @@ CREATE TYPE @.leasehold_call AS (
     -- The advisory locks to take, in the order that rules out deadlock, and which of them are shared.
     locks bigint[],
     shared boolean[],
+    -- Whether its commit is synced. NULL leaves that to depend on what the call does.
     durable boolean,
     manual_time bigint,
     known_features text[]
@@ -53,6 +54,17 @@ CREATE TYPE @.leasehold_call AS (
 
 CREATE FUNCTION @.leasehold_lock(key bigint, is_shared boolean) RETURNS void LANGUAGE sql AS $leasehold$
     SELECT CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(key) ELSE pg_advisory_xact_lock(key) END
+$leasehold$;
+
+-- Sets whether this transaction's commit is synced. A session's wish to wait for a standby is kept.
+CREATE FUNCTION @.leasehold_sync_commit(durable boolean) RETURNS void LANGUAGE plpgsql AS $leasehold$
+BEGIN
+    IF NOT durable THEN
+        SET LOCAL synchronous_commit = off;
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = on;
+    END IF;
+END
 $leasehold$;
 
 -- Starts a call that writes.
@@ -82,10 +94,8 @@ BEGIN
 
     -- A commit that is cancelled while it waits for a standby succeeds, with only a warning.
     SET LOCAL client_min_messages = warning;
-    IF NOT this.durable THEN
-        SET LOCAL synchronous_commit = off;
-    ELSIF current_setting('synchronous_commit') = 'off' THEN
-        SET LOCAL synchronous_commit = on;
+    IF this.durable IS NOT NULL THEN
+        ignored := @.leasehold_sync_commit(this.durable);
     END IF;
 
     FOR place IN 2..cardinality(this.locks) LOOP

@@ -531,6 +531,10 @@ BEGIN
             now, coalesce('"' || verdict || '"', 'null'), coalesce(new_id::text, 'null'), evidence, tickets);
     END LOOP;
 
+    -- A crash must not bring back a reservation whose holder has been told that it expired.
+    IF this.durable IS NULL THEN
+        ignored := @.leasehold_sync_commit(fx.lost <> '{}');
+    END IF;
     IF (fx.held, fx.waiting, fx.reservations) <> (0, 0, 0) THEN
         UPDATE @.leasehold_counts
         SET held = held + fx.held, waiting = waiting + fx.waiting, reservations = reservations + fx.reservations
