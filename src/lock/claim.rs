@@ -75,7 +75,7 @@ pub(crate) struct KeyClaim {
 ///
 /// Two different segments in one folder have the same hash about once in 2^64 times. Their keys would
 /// then wait for each other, which is needless but safe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SegmentHash(pub(super) u64);
 
 impl SegmentHash {

@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::relay::{BAIT, Relay, Trap};
 use crate::support::postgres::Schema;
 use crate::support::{Task, code, eventually, secs};
-use crate::{note, notes, open};
+use crate::{Stop, note, notes, open};
 
 /// Appends to a list by a plain read and a put, which only the lease keeps from losing entries.
 fn append(db: &Database, entry: u64) -> Result<()> {
@@ -20,15 +20,6 @@ fn append(db: &Database, entry: u64) -> Result<()> {
     let mut list = lists.get("list").wait()?.map(|record| record.value).unwrap_or_default();
     list.push((lease.fence().get(), entry));
     lists.put("list", &list).under(&lease).wait().map(drop)
-}
-
-/// Stops the workers when dropped, so that a failed test ends.
-struct Stop<'a>(&'a AtomicBool);
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
 }
 
 #[test]

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use leasehold::{Claim, Code, Database, Durability, Reservation, Result, Version};
+use leasehold::database::Durability;
+use leasehold::{Claim, Code, Database, Reservation, Result, Version};
 
 use crate::cluster::Cluster;
-use crate::open;
 use crate::support::postgres::{Sql, with_params};
 use crate::support::{Task, code, eventually, secs};
+use crate::{Stop, open};
 
 /// Far longer than any test runs.
 const LONG: Duration = secs(3600);
@@ -79,15 +80,6 @@ impl Acknowledged {
 fn list(db: &Database) -> Result<Vec<(u64, String)>> {
     let record = db.collection("lists").get("list").wait()?;
     Ok(record.map(|record| record.value).unwrap_or_default())
-}
-
-/// Stops the workers when dropped, so that a failed test ends.
-struct Stop<'a>(&'a AtomicBool);
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
 }
 
 #[test]

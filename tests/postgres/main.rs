@@ -25,10 +25,21 @@ mod urls;
 mod values;
 mod waking;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use leasehold::{Collection, Database};
 
 use self::support::eventually;
 use self::support::postgres::Schema;
+
+/// Stops the workers when dropped, so that a failed test ends.
+struct Stop<'a>(&'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
 
 /// Opens a database on the system clock, so that its time is the server's.
 #[track_caller]

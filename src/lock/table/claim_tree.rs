@@ -9,7 +9,6 @@
 //! its own, so that a search meets nothing but conflicts and can stop at the first.
 
 use std::collections::BTreeSet;
-use std::mem;
 
 use hashbrown::HashTable;
 
@@ -17,8 +16,8 @@ use super::row::RowId;
 use crate::lock::claim::{KeyClaim, Mode, SegmentHash};
 use crate::rt::sync::sparse;
 
-/// How many emptied tables of children are kept for reuse.
-const SPARE_TABLES: usize = 16;
+/// How many unused nodes are kept for reuse.
+const SPARE_NODES: usize = 16;
 
 /// The rows that claim one key in one mode.
 #[derive(Clone, Copy)]
@@ -32,16 +31,20 @@ pub(super) struct Claimants<'a> {
 #[derive(Debug, Default)]
 pub(super) struct ClaimTree {
     /// The nodes of the first segments, for each [`Mode`].
-    roots: [HashTable<Node>; 2],
-    /// Spares a key that is taken and released again and again an allocation for each folder.
-    spare_tables: Vec<HashTable<Node>>,
+    roots: [Nodes; 2],
+    /// Spares a key that is taken and released again and again an allocation for each segment.
+    spare_nodes: SpareNodes,
 }
 
-#[derive(Debug)]
+/// The nodes are boxed, since a table has room for at least four, and most folders of a deep key have one.
+type Nodes = HashTable<Box<Node>>;
+type SpareNodes = Vec<Box<Node>>;
+
+#[derive(Debug, Default)]
 struct Node {
     segment: SegmentHash,
     ids: IdSet,
-    children: HashTable<Node>,
+    children: Nodes,
 }
 
 impl ClaimTree {
@@ -55,17 +58,14 @@ impl ClaimTree {
         let Some((&last, folders)) = claim.path.split_last() else { return };
         let mut nodes = &mut self.roots[claim.mode as usize];
         for &folder in folders {
-            nodes = &mut find_or_add(nodes, folder).children;
-            if nodes.capacity() == 0 {
-                *nodes = self.spare_tables.pop().unwrap_or_default();
-            }
+            nodes = &mut find_or_add(nodes, folder, &mut self.spare_nodes).children;
         }
-        find_or_add(nodes, last).ids.insert(id);
+        find_or_add(nodes, last, &mut self.spare_nodes).ids.insert(id);
     }
 
     #[inline]
     pub(super) fn remove(&mut self, claim: &KeyClaim, id: RowId) {
-        remove(&mut self.roots[claim.mode as usize], &claim.path, id, &mut self.spare_tables);
+        remove(&mut self.roots[claim.mode as usize], &claim.path, id, &mut self.spare_nodes);
     }
 
     /// Whether any row conflicts with a claim on `path` in `mode`.
@@ -101,15 +101,20 @@ impl ClaimTree {
 }
 
 #[inline]
-fn find(nodes: &HashTable<Node>, segment: SegmentHash) -> Option<&Node> {
-    nodes.find(segment.0, |node| node.segment == segment)
+fn find(nodes: &Nodes, segment: SegmentHash) -> Option<&Node> {
+    nodes.find(segment.0, |node| node.segment == segment).map(|node| &**node)
 }
 
 #[inline(always)]
-fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
+fn find_or_add<'a>(
+    nodes: &'a mut Nodes,
+    segment: SegmentHash,
+    spare_nodes: &mut SpareNodes,
+) -> &'a mut Node {
     let entry =
         nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
-            let node = Node { segment, ids: IdSet::default(), children: HashTable::new() };
+            let mut node = spare_nodes.pop().unwrap_or_default();
+            node.segment = segment;
             absent.into_table().insert_unique(segment.0, node, |node| node.segment.0)
         });
     entry.into_mut()
@@ -117,7 +122,7 @@ fn find_or_add(nodes: &mut HashTable<Node>, segment: SegmentHash) -> &mut Node {
 
 /// Whether anything is claimed on `path`, above it or below it.
 #[inline]
-fn overlaps(mut nodes: &HashTable<Node>, path: &[SegmentHash]) -> bool {
+fn overlaps(mut nodes: &Nodes, path: &[SegmentHash]) -> bool {
     for &segment in path {
         match find(nodes, segment) {
             Some(node) if node.ids.is_empty() => nodes = &node.children,
@@ -131,7 +136,7 @@ fn overlaps(mut nodes: &HashTable<Node>, path: &[SegmentHash]) -> bool {
 /// Shows `visit` each of `nodes`, which are the children of `path`, and all that is below them, until
 /// it returns true.
 fn any_below(
-    nodes: &HashTable<Node>,
+    nodes: &Nodes,
     path: &mut Vec<SegmentHash>,
     visit: &mut dyn FnMut(&[SegmentHash], &IdSet) -> bool,
 ) -> bool {
@@ -145,10 +150,10 @@ fn any_below(
 
 /// Removes `id` from the node at `path`, and the nodes that this leaves unused.
 fn remove(
-    mut nodes: &mut HashTable<Node>,
+    mut nodes: &mut Nodes,
     mut path: &[SegmentHash],
     id: RowId,
-    spare_tables: &mut Vec<HashTable<Node>>,
+    spare_nodes: &mut SpareNodes,
 ) {
     // A folder that has other children stays, so there is no need to come back to it.
     let mut entry = loop {
@@ -163,15 +168,16 @@ fn remove(
     let node = entry.get_mut();
     match path {
         [] => node.ids.remove(id),
-        _ => remove(&mut node.children, path, id, spare_tables),
+        _ => remove(&mut node.children, path, id, spare_nodes),
     }
     if !node.ids.is_empty() || !node.children.is_empty() {
         return;
     }
-    if (1..8).contains(&node.children.capacity()) && spare_tables.len() < SPARE_TABLES {
-        spare_tables.push(mem::take(&mut node.children));
+    let (node, vacancy) = entry.remove();
+    if node.children.capacity() < 8 && spare_nodes.len() < SPARE_NODES {
+        spare_nodes.push(node);
     }
-    let nodes = entry.remove().1.into_table();
+    let nodes = vacancy.into_table();
     if let Some(capacity) = sparse(nodes.len(), nodes.capacity()) {
         nodes.shrink_to(capacity, |node| node.segment.0);
     }
@@ -181,7 +187,7 @@ fn remove(
 #[derive(Debug, Default)]
 pub(super) struct IdSet {
     lowest: Option<RowId>,
-    #[allow(clippy::box_collection, reason = "a node is smaller, and quicker to drop")]
+    #[allow(clippy::box_collection, reason = "a node is smaller")]
     others: Option<Box<BTreeSet<RowId>>>,
 }
 

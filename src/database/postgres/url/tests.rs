@@ -9,6 +9,7 @@ use super::*;
 use crate::error::Code;
 
 #[path = "../../../../tests/postgres/cluster.rs"]
+#[allow(dead_code, reason = "the integration tests use the rest")]
 mod cluster;
 
 fn parse(params: &str) -> Url {
