@@ -37,13 +37,14 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens the database at `location`, and sets it up if it is new.
+    /// Opens the database at `location`, and sets it up if it is new or migrates it if it is older.
     ///
     /// # Errors
     ///
     /// `corrupt` if it is damaged or is not a database, and `unsupported_format` if it is from a newer
     /// release; either way it is left as it is. A file of up to 64 MiB is checked as it is opened,
-    /// and a larger one as it is read. `storage` if it cannot be reached.
+    /// and a larger one as it is read. `storage` if it cannot be reached or may not be used, and
+    /// `invalid_input` for a bad URL or a schema that does not exist.
     ///
     /// # Cancel safety
     ///

@@ -41,10 +41,13 @@ fn every_call_ends_at_its_deadline_while_the_server_is_frozen() {
     let lease = db.locks().exclusive("a").wait().unwrap();
     let version = notes(&db).put("a", &"kept".into()).wait().unwrap().version;
 
-    relay.set(Trap::Delay);
-    let sent = Task::pending(notes(&db).put("sent", &BAIT.into()).timeout(secs(2)));
-    relay.await_delay();
+    // These two are on their way, so the later writes and lease calls queue and are never sent.
     relay.freeze();
+    relay.take_round_trips();
+    let sent = Task::pending(notes(&db).put("sent", &"perhaps".into()).timeout(secs(2)));
+    eventually("the write is sent", || relay.take_round_trips() > 0);
+    let renewal = Task::pending(lease.renew().timeout(secs(2)));
+    eventually("the renewal is sent", || relay.take_round_trips() > 0);
     let (notes, soon) = (notes(&db), ms(100));
     assert_eq!(code(notes.get("a").timeout(soon).wait()), Code::TimedOut);
     assert_eq!(code(notes.list().timeout(soon).wait()), Code::TimedOut);
@@ -56,6 +59,7 @@ fn every_call_ends_at_its_deadline_while_the_server_is_frozen() {
     assert_eq!(code(db.locks().exclusive("b").timeout(soon).wait()), Code::Busy);
     assert_eq!(code(Database::open(&relay.url).timeout(soon).wait()), Code::TimedOut);
     assert_eq!(code(sent.finish()), Code::OutcomeUnknown);
+    assert_eq!(code(renewal.finish()), Code::OutcomeUnknown);
 
     relay.resume();
     notes.put("b", &"later".into()).wait().unwrap();

@@ -124,6 +124,21 @@ fn polls_of_changed_that_find_nothing_do_not_reconnect() {
 
 #[test]
 #[ignore = "needs scripts/with-postgres"]
+fn a_connection_that_takes_longer_to_make_than_its_caller_waits_is_kept() {
+    let relay = Relay::to(&Schema::new().url());
+    let db = open(&with_params(&relay.url, "pool_size=2"));
+
+    relay.stop_reading();
+    for _ in 0..5 {
+        assert_eq!(code(notes(&db).get("a").timeout(ms(300)).wait()), Code::TimedOut);
+    }
+    relay.resume();
+    assert_eq!(note(&db, "a"), None);
+    assert!(relay.connections_made() <= 2, "{}", relay.connections_made());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
 fn many_callers_share_a_bounded_pool() {
     let schema = Schema::new();
     let relay = Relay::to(&schema.url());

@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use super::connection::{CallError, Connection, News, Param, bigint, column};
 use super::names::Locks;
-use super::runtime::{Caller, Runtime};
+use super::runtime::{Caller, Runtime, SILENCE};
 use super::schema::Schema;
 use super::url::{ConnectError, Pooling, Url, announced_pid};
 use crate::database::format::KNOWN_FEATURES;
@@ -93,38 +93,41 @@ pub(super) struct WriteCall<'a> {
 impl Connector {
     /// Gives a slot that holds an open connection, waiting for one for as long as the caller does.
     pub(super) async fn connection(&self, caller: &Caller) -> Result<PoolSlot<Connection>> {
-        let gone = async {
-            caller.gone_after(Duration::ZERO).await;
-            Err(Error::new(Code::Storage, "the database gave no connection in time"))
-        };
-        or(self.wait_for_connection(), gone).await
-    }
-
-    async fn wait_for_connection(&self) -> Result<PoolSlot<Connection>> {
+        let too_late = || Error::new(Code::Storage, "the database gave no connection in time");
         let mut endless = Deadline::new(&Clock::system(), Duration::MAX, None, false);
         loop {
-            let mut slot = self.pool.acquire(&mut endless).await?;
+            let gone = async {
+                caller.gone_after(Duration::ZERO).await;
+                Err(too_late())
+            };
+            let mut slot = or(self.pool.acquire(&mut endless), gone).await?;
             // This lets the runtime read its sockets, so a connection that the server has closed is
             // known to be closed before a call is lost on it.
             tokio::task::yield_now().await;
-            match &slot.connection {
-                Some(idle) if idle.is_closed() => slot.connection = None,
-                Some(_) => return Ok(slot),
-                None => match self.open().await? {
-                    Some(connection) => {
-                        slot.connection = Some(connection);
-                        return Ok(slot);
-                    }
-                    // Keeping the slot out of use has its callers queue for the connections that exist.
-                    None if self.has_members() => {
-                        let permit = slot.into_permit();
-                        tokio::spawn(async move {
-                            tokio::time::sleep(SHRINK_FOR).await;
-                            drop(permit);
-                        });
-                    }
-                    None => tokio::time::sleep(ASK_AGAIN_AFTER).await,
-                },
+            slot.connection.take_if(|idle| idle.is_closed());
+            if slot.connection.is_some() {
+                return Ok(slot);
+            }
+            // A connection is finished for the pool even if its caller goes. Otherwise callers that
+            // wait for less time than it takes to connect would never get one.
+            let silence = async {
+                caller.gone_after(SILENCE).await;
+                Err(too_late())
+            };
+            slot.connection = or(self.open(), silence).await?;
+            if slot.connection.is_some() {
+                return if caller.has_gone() { Err(too_late()) } else { Ok(slot) };
+            } else if self.has_members() {
+                // Keeping the slot out of use has its callers queue for the connections that exist.
+                let permit = slot.into_permit();
+                tokio::spawn(async move {
+                    tokio::time::sleep(SHRINK_FOR).await;
+                    drop(permit);
+                });
+            } else if caller.has_gone() {
+                return Err(too_late());
+            } else {
+                tokio::time::sleep(ASK_AGAIN_AFTER).await;
             }
         }
     }
