@@ -9,6 +9,9 @@
 //! one to the next, along with the row that the last of them wrote. Each then needs only its own
 //! commit. A cohort gives the lease up when its last member leaves, and after [`MOST_HANDOVERS`], so
 //! that other processes get theirs.
+//!
+//! Only the member at the front asks the database for the lease. If that takes so long that it is passed,
+//! the next asks too. The lease is then not kept between turns, since that member is waiting for it.
 
 use std::time::Duration;
 
@@ -35,6 +38,8 @@ pub(super) struct Turns {
 #[derive(Default)]
 struct Cohort {
     members: usize,
+    /// How many members are waiting for the database's lease.
+    asking: usize,
     lease: Option<CohortLease>,
 }
 
@@ -51,6 +56,7 @@ pub(super) struct Contender<'a> {
     turns: &'a Turns,
     keys: Vec<Key>,
     is_member: bool,
+    is_asking: bool,
     /// While it has its turn: its place at the front of its cohort, and the database's lease.
     turn: Option<(Lease, Handle)>,
 }
@@ -72,7 +78,7 @@ impl Turns {
                 .map(|run| Key::internal([&store, &Key::name(&run[0].collection)]))
                 .collect(),
         };
-        Contender { turns: self, keys, is_member: false, turn: None }
+        Contender { turns: self, keys, is_member: false, is_asking: false, turn: None }
     }
 }
 
@@ -116,17 +122,25 @@ impl Contender<'_> {
                 held.handovers += 1;
                 Ok((held.lease.handle(), held.row.take()))
             }
-            spent => Err(spent.take()),
+            spent => {
+                cohort.asking += 1;
+                Err(spent.take())
+            }
         });
         let (handle, row) = match inherited.map_err(drop) {
             Ok(inherited) => inherited,
             Err(()) => {
+                self.is_asking = true;
                 let lease = lease(database, self.claims(), ttl, deadline).await?;
                 // The wait for the database must not count against the place at the front.
                 front.extend(ttl);
                 let (handle, expires_at) = (lease.handle(), clock.now() + ttl);
                 let held = CohortLease { lease, expires_at, handovers: 0, row: None };
-                self.with_cohort(|cohort| cohort.lease.replace(held));
+                self.is_asking = false;
+                self.with_cohort(|cohort| {
+                    cohort.asking -= 1;
+                    cohort.lease.replace(held)
+                });
                 (handle, None)
             }
         };
@@ -156,13 +170,15 @@ impl Drop for Contender<'_> {
             return;
         }
         let mut cohorts = self.turns.cohorts.lock();
-        let is_last = cohorts.get_mut(&self.keys).is_some_and(|cohort| {
-            cohort.members -= 1;
-            cohort.members == 0
-        });
-        let ended = is_last.then(|| cohorts.remove(&self.keys));
+        let Some(cohort) = cohorts.get_mut(&self.keys) else { return };
+        cohort.members -= 1;
+        cohort.asking -= usize::from(self.is_asking);
+        let is_wanted = cohort.asking > 0;
+        let given_up =
+            cohort.lease.take_if(|held| is_wanted && Some(held.lease.handle()) == self.handle());
+        let ended = (cohort.members == 0).then(|| cohorts.remove(&self.keys));
         drop(cohorts);
-        drop(ended);
+        drop((given_up, ended));
     }
 }
 

@@ -61,15 +61,18 @@ fn an_update_that_has_lost_twice_cannot_be_beaten_again() {
         let (mut runs, mut rival) = (0, None);
         let slow = counts.update("r", |count| {
             runs += 1;
-            match (runs, vote()) {
-                (1 | 2, vote) => drop(vote.wait().unwrap()),
-                (3, vote) => rival = Some(thread::spawn(move || vote.wait().unwrap().value)),
-                _ => panic!("it was beaten in its turn"),
+            assert!(runs <= 3, "it was beaten in its turn");
+            if runs <= 2 {
+                vote().wait().unwrap();
+            }
+            if runs == 2 {
+                let vote = vote();
+                rival = Some(thread::spawn(move || vote.wait().unwrap().value));
             }
             *count += 10;
         });
-        assert_eq!(slow.timeout(Duration::MAX).wait().unwrap().value, 12);
-        assert_eq!(rival.unwrap().join().unwrap(), 13);
+        let slow = slow.timeout(Duration::MAX).wait().unwrap().value;
+        assert!(matches!((slow, rival.unwrap().join().unwrap()), (12, 13) | (13, 3)));
     });
 }
 

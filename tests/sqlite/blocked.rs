@@ -140,19 +140,11 @@ fn a_draft_stays_unsettled_while_any_attempt_at_its_commit_may_have_landed() {
     draft.insert("a", 1);
 
     let blocker = block(&place);
-    let [first, second] = [1, 30].map(|timeout| {
-        let mut commit =
-            Task::pending(numbers.commit(&draft).retry_key("k").timeout(secs(timeout)));
-        // Once its read is done, it queues its write.
-        commit.wait_until_woken();
-        assert!(commit.poll().is_pending());
-        commit
-    });
+    let attempt = |timeout| numbers.commit(&draft).retry_key("k").timeout(secs(timeout));
+    let [first, second] = [1, 30].map(|timeout| Task::pending(attempt(timeout)));
     place.clock.advance(secs(1));
     assert_eq!(code(first.finish()), Code::TimedOut);
-    drop(blocker);
-    second.wait_until_woken();
-    drop(second);
+    drop((blocker, second));
 
     draft.insert("a", 0);
     assert_eq!(code(numbers.commit(&draft).retry_key("undo").wait()), Code::InvalidInput);

@@ -11,6 +11,7 @@ mod growth;
 mod opening;
 #[path = "../support/mod.rs"]
 mod support;
+mod turns;
 mod wall_clock;
 
 use leasehold::{Collection, Database};

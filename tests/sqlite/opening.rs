@@ -5,7 +5,7 @@ use std::fs;
 use leasehold::database::{Durability, Journal};
 use leasehold::{Claim, Code, Database};
 
-use crate::support::{self, Child, Place, child_role, code, secs};
+use crate::support::{self, Child, Place, child_role, code, eventually, secs};
 use crate::{ids, numbers, raw};
 
 fn journal_mode(place: &Place) -> String {
@@ -169,5 +169,6 @@ fn tombstones_changes_and_receipts_are_swept() {
             row.get::<_, u32>(0)
         })
     };
-    assert_eq!(["records", "changes", "receipts"].map(count), [Ok(7500), Ok(7500), Ok(1)]);
+    assert_eq!(["records", "changes"].map(count), [Ok(7500), Ok(7500)]);
+    eventually("the last retry key is removed too", || count("receipts") == Ok(0));
 }

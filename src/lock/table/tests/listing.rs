@@ -49,7 +49,7 @@ fn a_refusal_names_at_most_eight_holders_and_eight_waiters() {
 
 #[test]
 fn counters_count_the_users_requests_and_not_the_crates() {
-    let asks: [(fn() -> Box<LockRequest>, u64); 2] = [(|| lease("k"), 1), (internal, 0)];
+    let asks: [(fn() -> _, u64); 2] = [(|| lease("k"), 1), (internal, 0)];
     for (request, each) in asks {
         let mut table = table();
         let held = table.granted(request());
