@@ -19,6 +19,12 @@ pub(crate) const WAITERS: Bound = Bound::new(100_000, "queued requests");
 /// Ids, names, owners, purposes, reasons, groups and retry keys.
 pub(crate) const LABEL_BYTES: Bound = Bound::new(1 << 10, "bytes");
 pub(crate) const RECORD_BYTES: Bound = Bound::new(16 << 20, "bytes");
+pub(crate) const TRANSACTION_RECORDS: Bound = Bound::new(1_000_000, "records");
+pub(crate) const TRANSACTION_BYTES: Bound = Bound::new(512 << 20, "bytes");
+pub(crate) const INDEXES: Bound = Bound::new(64, "indexes");
+pub(crate) const INDEX_FIELDS: Bound = Bound::new(8, "fields");
+pub(crate) const INDEX_ENTRIES: Bound = Bound::new(10_000, "entries");
+pub(crate) const CURSOR_BYTES: Bound = Bound::new(8 << 10, "bytes");
 /// A write travels to the server as one message, which cannot have more than 1 GiB.
 pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.

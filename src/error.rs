@@ -225,6 +225,8 @@ pub enum Code {
     OutcomeUnknown,
     /// An error of the caller's own, or one that fits no other code.
     Other,
+    /// A stored record does not fit the type that it is read as. It has been left as it is.
+    TypeMismatch,
 }
 
 impl Code {
@@ -249,6 +251,7 @@ impl Code {
             Self::OutcomeUnknown => {
                 "Repeat the call with the same retry key, or read to see whether it was applied."
             }
+            Self::TypeMismatch => "Replace or delete the record, or tell the operator.",
             Self::Other => "Try again, and tell the operator if it lasts.",
         }
     }

@@ -102,7 +102,7 @@ pub use report::{Fence, Version};
 pub use rt::Clock;
 pub use session::{Session, SessionId, SessionRegistry};
 pub use snapshot::{Snapshot, SnapshotCell};
-pub use store::{Collection, Record};
+pub use store::{Collection, Index, Record, Transaction};
 
 /// Runs the code in the manual.
 #[cfg(all(doctest, feature = "files", feature = "sqlite", feature = "rmcp-3"))]

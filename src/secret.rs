@@ -37,6 +37,11 @@ impl Secret {
         hex::FromHex::from_hex(text.trim()).ok().map(Self)
     }
 
+    /// Half of it, as a number that is unique but need not be secret.
+    pub(crate) fn first_bits(self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|byte| self.0[byte]))
+    }
+
     /// The secret as 32 hexadecimal digits.
     pub(crate) fn expose(self) -> String {
         hex::encode(self.0)

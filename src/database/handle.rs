@@ -7,10 +7,11 @@ use std::sync::Arc;
 use super::location::Location;
 use super::memory::Memory;
 use super::settings::{Durability, Journal, Opened, Settings};
+use crate::error::Result;
 use crate::lock::LockManager;
 use crate::request::Request;
 use crate::rt::{Clock, Epoch, Signal};
-use crate::store::{Batch, Collection, Store};
+use crate::store::{Batch, Collection, Store, Transact, Transaction};
 
 /// Leases and records in one place, so that a write can be fenced by a lease.
 ///
@@ -76,6 +77,32 @@ impl Database {
     /// Starts a batch of writes that are made together or not at all.
     pub fn batch(&self) -> Batch {
         Batch::new(Arc::clone(&self.store))
+    }
+
+    /// Runs a closure as one serialisable [`Transaction`], over any of this database's collections.
+    ///
+    /// The closure runs on the caller and holds no lock. It runs again if others have changed what it
+    /// read, so it should have no effect but through the transaction. If it fails, that is the result and
+    /// nothing is written. One that only reads sees a consistent snapshot, and commits nothing.
+    ///
+    /// Write it as `async |tx| { … }`, which borrows the collections that it uses.
+    pub fn transact<'a, T, F>(
+        &self,
+        closure: impl FnMut(Transaction) -> F + Send + 'a,
+    ) -> Transact<'a, T>
+    where
+        T: Send + 'a,
+        F: Future<Output = Result<T>> + Send + 'a,
+    {
+        Transact::new(Arc::clone(&self.store), closure)
+    }
+
+    /// Like [`transact`](Self::transact), with a closure that blocks. Finish it with `.wait()`.
+    pub fn transact_blocking<'a, T: Send + 'a>(
+        &self,
+        mut closure: impl FnMut(&Transaction) -> Result<T> + Send + 'a,
+    ) -> Transact<'a, T> {
+        self.transact(move |transaction| std::future::ready(closure(&transaction)))
     }
 
     /// Drops this handle, and waits until the database is closed and its file can be copied.
@@ -160,6 +187,7 @@ impl DatabaseBuilder {
         let location = Location::parse(location.as_ref());
         Request::new(&self.0.clock.clone(), async move |mut deadline| {
             let Opened { store, closed } = location?.open(self.0, &mut deadline).await?;
+            store.watch_expiry(&mut deadline).await;
             Ok(Database { store, closed })
         })
     }

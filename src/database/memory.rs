@@ -1,5 +1,6 @@
 //! The store in this process's memory.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::rt::{Deadline, Time};
 use crate::secret::Secret;
 use crate::store::{
     Address, CollectionHead, Feed, Fetched, IdempotencyRecord, Mutation, Order, Query, RecordRow,
-    Scan, StoreBackend, Transaction, View, WriteJob,
+    Scan, ScannedRow, Span, StoreBackend, View, WriteJob, WriteView, has_expired,
 };
 
 #[derive(Debug)]
@@ -29,6 +30,7 @@ pub(crate) struct Memory {
 #[derive(Debug, Default)]
 struct MemoryState {
     collections: HashMap<Arc<str>, MemoryCollection>,
+    records_by_expiry: BTreeSet<(Time, Address)>,
     idempotency_records: BTreeMap<Secret, IdempotencyRecord>,
     keys_by_expiry: BTreeSet<(Time, Secret)>,
 }
@@ -36,8 +38,20 @@ struct MemoryState {
 #[derive(Debug, Default)]
 struct MemoryCollection {
     head: CollectionHead,
-    by_id: BTreeMap<Arc<str>, RecordRow>,
-    by_version: BTreeMap<Version, Arc<str>>,
+    by_id: BTreeMap<Id, RecordRow>,
+    by_version: BTreeMap<Version, Id>,
+    by_entry: BTreeMap<Arc<[u8]>, Id>,
+    entries: BTreeMap<Id, Vec<Arc<[u8]>>>,
+}
+
+/// An id that can be compared with the ends of a [`Span`], which need not be text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Id(Arc<str>);
+
+impl Borrow<[u8]> for Id {
+    fn borrow(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
 }
 
 impl Memory {
@@ -66,11 +80,9 @@ impl StoreBackend for Memory {
 
     fn submit(&self, mut job: WriteJob, _: bool) {
         let mut effects = DeferredEffects::default();
-        let changed = self.transact(&mut effects, |transaction| job.run(transaction));
-        if matches!(changed, Ok(true)) {
-            self.feed.announce(&mut effects.wakes);
-        }
-        job.finish(changed.as_ref().map(drop), &mut effects.wakes);
+        let commit = self.transact(&mut effects, |transaction| job.run(transaction));
+        job.announce(commit.as_ref().map(drop), &self.feed, &mut effects.wakes);
+        job.finish(commit.as_ref().map(drop), &mut effects.wakes);
     }
 
     fn feed(&self) -> &Feed {
@@ -90,7 +102,12 @@ impl View for MemoryTransaction<'_> {
     }
 
     fn head(&mut self, collection: &str) -> Result<CollectionHead> {
-        Ok(self.state.collections.get(collection).map(|records| records.head).unwrap_or_default())
+        Ok(self
+            .state
+            .collections
+            .get(collection)
+            .map(|records| records.head.clone())
+            .unwrap_or_default())
     }
 
     fn row(&mut self, Address { collection, id }: &Address) -> Result<Option<RecordRow>> {
@@ -98,28 +115,39 @@ impl View for MemoryTransaction<'_> {
             .state
             .collections
             .get(collection)
-            .and_then(|records| records.by_id.get(id))
+            .and_then(|records| records.by_id.get(id.as_bytes()))
             .cloned())
     }
 
     fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()> {
-        let Some(MemoryCollection { by_id, by_version, .. }) =
-            self.state.collections.get(collection)
-        else {
-            return Ok(());
+        let Some(records) = self.state.collections.get(collection) else { return Ok(()) };
+        let offer = |(Id(id), entry, row): (&Id, &[u8], &RecordRow)| {
+            scan.offer(ScannedRow { id: id.to_string(), entry: entry.to_vec(), row: row.clone() })
         };
-        let offer = |(id, row): (&Arc<str>, &RecordRow)| scan.offer(id.to_string(), row.clone());
         match order {
-            Order::ById(after) => by_id
-                .range::<str, _>((Excluded(after.as_str()), Unbounded))
-                .filter(|(_, row)| row.value.is_some())
-                .all(offer),
-            Order::ByVersion(since) => by_version
-                .range((Excluded(*since), Unbounded))
-                .map(|(_, id)| (id, &by_id[id]))
+            Order::Within { span, is_reversed: false, .. } => records.within(span).all(offer),
+            Order::Within { span, .. } => records.within(span).rev().all(offer),
+            Order::ByVersion(since) => (records.by_version.range((Excluded(*since), Unbounded)))
+                .map(|(_, id)| (id, &[][..], &records.by_id[id]))
                 .all(offer),
         };
         Ok(())
+    }
+
+    fn count(&mut self, collection: &str, entries: Option<&Span>, now: Time) -> Result<u64> {
+        let Some(records) = self.state.collections.get(collection) else { return Ok(0) };
+        if let Some(span) = entries {
+            let live = records.within(span).filter(|(.., row)| !has_expired(row.expires_at, now));
+            return Ok(live.count() as u64);
+        }
+        let expired = self.state.records_by_expiry.iter().take_while(|(at, _)| *at <= now);
+        Ok(records.head.len
+            - expired.filter(|(_, at)| *at.collection == *collection).count() as u64)
+    }
+
+    fn expiring(&mut self, most: usize) -> Result<Vec<(Address, Time)>> {
+        let first = self.state.records_by_expiry.iter().take(most);
+        Ok(first.map(|(at, address)| (address.clone(), *at)).collect())
     }
 
     fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
@@ -127,7 +155,7 @@ impl View for MemoryTransaction<'_> {
     }
 }
 
-impl Transaction for MemoryTransaction<'_> {
+impl WriteView for MemoryTransaction<'_> {
     fn check_lease(&mut self, handle: Handle) -> Result<()> {
         let core = self.locks.core();
         core.transact(self.effects, |state| state.table.check_write(handle, &[])).map(drop)
@@ -140,12 +168,21 @@ impl Transaction for MemoryTransaction<'_> {
     }
 
     fn apply(&mut self, mutation: Mutation) -> Result<()> {
-        let MemoryState { collections, idempotency_records, keys_by_expiry } = &mut *self.state;
+        let MemoryState { collections, records_by_expiry, idempotency_records, keys_by_expiry } =
+            &mut *self.state;
         for (collection, after, until) in mutation.sweeps {
             collections.entry(collection).or_default().sweep(after, until);
         }
-        for (Address { collection, id }, row) in mutation.rows {
-            collections.entry(collection).or_default().put(id, row);
+        for (address, row) in mutation.rows {
+            let (Address { collection, id }, expires_at) = (address.clone(), row.expires_at);
+            let old = collections.entry(collection).or_default().put(Id(id), row);
+            if let Some(at) = old.and_then(|old| old.expires_at) {
+                records_by_expiry.remove(&(at, address.clone()));
+            }
+            records_by_expiry.extend(expires_at.map(|at| (at, address)));
+        }
+        for (Address { collection, id }, entries) in mutation.entries {
+            collections.entry(collection).or_default().set_entries(Id(id), entries);
         }
         for (collection, head) in mutation.heads {
             collections.entry(collection).or_default().head = head;
@@ -168,10 +205,33 @@ impl Transaction for MemoryTransaction<'_> {
 }
 
 impl MemoryCollection {
-    fn put(&mut self, id: Arc<str>, row: RecordRow) {
-        self.by_version.insert(row.version, Arc::clone(&id));
-        if let Some(old) = self.by_id.insert(id, row) {
-            self.by_version.remove(&old.version);
+    /// Returns the row that it replaces.
+    fn put(&mut self, id: Id, row: RecordRow) -> Option<RecordRow> {
+        self.by_version.insert(row.version, id.clone());
+        self.by_id.insert(id, row).inspect(|old| drop(self.by_version.remove(&old.version)))
+    }
+
+    fn set_entries(&mut self, id: Id, entries: Vec<Arc<[u8]>>) {
+        for old in self.entries.remove(&id).unwrap_or_default() {
+            self.by_entry.remove(&old);
+        }
+        self.by_entry.extend(entries.iter().map(|entry| (Arc::clone(entry), id.clone())));
+        if !entries.is_empty() {
+            self.entries.insert(id, entries);
+        }
+    }
+
+    /// Each row in a span, with its id and the entry that it is found by.
+    fn within(
+        &self,
+        span: &Span,
+    ) -> Box<dyn DoubleEndedIterator<Item = (&Id, &[u8], &RecordRow)> + '_> {
+        let ends = (Included(&span.from[..]), Excluded(span.to.as_slice().max(&span.from)));
+        if span.is_of_entries {
+            let entries = self.by_entry.range::<[u8], _>(ends);
+            Box::new(entries.map(|(entry, id)| (id, &**entry, &self.by_id[id])))
+        } else {
+            Box::new(self.by_id.range::<[u8], _>(ends).map(|(id, row)| (id, &[][..], row)))
         }
     }
 

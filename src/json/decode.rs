@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Quoted, Result};
 
 /// What messages call the thing that is being written.
 pub(crate) const VALUE: &str = "the value";
@@ -12,6 +12,22 @@ pub(crate) const VALUE: &str = "the value";
 /// Reads stored text. A failure is `corrupt`, and names `what` and the line and column.
 pub(crate) fn decode<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
     serde_json::from_str(text).map_err(|cause| corrupt(what, text, cause))
+}
+
+/// Like [`decode`], but sound JSON that is not a `T` is `type_mismatch`, and the error names the field.
+pub(crate) fn decode_as<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        if serde_json::from_str::<IgnoredAny>(text).is_err() {
+            return corrupt(what, text, cause);
+        }
+        let tracked =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        let path =
+            tracked.err().map(|error| error.path().clone()).filter(|path| path.iter().len() > 0);
+        let field = path.map(|path| format!(" in the field {}", Quoted(&path.to_string())));
+        let (field, reason) = (field.unwrap_or_default(), reason(&cause));
+        Error::new(Code::TypeMismatch, format!("{what} does not fit its type{field}: {reason}"))
+    })
 }
 
 /// Reads text that is about to be stored. A failure is `invalid_input`.

@@ -15,7 +15,8 @@ mod tree;
 
 #[cfg(feature = "files")]
 pub(crate) use self::decode::VALUE;
-pub(crate) use self::decode::decode;
+pub(crate) use self::decode::{decode, decode_as};
 pub(crate) use self::encode::{encode, for_edit_of, for_views, serialize};
+pub(crate) use self::tree::{Json, Kind};
 #[cfg(feature = "files")]
-pub(crate) use self::tree::{Json, Kind, Member, Parts, check_readable, compact, outside_strings};
+pub(crate) use self::tree::{Member, Parts, check_readable, compact, outside_strings};

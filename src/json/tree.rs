@@ -168,7 +168,7 @@ impl<'a> Json<'a> {
 
     /// A form of a scalar that all its spellings share: a number's sign, significant digits and
     /// power of ten, or the content of anything else.
-    fn canonical(self) -> (bool, Cow<'a, str>, i64) {
+    pub(crate) fn canonical(self) -> (bool, Cow<'a, str>, i64) {
         if self.kind() != Kind::Number {
             return (false, self.content(), 0);
         }

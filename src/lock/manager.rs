@@ -250,6 +250,17 @@ impl LockManager {
         Ok(expect_output!(output, MayWrite))
     }
 
+    /// The holders that conflict with `claims`.
+    pub(crate) async fn holders_of(
+        &self,
+        claims: Claims,
+        deadline: &mut Deadline,
+    ) -> Result<Vec<Holder>> {
+        let op = LeaseOp::Holders(Some(claims), deadline.time_limit());
+        let (output, _) = self.backend.get().run(op, deadline).await?;
+        Ok(expect_output!(output, Holders))
+    }
+
     /// Keeps a live grant's claims from everyone else, until what this gives is dropped.
     pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<UndoOnDrop> {
         pin(self.backend.get(), handle, deadline).await

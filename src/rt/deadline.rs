@@ -73,10 +73,16 @@ impl Deadline {
         self.blocking && self.cancel.is_none()
     }
 
-    /// The same deadline for a blocking task, which leaves the signal to its caller.
-    pub(super) fn for_task(&self) -> Self {
+    /// The same deadline for a task, which leaves the signal to its caller.
+    pub(crate) fn for_task(&self) -> Self {
         let (clock, blocking) = (self.clock.clone(), self.is_blocking());
         Self { clock, cancel: None, cancelled: false, blocking, ..*self }
+    }
+
+    /// A deadline for a step that is not to queue, whose I/O ends no later than this one's.
+    pub(crate) fn without_queueing(&self) -> Self {
+        let at = self.clock.now().min(self.io_at().rewound(IO_WITHOUT_TIMEOUT));
+        Self { timeout: Duration::ZERO, at, ..self.for_task() }
     }
 
     /// Whether a wait has seen the caller's signal.

@@ -9,14 +9,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::idempotency::WriteOutcome;
+use super::feed::Feed;
 use super::query::{Fetched, Query};
-use super::rules::{Intent, Verdict};
-use super::view::Transaction;
+use super::rules::{Action, Edit, Intent, Plan, Verdict};
+use super::view::WriteView;
 use crate::error::{Code, Error, Result};
 use crate::rt::sync::Wakes;
-use crate::rt::sync::atomic::{AtomicUsize, Ordering};
-use crate::rt::{Deadline, ReplySender, Signal};
+use crate::rt::{Deadline, ReplySender};
 
 pub(crate) trait StoreBackend: Debug + Send + Sync {
     /// Answers a query. While it waits for the database, it takes no thread.
@@ -44,8 +43,8 @@ pub(crate) struct WriteJob {
     slot: ReplySender<WriteAnswer>,
 }
 
-/// A write's verdict, and the outcome that its plan had ready in case it was applied.
-pub(super) type WriteAnswer = (Verdict, WriteOutcome);
+/// A write's verdict, and its plan back.
+pub(super) type WriteAnswer = (Verdict, Plan);
 
 impl WriteJob {
     pub(super) fn new(intent: Intent, slot: ReplySender<WriteAnswer>) -> Self {
@@ -76,69 +75,41 @@ impl WriteJob {
         self.verdict = Some(verdict);
     }
 
-    /// Decides the write and applies it, unless it has been withdrawn. Returns whether a record
-    /// changed.
+    /// Decides the write and applies it, unless it has been withdrawn.
     ///
     /// A refusal is the job's own outcome. An error from here means that the transaction must be
     /// rolled back. After a rollback the job can be run again.
-    pub(crate) fn run(&mut self, transaction: &mut dyn Transaction) -> Result<bool> {
+    pub(crate) fn run(&mut self, view: &mut dyn WriteView) -> Result<()> {
         if !self.start() {
-            return Ok(false);
+            return Ok(());
         }
-        let (verdict, mutation) = match self.intent.decide(transaction) {
+        let (verdict, mutation) = match self.intent.decide(view) {
             Ok((verdict, mutation)) => (Ok(verdict), mutation),
             Err(error) if error.code() == Code::Storage => return Err(error),
             Err(refusal) => (Err(refusal), None),
         };
         self.verdict = Some(verdict);
-        let Some(mutation) = mutation else { return Ok(false) };
-        let changes_a_record = !mutation.rows.is_empty();
-        transaction.apply(mutation).map(|()| changes_a_record)
+        mutation.map_or(Ok(()), |mutation| view.apply(mutation))
+    }
+
+    /// Tells the watchers of the collections that the job has changed, if it has.
+    pub(crate) fn announce(&self, commit: Result<(), &Error>, feed: &Feed, wakes: &mut Wakes) {
+        if commit.is_err() || !matches!(self.verdict, Some(Ok(Verdict::Applied(_)))) {
+            return;
+        }
+        let changes = |edit: &&Edit| !matches!(edit.action, Action::Keep | Action::Reindex(..));
+        let edits = &self.intent.plan.edits;
+        for run in edits.chunk_by(|a, b| a.address.collection == b.address.collection) {
+            if let Some(edit) = run.iter().find(changes) {
+                feed.announce(&edit.address.collection, wakes);
+            }
+        }
     }
 
     /// Answers the caller. Call it with no lock held, whether or not the job was run.
     pub(crate) fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
         let Self { intent, verdict, slot, .. } = self;
-        let answer = verdict.map(|verdict| verdict.map(|verdict| (verdict, intent.plan.outcome)));
+        let answer = verdict.map(|verdict| verdict.map(|verdict| (verdict, intent.plan)));
         slot.conclude(answer, commit, wakes);
-    }
-}
-
-/// Tells those who wait in `changed` that the store may have changed.
-#[derive(Debug, Default)]
-pub(crate) struct Feed {
-    signal: Signal,
-    watchers: AtomicUsize,
-}
-
-/// Counts as a watcher of a [`Feed`] until it is dropped.
-pub(super) struct FeedWatcher<'a>(&'a Feed);
-
-impl Feed {
-    /// Call it after a commit has become visible. A needless call costs each watcher one read.
-    pub(crate) fn announce(&self, wakes: &mut Wakes) {
-        self.signal.fire(wakes);
-    }
-
-    /// Whether the database has to look out for other processes' commits.
-    pub(crate) fn is_watched(&self) -> bool {
-        self.watchers.load(Ordering::Acquire) > 0
-    }
-
-    pub(super) fn watch(&self) -> FeedWatcher<'_> {
-        self.watchers.fetch_add(1, Ordering::AcqRel);
-        FeedWatcher(self)
-    }
-}
-
-impl FeedWatcher<'_> {
-    pub(super) fn signal(&self) -> &Signal {
-        &self.0.signal
-    }
-}
-
-impl Drop for FeedWatcher<'_> {
-    fn drop(&mut self) {
-        self.0.watchers.fetch_sub(1, Ordering::AcqRel);
     }
 }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::collection::Collection;
-use super::engine::{RawCollection, Store};
-use super::rules::{Action, Edit, Plan};
-use super::write::{WriteOptions, write_setters};
+use super::engine::Store;
+use super::raw::RawCollection;
+use super::record::Outcome;
+use super::rules::{Action, Edit, Expiry, Plan};
+use super::write::{WriteOptions, retry_key_setter, write_setters};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
@@ -52,7 +55,7 @@ pub struct Batch {
     options: Options,
 }
 
-write_setters!(impl[] Batch);
+write_setters!(impl[] Batch => 'static, Vec<Version>);
 request!(impl[] Batch => 'static, Vec<Version>);
 
 impl Batch {
@@ -94,13 +97,22 @@ impl Batch {
 
     /// Makes the batch depend on the record of the write that was added last being at this version.
     /// An absent record is at [`Version::ZERO`].
-    pub fn if_version(mut self, version: impl Into<Option<Version>>) -> Self {
-        let Some(version) = version.into() else { return self };
+    pub fn if_version(self, version: impl Into<Option<Version>>) -> Self {
+        self.set("if_version", version.into(), |edit, version| edit.if_version = Some(version))
+    }
+
+    /// Has the record of the write that was added last [expire](super::Write::expires_in).
+    pub fn expires_in(self, life: impl Into<Option<Duration>>) -> Self {
+        self.set("expires_in", life.into(), |edit, life| edit.expiry = Expiry::After(life))
+    }
+
+    retry_key_setter!();
+
+    fn set<V>(mut self, option: &str, value: Option<V>, set: impl FnOnce(&mut Edit, V)) -> Self {
+        let Some(value) = value else { return self };
         self.edits = self.edits.and_then(|mut edits| {
-            let misplaced = || {
-                Error::new(Code::InvalidInput, "`if_version` comes after the write that it is for")
-            };
-            edits.last_mut().ok_or_else(misplaced)?.if_version = Some(version);
+            let message = || format!("`{option}` comes after the write that it is for");
+            set(edits.last_mut().ok_or_else(|| Error::new(Code::InvalidInput, message()))?, value);
             Ok(edits)
         });
         self
@@ -108,24 +120,18 @@ impl Batch {
 
     fn add(mut self, raw: &RawCollection, id: &str, action: Result<Action>) -> Self {
         self.edits = self.edits.and_then(|mut edits| {
-            if !Arc::ptr_eq(&self.store, &raw.store) {
-                return Err(Error::new(
-                    Code::InvalidInput,
-                    "the collection is from another `Database`",
-                ));
-            }
-            edits.push(Edit {
-                address: raw.address(id)?,
-                action: action?,
-                if_version: None,
-                based_on: None,
-            });
+            raw.check_store(&self.store)?;
+            edits.push(raw.edit(raw.address(id)?, action?));
             Ok(edits)
         });
         self
     }
 
     fn start(self) -> RequestFuture<'static, Vec<Version>> {
+        self.run().value()
+    }
+
+    fn run(self) -> RequestFuture<'static, Outcome<Vec<Version>>> {
         let Self { store, edits, mut write_options, options } = self;
         let mut deadline = options.start(store.locks.clock());
         RequestFuture::new(async move {
@@ -135,13 +141,13 @@ impl Batch {
             let call: Vec<_> = ["batch"].into_iter().chain(collections).collect();
             let addresses = edits.iter().map(|edit| edit.address.clone()).collect();
             let scope = write_options.scope(&call, addresses, false)?;
-            let plan = |_, _: &_| Ok(Plan { edits: edits.clone(), ..Plan::default() });
-            let versions = store.write(scope, &mut deadline, plan).await?.versions;
-            if versions.len() != edits.len() {
+            let plan = |_, _: &_| Ok(Plan::of(edits.clone()));
+            let outcome = store.write(scope, &mut deadline, plan).await?;
+            if outcome.versions.len() != edits.len() {
                 let message = "the retry key has been used for a different batch";
                 return Err(Error::new(Code::InvalidInput, message));
             }
-            Ok(versions)
+            Ok(Outcome { value: outcome.versions, is_repeat: outcome.is_repeat })
         })
     }
 }

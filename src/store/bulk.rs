@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::engine::{RawCollection, Store, WriteScope};
+use super::commit::WriteScope;
+use super::engine::Store;
 use super::query::{Query, Scanned};
-use super::rules::{Action, Edit, Grants, Plan};
+use super::raw::RawCollection;
+use super::rules::{Action, Edit, Plan};
 use super::view::Address;
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
@@ -24,18 +26,17 @@ impl Load {
 
     /// Adds a record whose tokens are stored just as they are written.
     pub(crate) fn add(&mut self, collection: &Arc<str>, id: &str, value: Json<'_>) -> Result<()> {
-        let raw = RawCollection { store: Arc::clone(&self.store), name: Arc::clone(collection) };
+        let raw = RawCollection::new(Arc::clone(&self.store), Arc::clone(collection));
         let (address, text) = (raw.address(id)?, json::compact(value.text(), 0)?);
         RECORD_BYTES.check(json::VALUE, text.len())?;
-        let action = Action::Insert(text.into());
-        self.edits.push(Edit { address, action, if_version: None, based_on: None });
+        self.edits.push(Edit::new(address, Action::Insert(text.into())));
         Ok(())
     }
 
     pub(crate) async fn insert(self, deadline: &mut Deadline) -> Result<()> {
         let addresses: Vec<Address> = self.edits.iter().map(|edit| edit.address.clone()).collect();
-        let scope = WriteScope { addresses, reads: false, under: Grants::new(), retry: None };
-        let plan = |_, _: &_| Ok(Plan { edits: self.edits.clone(), ..Plan::default() });
+        let scope = WriteScope { addresses, ..WriteScope::default() };
+        let plan = |_, _: &_| Ok(Plan::of(self.edits.clone()));
         self.store.write(scope, deadline, plan).await.map(drop)
     }
 }
@@ -51,13 +52,13 @@ impl Store {
         deadline: &mut Deadline,
     ) -> Result<Vec<Texts>> {
         let texts = |Scanned { mut rows, .. }| {
-            rows.sort_by_key(|(_, row)| row.created);
-            rows.into_iter().filter_map(|(id, row)| Some((id, row.value?))).collect()
+            rows.sort_by_key(|found| found.row.created);
+            rows.into_iter().filter_map(|found| Some((found.id, found.row.value?))).collect()
         };
         Ok(self
             .read(Query::Everything(names), deadline)
             .await?
-            .collections
+            .pages
             .into_iter()
             .map(texts)
             .collect())

@@ -8,17 +8,22 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::draft::Draft;
-use super::engine::{RawCollection, Store};
+use super::engine::Store;
 use super::idempotency::WriteOutcome;
+use super::index::{self, DeclareIndex};
 use super::plans::{self, Proposal};
-use super::read::{self, List};
-use super::record::{Changes, Committed, Merged, Record};
-use super::rules::{Action, Edit, Plan, version_of};
-use super::view::{Address, Order, ScanSize};
+use super::raw::RawCollection;
+use super::read::List;
+use super::record::{Changes, Committed, Merged, Outcome, Record};
+use super::rules::{Action, Edit, version_of};
+use super::selection::Selection;
+use super::stream::{Records, Watch};
+use super::view::{Address, RecordRow};
 use super::write::{Merge, Update, Write, WriteOptions};
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json;
+use crate::key::Key;
 use crate::report::Version;
 use crate::request::Request;
 use crate::rt::Deadline;
@@ -57,12 +62,121 @@ pub struct Collection<T> {
 
 impl<T> Collection<T> {
     pub(crate) fn new(store: Arc<Store>, name: &str) -> Self {
-        Self { raw: RawCollection { store, name: name.into() }, values: PhantomData }
+        Self { raw: RawCollection::new(store, name.into()), values: PhantomData }
     }
 
     /// The collection's name.
     pub fn name(&self) -> &str {
         &self.raw.name
+    }
+
+    /// States the schema number of `T`, and how to read records that have a lower one.
+    ///
+    /// A record has the number of the program that wrote it last, which is 0 if that stated none.
+    /// `upgrade` is given a number and JSON of that schema, and turns it into JSON of the next. It runs
+    /// as a record is read, once for each step, and the result is stored with the record's next change.
+    /// Until then, indexes go by the JSON as it is stored.
+    ///
+    /// A program that meets a record with a higher number than its own gets `unsupported_format`,
+    /// whether it reads, replaces or deletes it.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use serde_json::{Value, json};
+    ///
+    /// let db = leasehold::Database::memory();
+    /// db.collection::<Value>("tasks").insert("t1", &json!({ "name": "Fix" })).wait()?;
+    ///
+    /// let tasks = db.collection::<Value>("tasks").schema(1, |_from, task| {
+    ///     if let Some(name) = task.as_object_mut().and_then(|fields| fields.remove("name")) {
+    ///         task["title"] = name;
+    ///     }
+    ///     Ok(())
+    /// });
+    /// assert_eq!(tasks.get("t1").wait()?.unwrap().value, json!({ "title": "Fix" }));
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    #[must_use]
+    pub fn schema(
+        mut self,
+        number: u32,
+        upgrade: impl Fn(u32, &mut serde_json::Value) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.raw.schema = Some((number, Arc::new(upgrade)));
+        self
+    }
+}
+
+impl<T: 'static> Collection<T> {
+    /// Ties each record to a lock key: `guarded_by("tasks")` ties the record `t1` to `tasks/t1`.
+    ///
+    /// A write then needs to be [`under`](Write::under) an exclusive claim that covers its record.
+    /// Without one it waits until nobody holds the key, or fails with `busy`, naming the holder. The
+    /// guard is stored with the collection, so every process obeys it.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use leasehold::{Code, Database};
+    ///
+    /// let db = Database::memory();
+    /// let tasks = db.collection::<String>("tasks").guarded_by("tasks").wait()?;
+    /// let claim = db.locks().exclusive("tasks/t1").owner("ada").wait()?;
+    ///
+    /// let stranger = tasks.put("t1", &"done".into()).timeout(Duration::ZERO).wait();
+    /// assert_eq!(stranger.unwrap_err().code(), Code::Busy);
+    /// tasks.put("t1", &"done".into()).under(&claim).wait()?;
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    pub fn guarded_by(&self, key: impl AsRef<str>) -> Request<Self> {
+        self.set_guard(Key::new(key).map(Some))
+    }
+
+    /// Takes away the collection's [guard](Self::guarded_by), for every process.
+    pub fn unguarded(&self) -> Request<Self> {
+        self.set_guard(Ok(None))
+    }
+
+    fn set_guard(&self, guard: Result<Option<Key>>) -> Request<Self> {
+        let this = self.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            let guard = guard?;
+            if this.raw.read_settings(&mut deadline).await?.guard != guard {
+                let set = |settings: &mut super::settings::CollectionSettings| {
+                    settings.guard.clone_from(&guard);
+                    Ok(())
+                };
+                this.raw.change_settings(&mut deadline, set).await?;
+            }
+            Ok(this)
+        })
+    }
+
+    /// Declares an index on the fields at these JSON pointers, and builds it if it is new. Declaring
+    /// it again, as each process does when it starts, costs one read.
+    ///
+    /// A `*` in a pointer stands for each item of an array, so `/tags/*` finds a record by any of its
+    /// tags.
+    pub fn index(
+        &self,
+        name: impl AsRef<str>,
+        pointers: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> DeclareIndex<T> {
+        DeclareIndex::new(self.raw.clone(), name.as_ref(), pointers)
+    }
+
+    /// Drops an index for every process, and frees its space. Gives whether there was one.
+    ///
+    /// # Cancel safety
+    ///
+    /// The index is dropped whole or not at all. Calling again frees the rest of its space.
+    pub fn drop_index(&self, name: impl AsRef<str>) -> Request<bool> {
+        let (raw, name) = (self.raw.clone(), name.as_ref().to_owned());
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            index::drop_index(&raw, &name, &mut deadline).await
+        })
     }
 }
 
@@ -71,22 +185,48 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     ///
     /// # Errors
     ///
-    /// `corrupt` if what is stored is not a `T`.
+    /// `type_mismatch`, naming the field, if what is stored is not a `T`.
     pub fn get(&self, id: impl AsRef<str>) -> Request<Option<Record<T>>> {
-        read::get(self.raw.clone(), self.raw.address(id.as_ref()))
+        let (raw, address) = (self.raw.clone(), self.raw.address(id.as_ref()));
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            raw.get(address?, &mut deadline).await
+        })
+    }
+
+    /// Reads several records in one call, and gives them in the order of `ids`.
+    ///
+    /// Each is as [`get`](Self::get) would give it. For records of one instant, use a
+    /// [transaction](crate::Database::transact).
+    pub fn get_many(
+        &self,
+        ids: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Request<Vec<Option<Record<T>>>> {
+        let (raw, addresses) = (self.raw.clone(), self.raw.addresses(ids));
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            raw.get_many(addresses?, &mut deadline).await
+        })
     }
 
     /// Lists the records, a page at a time.
     pub fn list(&self) -> List<T> {
-        List::new(self.raw.clone())
+        List::new(self.raw.clock(), Ok(Selection::by_id(self.raw.clone())))
+    }
+
+    /// Gives all the records one by one, in the byte order of their ids.
+    pub fn stream(&self) -> Records<T> {
+        self.list().stream()
     }
 
     /// Counts the records, without reading them.
     pub fn len(&self) -> Request<u64> {
-        let raw = self.raw.clone();
-        Request::new(self.raw.clock(), async move |mut deadline| {
-            Ok(raw.page(Order::FROM_THE_START, ScanSize::NONE, &mut deadline).await?.head.len)
-        })
+        let all = Selection::by_id(self.raw.clone());
+        Request::new(self.raw.clock(), async move |mut deadline| all.count(&mut deadline).await)
+    }
+
+    /// Follows the changes after a cursor, for ever. From [`Version::ZERO`] it starts with all the
+    /// present records, however short the history.
+    pub fn watch(&self, since: Version) -> Watch<T> {
+        Watch::new(self.raw.clone(), since)
     }
 
     /// Reads what has changed since a cursor, up to 1,000 records at a time.
@@ -97,11 +237,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     /// # Errors
     ///
     /// `expired` if it is behind by more than the history, which is at least the collection's last
-    /// 10,000 changes. Start again from [`list`](Self::list) or [`checkout`](Self::checkout).
+    /// 10,000 changes. Start again from [`list`](Self::list), as [`watch`](Self::watch) does by itself.
     pub fn changes(&self, since: Version) -> Request<Changes<T>> {
         let raw = self.raw.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
-            read::changes(&raw, since, &mut deadline).await?.decode()
+            raw.decode_changes(since, raw.changes(since, &mut deadline).await?)
         })
     }
 
@@ -109,7 +249,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     pub fn changed(&self, since: Version) -> Request<Changes<T>> {
         let raw = self.raw.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
-            read::changed(&raw, since, &mut deadline).await?.decode()
+            raw.decode_changes(since, raw.changed(since, &mut deadline).await?)
         })
     }
 
@@ -133,12 +273,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     ///
     /// `not_found` if there is none.
     pub fn delete(&self, id: impl AsRef<str>) -> Write<()> {
-        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id.as_ref()));
+        let (raw, address) = (self.raw.clone(), self.raw.address(id.as_ref()));
         Write::new(self.raw.clock(), async move |write_options, mut deadline| {
             let edit = (Action::Delete, None);
-            write_unread(&store, "delete", &address?, edit, write_options, &mut deadline)
-                .await
-                .map(drop)
+            let write = write_unread(&raw, "delete", address?, edit, write_options, &mut deadline);
+            Ok(Outcome { value: (), is_repeat: write.await?.is_repeat })
         })
     }
 
@@ -168,18 +307,21 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
         id: impl AsRef<str>,
         mut change: impl FnMut(&mut T) -> Result<()> + Send + 'a,
     ) -> Update<'a, T> {
-        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id.as_ref()));
+        let (raw, address) = (self.raw.clone(), self.raw.address(id.as_ref()));
         Update::new(self.raw.clock(), async move |mut write_options, mut deadline| {
             let address = address?;
             let initial = write_options.or_insert.take().transpose()?;
             let scope =
                 write_options.scope(&address.call("update"), vec![address.clone()], true)?;
-            let write = store.write(scope, &mut deadline, |rows, _| {
-                plans::check_row(&address, rows[0].as_ref(), write_options.if_version)?;
-                plans::update(&address, rows[0].as_ref(), initial.as_deref(), &mut change)
+            let write = raw.store.write(scope, &mut deadline, |mut rows, _| {
+                let row = rows.pop().flatten();
+                plans::check_row(&address, row.as_ref(), write_options.if_version)?;
+                let (edit, text) =
+                    plans::update(&raw, address.clone(), row, initial.as_deref(), &mut change)?;
+                Ok(plans::returning(edit, Some(text), write_options.expiry))
             });
             let outcome = write.await?;
-            written_record(&store, &address, &outcome, &mut deadline).await
+            written_record(&raw, address, &outcome, &mut deadline).await
         })
     }
 
@@ -192,7 +334,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
     /// `conflict`, with each place and its three values, if somebody else has changed the same place
     /// or has deleted the record. `not_found` if it is deleted and nothing calls for it to return.
     pub fn merge(&self, base: &Record<T>, edited: &T) -> Merge<Merged<T>> {
-        let store = Arc::clone(&self.raw.store);
+        let raw = self.raw.clone();
         let proposal = self.raw.address(&base.id).and_then(|address| {
             let base = Some((base.version, json::serialize(&base.value, RECORD_BYTES)?));
             Ok(Proposal { address, base, mine: Some(json::encode(edited, RECORD_BYTES)?) })
@@ -201,15 +343,14 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
             let proposals = [proposal?];
             let address = &proposals[0].address;
             let scope = write_options.scope(&address.call("merge"), vec![address.clone()], true)?;
-            let write = store.write(scope, &mut deadline, |rows, limit| {
+            let write = raw.store.write(scope, &mut deadline, |rows, limit| {
                 plans::check_row(address, rows[0].as_ref(), write_options.if_version)?;
-                let restored = proposals[0].with_stored_numbers(rows[0].as_ref())?.map(|it| [it]);
-                let proposals = restored.as_ref().unwrap_or(&proposals);
-                plans::merge::<T>(proposals, &rows, write_options.on_conflict, true, limit)
+                plans::merge::<T>(&raw, &proposals, rows, &write_options, true, limit)
             });
             let outcome = write.await?;
-            let record = written_record(&store, address, &outcome, &mut deadline).await?;
-            Ok(Merged { record, overridden: outcome.overridden })
+            let Outcome { value: record, is_repeat } =
+                written_record(&raw, address.clone(), &outcome, &mut deadline).await?;
+            Ok(Outcome { value: Merged { record, overridden: outcome.overridden }, is_repeat })
         })
     }
 
@@ -219,8 +360,8 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
         Request::new(self.raw.clock(), async move |mut deadline| {
             let scanned = raw.everything(&mut deadline).await?;
             let limit = deadline.time_limit();
-            let records = limit.bound("the checkout", read::decode_all(scanned.rows));
-            Draft::new(raw, scanned.head.version, records.map(|record| record?))
+            let records = limit.bound("the checkout", raw.decode_all(scanned.rows));
+            Draft::new(raw.clone(), scanned.head.version, records.map(|record| record?))
         })
     }
 
@@ -245,16 +386,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
             let commit = commit?;
             let addresses = commit.proposals.iter().map(|proposal| proposal.address.clone());
             let scope = write_options.scope(&["commit", &raw.name], addresses.collect(), true)?;
-            let (attempt, mut found) = (commit.start(scope.retry)?, Vec::new());
+            let (attempt, mut found) = (commit.start(scope.retry.map(|it| it.key))?, Vec::new());
             let write = raw.store.write(scope, &mut deadline, |rows, limit| {
                 found = rows.iter().map(|row| version_of(row.as_ref())).collect();
-                let mut plan = plans::merge::<T>(
-                    &commit.proposals,
-                    &rows,
-                    write_options.on_conflict,
-                    false,
-                    limit,
-                )?;
+                let mut plan =
+                    plans::merge::<T>(&raw, &commit.proposals, rows, &write_options, false, limit)?;
                 plan.if_head =
                     write_options.if_version.map(|version| (Arc::clone(&raw.name), version));
                 plan.outcome.value = attempt.digest();
@@ -262,7 +398,8 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
             });
             let outcome = write.await;
             commit.finish(attempt, &found, &outcome);
-            Ok(Committed { overridden: outcome?.overridden })
+            let WriteOutcome { overridden, is_repeat, .. } = outcome?;
+            Ok(Outcome { value: Committed { overridden }, is_repeat })
         })
     }
 
@@ -273,54 +410,58 @@ impl<T: Serialize + DeserializeOwned + 'static> Collection<T> {
         value: &T,
         action: fn(Arc<str>) -> Action,
     ) -> Write<Record<T>> {
-        let (store, address) = (Arc::clone(&self.raw.store), self.raw.address(id));
+        let (raw, address) = (self.raw.clone(), self.raw.address(id));
         let text = json::encode(value, RECORD_BYTES);
         Write::new(self.raw.clock(), async move |write_options, mut deadline| {
             let (address, text) = (address?, text?);
             let edit = (action(Arc::from(&*text)), Some(text));
             let outcome =
-                write_unread(&store, call, &address, edit, write_options, &mut deadline).await?;
-            written_record(&store, &address, &outcome, &mut deadline).await
+                write_unread(&raw, call, address.clone(), edit, write_options, &mut deadline)
+                    .await?;
+            written_record(&raw, address, &outcome, &mut deadline).await
         })
     }
 }
 
 /// Makes a write that does not depend on what is stored. `value` goes into its outcome.
 async fn write_unread(
-    store: &Store,
+    raw: &RawCollection,
     call: &str,
-    address: &Address,
+    address: Address,
     (action, value): (Action, Option<String>),
     mut write_options: WriteOptions,
     deadline: &mut Deadline,
 ) -> Result<WriteOutcome> {
     let scope = write_options.scope(&address.call(call), vec![address.clone()], false)?;
-    let edit = Edit {
-        address: address.clone(),
-        action,
-        if_version: write_options.if_version,
-        based_on: None,
-    };
-    let plan = |_, _: &_| {
-        let outcome = WriteOutcome { value: value.clone(), ..WriteOutcome::default() };
-        Ok(Plan { edits: vec![edit.clone()], if_head: None, outcome })
-    };
-    store.write(scope, deadline, plan).await
+    let edit = Edit { if_version: write_options.if_version, ..raw.edit(address, action) };
+    let plan = |_, _: &_| Ok(plans::returning(edit.clone(), value.clone(), write_options.expiry));
+    raw.store.write(scope, deadline, plan).await
 }
 
 /// The record that a write has left. If this is a repeat, and the first outcome was too large to be
 /// kept whole, that is the record as it now is.
 async fn written_record<T: DeserializeOwned>(
-    store: &Store,
-    address: &Address,
+    raw: &RawCollection,
+    address: Address,
     outcome: &WriteOutcome,
     deadline: &mut Deadline,
-) -> Result<Record<T>> {
-    if let ([version], Some(text)) = (&outcome.versions[..], &outcome.value) {
-        return Record::decode(&*address.id, *version, text);
-    }
-    let why = match read::read_record(store, address.clone(), deadline).await {
-        Ok(Some(record)) => return Ok(record),
+) -> Result<Outcome<Record<T>>> {
+    let &WriteOutcome { is_repeat, schema, .. } = outcome;
+    let record = match (&outcome.versions[..], &outcome.value) {
+        (&[version], Some(text)) if schema == raw.schema_number() => {
+            Record::decode(&*address.id, version, text).map(Some)
+        }
+        (&[version], Some(text)) => {
+            let value = Some(text.as_str().into());
+            raw.decode(
+                &*address.id,
+                RecordRow { version, created: version, value, expires_at: None, schema },
+            )
+        }
+        _ => raw.get(address, deadline).await,
+    };
+    let why = match record {
+        Ok(Some(value)) => return Ok(Outcome { value, is_repeat }),
         Ok(None) => "has been deleted since".to_owned(),
         Err(error) => format!("could not be read ({error})"),
     };

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::engine::RawCollection;
 use super::idempotency::WriteOutcome;
 use super::plans::{Base, Proposal};
+use super::raw::RawCollection;
 use super::record::Record;
 use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Result};

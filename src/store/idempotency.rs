@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::view::{IdempotencyRecord, View};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::json;
 use crate::report::{Conflict, Version};
 use crate::rt::Time;
@@ -35,9 +35,29 @@ pub(crate) struct WriteOutcome {
     /// The version of each edit's record afterwards.
     pub(super) versions: Vec<Version>,
     /// The record's JSON, for a write that returns its record. For a draft's commit, the digest of
-    /// its changes.
+    /// its changes. For a transaction, its result.
     pub(super) value: Option<String>,
     pub(super) overridden: Vec<Conflict>,
+    /// The schema number of a record's JSON in `value`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) schema: u32,
+    /// The digest of the call's arguments, if it gave any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) arguments: Option<Secret>,
+    #[serde(skip)]
+    pub(super) is_repeat: bool,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// What tells a repeat of a call from any other call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Retry {
+    /// The digest of the call, its owner and its retry key.
+    pub(super) key: Secret,
+    pub(super) arguments: Option<Secret>,
 }
 
 /// An entry in a collection's list of large outcomes. Its JSON is part of the stored format.
@@ -55,6 +75,16 @@ impl WriteOutcome {
         json::decode(json, "the outcome of an earlier attempt")
     }
 
+    /// This as the outcome of a later call with the same key, unless that had other arguments.
+    pub(super) fn repeated_with(self, arguments: Option<Secret>) -> Result<Self> {
+        if self.arguments.zip(arguments).is_some_and(|(first, now)| first != now) {
+            let message = "the retry key has been used for a call with other arguments";
+            return Err(Error::new(Code::InvalidInput, message)
+                .with_next_step("Nothing was changed. Give each new call a new retry key."));
+        }
+        Ok(Self { is_repeat: true, ..self })
+    }
+
     pub(crate) fn is_large(&self) -> bool {
         self.value.as_ref().is_some_and(|value| value.len() > LARGE_BYTES)
     }
@@ -68,7 +98,7 @@ impl WriteOutcome {
             current: None,
         };
         let overridden = self.overridden.iter().map(place).collect();
-        Self { versions: self.versions.clone(), value: None, overridden }
+        Self { versions: self.versions.clone(), value: None, overridden, ..*self }
     }
 }
 

@@ -6,9 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::idempotency::WriteOutcome;
+use super::raw::RawCollection;
 use super::record::Record;
-use super::rules::{Action, Edit, Plan, check_version, not_found, version_of};
+use super::rules::{Action, Edit, Expiry, Plan, check_version, not_found, version_of};
 use super::view::{Address, RecordRow};
+use super::write::WriteOptions;
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json;
@@ -27,46 +29,56 @@ pub(super) struct Proposal {
     pub(super) mine: Option<String>,
 }
 
-/// Applies `change` to the record in `row`, or else to `initial`.
+/// Applies `change` to the record in `row`, or else to `initial`. Gives the edit, and the record's JSON
+/// afterwards.
 pub(super) fn update<T: Serialize + DeserializeOwned>(
-    address: &Address,
-    row: Option<&RecordRow>,
+    raw: &RawCollection,
+    address: Address,
+    row: Option<RecordRow>,
     initial: Option<&str>,
     change: impl FnOnce(&mut T) -> Result<()>,
-) -> Result<Plan> {
-    let stored = value_of(row).or(initial).ok_or_else(|| not_found(address))?;
+) -> Result<(Edit, String)> {
+    let row = row.map(|row| raw.upgraded(&address.id, row)).transpose()?;
+    let row = row.as_ref();
+    let stored = value_of(row).or(initial).ok_or_else(|| not_found(&address))?;
     let mut value = Record::<T>::decode(&*address.id, version_of(row), stored)?.value;
     let seen = json::serialize(&value, json::for_views(RECORD_BYTES))?;
     change(&mut value)?;
     let edited = json::serialize(&value, json::for_edit_of(&seen, RECORD_BYTES))?;
     let text = merge::patch::<T>(stored, &seen, &edited, RECORD_BYTES)?;
-
-    let edits = vec![edit(address, row, Some(&text))];
-    Ok(Plan {
-        edits,
-        if_head: None,
-        outcome: WriteOutcome { value: Some(text), ..WriteOutcome::default() },
-    })
+    Ok((edit(raw, address, row, Some(&text)), text))
 }
 
 /// Merges each proposal into its row. The outcome has the value if `returns_value`.
 pub(super) fn merge<T: Serialize + DeserializeOwned>(
+    raw: &RawCollection,
     proposals: &[Proposal],
-    rows: &[Option<RecordRow>],
-    on_conflict: OnConflict,
+    rows: Vec<Option<RecordRow>>,
+    options: &WriteOptions,
     returns_value: bool,
     limit: &TimeLimit,
 ) -> Result<Plan> {
-    let mut plan = Plan::default();
+    let (mut plan, on_conflict) = (Plan::default(), options.on_conflict);
     for pair in limit.bound("the merge", proposals.iter().zip(rows)) {
         let (proposal, row) = pair?;
-        let Outcome { text, conflicts } = proposal.merge::<T>(row.as_ref(), on_conflict)?;
-        let id = || Some(proposal.address.id.to_string());
-        plan.outcome
-            .overridden
-            .extend(conflicts.into_iter().map(|conflict| Conflict { id: id(), ..conflict }));
-        plan.edits.push(edit(&proposal.address, row.as_ref(), text.as_deref()));
+        let id = &*proposal.address.id;
+        let row = row.map(|row| raw.upgraded(id, row)).transpose()?;
+        let row = row.as_ref();
+        // A base that is returned to a client is one that its host may have respelled.
+        let restored =
+            returns_value.then(|| proposal.with_stored_numbers(row)).transpose()?.flatten();
+        let merged = restored.as_ref().unwrap_or(proposal).merge::<T>(row, on_conflict);
+        let Outcome { text, conflicts } = merged.map_err(|error| {
+            // If the stored record is the cause, reading it gives the error that names it.
+            let stored = value_of(row).map(|text| Record::<T>::decode(id, Version::ZERO, text));
+            stored.and_then(Result::err).unwrap_or(error)
+        })?;
+        let named = |conflict| Conflict { id: Some(id.to_owned()), ..conflict };
+        plan.outcome.overridden.extend(conflicts.into_iter().map(named));
+        let edit = edit(raw, proposal.address.clone(), row, text.as_deref());
+        plan.edits.push(with_expiry(edit, text.as_deref(), options.expiry));
         plan.outcome.value = text.filter(|_| returns_value);
+        plan.outcome.schema = raw.schema_number();
     }
     if on_conflict == OnConflict::Fail && !plan.outcome.overridden.is_empty() {
         return Err(merge::conflict_error(plan.outcome.overridden));
@@ -77,6 +89,24 @@ pub(super) fn merge<T: Serialize + DeserializeOwned>(
         }
         _ => Ok(plan),
     }
+}
+
+/// The plan of one edit that returns its record, whose JSON is then `text`.
+pub(super) fn returning(edit: Edit, text: Option<String>, expiry: Option<Expiry>) -> Plan {
+    let edit = with_expiry(edit, text.as_deref(), expiry);
+    let outcome = WriteOutcome { value: text, schema: edit.schema, ..WriteOutcome::default() };
+    Plan { outcome, ..Plan::of(vec![edit]) }
+}
+
+/// A new expiry is a change, also of a record whose `text` stays the same.
+fn with_expiry(mut edit: Edit, text: Option<&str>, expiry: Option<Expiry>) -> Edit {
+    if let Some((text, expiry)) = text.zip(expiry) {
+        edit.expiry = expiry;
+        if matches!(edit.action, Action::Keep) {
+            edit.action = Action::Put(text.into());
+        }
+    }
+    edit
 }
 
 /// The caller's condition on a row that is about to be planned from. The write checks that the
@@ -91,7 +121,7 @@ pub(super) fn check_row(
 
 impl Proposal {
     /// This proposal with the numbers that a client's host respelled or rounded put back, if it has any.
-    pub(super) fn with_stored_numbers(&self, row: Option<&RecordRow>) -> Result<Option<Self>> {
+    fn with_stored_numbers(&self, row: Option<&RecordRow>) -> Result<Option<Self>> {
         let (Some((read_at, base)), Some(mine), Some(stored)) =
             (&self.base, &self.mine, value_of(row))
         else {
@@ -131,12 +161,19 @@ fn value_of(row: Option<&RecordRow>) -> Option<&str> {
     row?.value.as_deref()
 }
 
-/// The edit that turns `row` into `text`, provided that it has not changed.
-fn edit(address: &Address, row: Option<&RecordRow>, text: Option<&str>) -> Edit {
+/// The edit that turns `row`, which has been upgraded, into `text`, provided that it has not changed.
+fn edit(
+    raw: &RawCollection,
+    address: Address,
+    row: Option<&RecordRow>,
+    text: Option<&str>,
+) -> Edit {
+    let is_stored_as_read =
+        row.and_then(RecordRow::stamp).is_none_or(|it| it.schema == raw.schema_number());
     let action = match text {
-        _ if text == value_of(row) => Action::Keep,
+        _ if text == value_of(row) && is_stored_as_read => Action::Keep,
         Some(text) => Action::Put(Arc::from(text)),
         None => Action::Delete,
     };
-    Edit { address: address.clone(), action, if_version: None, based_on: Some(version_of(row)) }
+    Edit { based_on: Some(version_of(row)), expiry: Expiry::of(row), ..raw.edit(address, action) }
 }

@@ -41,7 +41,7 @@ impl<T> Record<T> {
 impl<T: DeserializeOwned> Record<T> {
     pub(super) fn decode(id: impl Into<String>, version: Version, text: &str) -> Result<Self> {
         let id = id.into();
-        let value = json::decode(text, format_args!("the record {}", Quoted(&id)))?;
+        let value = json::decode_as(text, format_args!("the record {}", Quoted(&id)))?;
         Ok(Self { id, version, value })
     }
 }
@@ -62,12 +62,95 @@ impl<T: DeserializeOwned> Record<T> {
 #[cfg_attr(feature = "schemars-1", schemars(description = "One page of a listing."))]
 #[non_exhaustive]
 pub struct Page<T> {
-    /// The records, in the byte order of their ids.
+    /// The records, in order.
     pub records: Vec<Record<T>>,
-    /// What to list after for the next page. Absent on the last one.
+    /// What to start after for the next page. Absent on the last one.
     pub next: Option<String>,
     /// The collection's version when the page was read: a cursor for the changes since.
     pub version: Version,
+    /// The records that were skipped because they could not be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub misfits: Vec<Misfit>,
+}
+
+/// A record that a listing has skipped, since it does not fit the type or has a newer schema.
+///
+/// # Examples
+///
+/// ```
+/// let db = leasehold::Database::memory();
+/// db.collection::<String>("counts").insert("a", &"many".into()).wait()?;
+///
+/// let page = db.collection::<u32>("counts").list().skip_misfits().wait()?;
+/// assert_eq!((page.records.len(), page.misfits[0].id.as_str()), (0, "a"));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "A record that could not be read."))]
+#[non_exhaustive]
+pub struct Misfit {
+    /// Its id.
+    pub id: String,
+    /// What is wrong with it, and in which field.
+    pub reason: String,
+}
+
+/// What a write gives, and whether it was this call that made it.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let outcome = counts.put("a", &1).retry_key("call-7").with_outcome().wait()?;
+/// assert_eq!((outcome.value.value, outcome.is_repeat), (1, false));
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome<T> {
+    /// What the write would give by itself.
+    pub value: T,
+    /// Whether an earlier call with the same retry key made the write, and this one changed nothing.
+    pub is_repeat: bool,
+}
+
+/// What a [`Watch`](super::Watch) tells its reader.
+///
+/// # Examples
+///
+/// ```
+/// use std::collections::HashMap;
+/// use leasehold::store::Event;
+///
+/// fn apply(copy: &mut HashMap<String, u32>, event: Event<u32>) {
+///     match event {
+///         Event::Saved(record) => drop(copy.insert(record.id, record.value)),
+///         Event::Deleted { id, .. } => drop(copy.remove(&id)),
+///         Event::Reset => copy.clear(),
+///         _ => {}
+///     }
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "What has happened in a collection."))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event<T> {
+    /// A record was created or changed, and is now this.
+    Saved(Record<T>),
+    /// A record was deleted, or has expired.
+    #[non_exhaustive]
+    Deleted {
+        /// The id that it had.
+        id: String,
+        /// The version of the deletion.
+        version: Version,
+    },
+    /// The reader has fallen behind the history that is kept, and should forget what it has. All the
+    /// present records follow, and then the changes again.
+    Reset,
 }
 
 /// What has happened in a collection since a cursor.

@@ -13,6 +13,8 @@
 //! Only the member at the front asks the database for the lease. If that takes so long that it is passed,
 //! the next asks too. The lease is then not kept between turns, since that member is waiting for it.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::view::{Address, RecordRow};
@@ -27,6 +29,8 @@ pub(super) const OTHER_WRITERS: &str = "other writers of the same record";
 /// A turn lasts twice as long as its writer's last try took, and at least this.
 const SHORTEST_TURN: Duration = Duration::from_secs(2);
 const MOST_HANDOVERS: u32 = 32;
+/// A write of more records than this contends for their collections, whose keys cover those of records.
+const MOST_RECORDS: usize = 16;
 
 pub(super) struct Turns {
     database: LockManager,
@@ -54,7 +58,10 @@ struct CohortLease {
 /// One write's dealings with the turns at its records.
 pub(super) struct Contender<'a> {
     turns: &'a Turns,
+    /// A write that has none takes no turn.
     keys: Vec<Key>,
+    /// The keys of its next turn, if they have been set since the last.
+    next_keys: Option<Vec<Key>>,
     is_member: bool,
     is_asking: bool,
     /// While it has its turn: its place at the front of its cohort, and the database's lease.
@@ -67,23 +74,48 @@ impl Turns {
         Self { database, local, cohorts: Mutex::default() }
     }
 
-    /// Several records are contended for by their collections' keys, which cover those of the records.
-    pub(super) fn contender(&self, addresses: &[Address]) -> Contender<'_> {
-        let store = Key::name("store");
-        let keys = match addresses {
-            [Address { collection, id }] => {
-                vec![Key::internal([&store, &Key::name(collection), &Key::name(id)])]
-            }
-            _ => (addresses.chunk_by(|a, b| a.collection == b.collection))
-                .map(|run| Key::internal([&store, &Key::name(&run[0].collection)]))
-                .collect(),
-        };
-        Contender { turns: self, keys, is_member: false, is_asking: false, turn: None }
+    pub(super) fn contender(&self, keys: Vec<Key>) -> Contender<'_> {
+        let (next_keys, turn) = (None, None);
+        Contender { turns: self, keys, next_keys, is_member: false, is_asking: false, turn }
     }
 }
 
+/// The keys of a turn at these records.
+pub(super) fn keys_of_records<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> Vec<Key> {
+    let (mut addresses, mut records) = (addresses.into_iter(), BTreeSet::new());
+    for address in addresses.by_ref() {
+        if records.insert(address) && records.len() > MOST_RECORDS {
+            return keys_of_collections(
+                records.into_iter().chain(addresses).map(|at| &at.collection),
+            );
+        }
+    }
+    let key = |at: &Address| key_of([&at.collection, &at.id]);
+    records.into_iter().map(key).collect()
+}
+
+pub(super) fn keys_of_collections<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> Vec<Key> {
+    let mut distinct = BTreeSet::new();
+    distinct.extend(names);
+    distinct.into_iter().map(|name| key_of([name])).collect()
+}
+
+fn key_of<const N: usize>(names: [&Arc<str>; N]) -> Key {
+    Key::internal([Key::name("store")].iter().chain(&names.map(Key::name)))
+}
+
 impl Contender<'_> {
-    pub(super) fn claims(&self) -> Claims {
+    pub(super) fn set_next_keys(&mut self, keys: Vec<Key>) {
+        self.next_keys = Some(keys);
+    }
+
+    /// Gives up its turn, and its place in its cohort.
+    pub(super) fn leave(&mut self) {
+        let keys = self.next_keys.take().unwrap_or_else(|| self.keys.clone());
+        *self = self.turns.contender(keys);
+    }
+
+    fn claims(&self) -> Claims {
         Claims::exclusive(self.keys.iter().cloned())
     }
 
@@ -105,6 +137,12 @@ impl Contender<'_> {
         deadline: &mut Deadline,
     ) -> Result<Option<RecordRow>> {
         let Turns { database, local, cohorts } = self.turns;
+        if let Some(keys) = self.next_keys.take().filter(|keys| *keys != self.keys) {
+            *self = self.turns.contender(keys);
+        }
+        if self.keys.is_empty() {
+            return Ok(None);
+        }
         if !std::mem::replace(&mut self.is_member, true) {
             cohorts.lock().entry(self.keys.clone()).or_default().members += 1;
         }
@@ -148,7 +186,8 @@ impl Contender<'_> {
         Ok(row)
     }
 
-    /// Leaves the row that this writer has written in its turn for the next.
+    /// Leaves the row that this writer has written in its turn for the next. Its keys are those of
+    /// that one record.
     pub(super) fn hand_on(&self, row: RecordRow) {
         if let Some(handle) = self.handle() {
             self.with_cohort(|cohort| {

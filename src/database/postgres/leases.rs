@@ -33,6 +33,7 @@ use tokio_postgres::types::Type;
 
 use super::connection::{CallError, Connection, News, Param, array, bigint, damaged, unsigned};
 use super::lease_ops::{OpAnswer, ServerOp, ServerOpKind, ServerVerdict};
+use super::names::notification_of;
 use super::names::{GrantName, KeyPath, MOST_LOCKS};
 use super::order::CallOrder;
 use super::runtime::Caller;
@@ -210,7 +211,9 @@ impl LeaseTask {
     fn hear(&mut self, prompt: Prompt, effects: &mut DeferredEffects) {
         let Prompt::Heard(News::Notification(payload)) = prompt else { return };
         let Some((process, ticket)) = payload.split_once(' ') else {
-            return self.feed.announce(&mut effects.wakes);
+            let watched = self.feed.watched_collections().into_iter();
+            return (watched.filter(|name| notification_of(name) == payload))
+                .for_each(|name| self.feed.announce(&name, &mut effects.wakes));
         };
         // No call is under way, so a ticket that this process does not know belongs to a waiter that
         // has left.
@@ -267,7 +270,7 @@ impl LeaseTask {
             }
         }
         self.reread_at = Instant::now();
-        self.feed.announce(&mut effects.wakes);
+        self.feed.announce_all(&mut effects.wakes);
     }
 
     /// The task's connection. If there is none, it takes one from the pool for good.

@@ -32,7 +32,7 @@ use futures_util::future::BoxFuture;
 
 use self::leases::{LeaseQueue, LeaseTask, Prompt};
 use self::order::CallOrder;
-use self::reads::{ReadStatements, Reader};
+use self::reads::Reader;
 use self::runtime::{Caller, Runtime};
 use self::server::Server;
 use self::url::Url;
@@ -74,8 +74,8 @@ async fn open_on(
 
     let closed = Some(server.closed());
     let writes = Writes::new(Arc::clone(&server), order, Arc::clone(&feed));
-    let statements = ReadStatements::new(&server);
-    let postgres = Arc::new(Postgres { server, leases, writes, feed, statements });
+    let read_statement = Reader::statement(&server);
+    let postgres = Arc::new(Postgres { server, leases, writes, feed, read_statement });
     let locks = LockManager::on_database(postgres.clone());
     Ok(Opened { store: Store::new(postgres, locks), closed })
 }
@@ -86,7 +86,7 @@ struct Postgres {
     leases: Arc<LeaseQueue>,
     writes: Arc<Writes>,
     feed: Arc<Feed>,
-    statements: ReadStatements,
+    read_statement: String,
 }
 
 impl Drop for Postgres {
@@ -122,9 +122,9 @@ impl StoreBackend for Postgres {
         Box::pin(async move {
             let runtime = self.server.runtime.clone();
             let read = async move |caller: Caller| {
-                let Self { server, writes, statements, .. } = &*self;
+                let Self { server, writes, read_statement, .. } = &*self;
                 writes.settle_lost_calls(&caller).await?;
-                Reader { server, statements, caller: &caller }.run(query).await
+                Reader { server, statement: read_statement, caller: &caller }.run(query).await
             };
             runtime.request(deadline, read).await
         })

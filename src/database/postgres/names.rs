@@ -119,8 +119,23 @@ impl KeyPath {
 /// As JSON it is the text of a `bytea`.
 impl serde::Serialize for KeyPath {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!(r"\x{}", hex::encode(self.0.as_flattened())))
+        Bytea(self.0.as_flattened()).serialize(serializer)
     }
+}
+
+/// Bytes in JSON that the server takes apart.
+#[derive(Default)]
+pub(super) struct Bytea<'a>(pub(super) &'a [u8]);
+
+impl serde::Serialize for Bytea<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!(r"\x{}", hex::encode(self.0)))
+    }
+}
+
+/// What the channel carries when a collection has changed.
+pub(super) fn notification_of(collection: &str) -> String {
+    hex::encode(Sha256::digest(collection))
 }
 
 /// Neither a schema's name nor a kind can hold NUL, so different parts give different bytes.

@@ -21,7 +21,8 @@ const MIGRATIONS: [&str; 2] = [
         include_str!("sql/format_2.sql"),
         include_str!("sql/calls.sql"),
         include_str!("sql/leases.sql"),
-        include_str!("sql/records.sql"),
+        include_str!("sql/reads.sql"),
+        include_str!("sql/writes.sql"),
     ),
 ];
 

@@ -11,9 +11,10 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::connection::{CallError, Connection, Param, array, bigint, column, damaged, unsigned};
-use super::names::{GrantName, KeyPath};
+use super::connection::{CallError, Connection, Param, array, bigint, damaged, unsigned};
+use super::names::{Bytea, GrantName, KeyPath};
 use super::order::CallOrder;
+use super::reads::text;
 use super::runtime::Caller;
 use super::server::{Server, WriteCall, random_id};
 use crate::bounds::{POSTGRES_WRITE_BYTES, RECORD_BYTES};
@@ -24,7 +25,7 @@ use crate::report::Version;
 use crate::rt::sync::Wakes;
 use crate::rt::sync::os::Mutex;
 use crate::secret::Secret;
-use crate::store::{Feed, Intent, Verdict, WriteJob, WriteOutcome};
+use crate::store::{Action, Expiry, Feed, Intent, Verdict, WriteJob, WriteOutcome, check_schema};
 
 /// A group takes no further write once it has this many bytes.
 const GROUP_BYTES: usize = RECORD_BYTES.max;
@@ -49,7 +50,7 @@ struct QueuedWrite {
 
 impl Writes {
     pub(super) fn new(server: Arc<Server>, order: Arc<CallOrder>, feed: Arc<Feed>) -> Arc<Self> {
-        let statement = server.statement("write", 19);
+        let statement = server.statement("write", 24);
         Arc::new(Self { server, order, feed, statement, lanes: Mutex::default() })
     }
 
@@ -58,7 +59,7 @@ impl Writes {
         if let Err(error) = POSTGRES_WRITE_BYTES.check("a write to PostgreSQL", bytes) {
             return job.finish(Err(&error), &mut Wakes::default());
         }
-        let key: LaneKey = intent.collections().into_iter().collect();
+        let key: LaneKey = intent.settings.keys().cloned().collect();
         let mut lanes = self.lanes.lock();
         let lane = lanes.entry(Arc::clone(&key)).or_insert_with(|| {
             let lane = Arc::new(GroupCommit::new());
@@ -107,22 +108,19 @@ impl Writes {
             commit => commit.map_err(|failure| failure.to_error(true)),
         };
         let (mut effects, mut own_wakes) = (DeferredEffects::default(), Wakes::default());
-        if matches!(commit, Ok(true)) {
-            self.feed.announce(&mut effects.wakes);
-        }
         for QueuedWrite { job, is_blocking, .. } in leader.finish() {
+            job.announce(commit.as_ref().map(drop), &self.feed, &mut effects.wakes);
             let wakes = if is_blocking { &mut own_wakes } else { &mut effects.wakes };
             job.finish(commit.as_ref().map(drop), wakes);
         }
         self.server.runtime.deliver(effects);
     }
 
-    /// Returns whether a record changed.
     async fn commit(
         &self,
         group: &mut Vec<QueuedWrite>,
         names: &[Arc<str>],
-    ) -> Result<bool, CallError> {
+    ) -> Result<(), CallError> {
         let callers = |group: &[QueuedWrite]| -> Vec<_> {
             group.iter().map(|write| Caller::new(write.job.watch())).collect()
         };
@@ -140,7 +138,7 @@ impl Writes {
             job.intent().check_time().map_err(|late| job.decide(Err(late))).is_ok()
         });
         if jobs.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         jobs.iter().try_for_each(|job| request.add(job.intent(), names))?;
         let answer = self.send(slot.connected(), names, &request, &caller).await?;
@@ -168,8 +166,13 @@ impl Writes {
             (&request.lowest, Type::INT8_ARRAY),
             (&request.highest, Type::INT8_ARRAY),
             (&request.earlier, Type::INT4_ARRAY),
-            (&request.changes, Type::BOOL_ARRAY),
+            (&request.kinds, Type::CHAR_ARRAY),
             (&request.contents, Type::TEXT_ARRAY),
+            (&request.expiries, Type::INT8_ARRAY),
+            (&request.schemas, Type::INT8_ARRAY),
+            (&request.first_entries, Type::INT4_ARRAY),
+            (&request.entries, Type::BYTEA_ARRAY),
+            (&request.unique_bytes, Type::INT4_ARRAY),
         ];
         let call = WriteCall {
             id: request.call,
@@ -187,18 +190,23 @@ impl Writes {
 struct Request<'a> {
     call: i64,
     purges: bool,
-    writes: Vec<WriteHeader>,
+    writes: Vec<WriteHeader<'a>>,
     collections: Vec<i32>,
     ids: Vec<&'a [u8]>,
     lowest: Vec<i64>,
     highest: Vec<i64>,
     earlier: Vec<Option<i32>>,
-    changes: Vec<bool>,
+    kinds: Vec<i8>,
     contents: Vec<Option<&'a str>>,
+    expiries: Vec<Option<i64>>,
+    schemas: Vec<i64>,
+    first_entries: Vec<i32>,
+    entries: Vec<&'a [u8]>,
+    unique_bytes: Vec<Option<i32>>,
 }
 
 #[derive(Default, Serialize)]
-struct WriteHeader {
+struct WriteHeader<'a> {
     first_edit: usize,
     last_edit: usize,
     retry_key: Option<Secret>,
@@ -209,22 +217,36 @@ struct WriteHeader {
     grant_secrets: Vec<Option<Secret>>,
     turn_paths: Vec<KeyPath>,
     own_turn: Option<i64>,
+    settings: Vec<&'a str>,
     head_of: Option<i32>,
     head: Option<i64>,
+    spans: Vec<SpanHeader<'a>>,
+    settings_of: Option<i32>,
+    new_settings: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct SpanHeader<'a> {
+    collection: i32,
+    of_entries: bool,
+    first: Bytea<'a>,
+    past: Bytea<'a>,
+    seen: i64,
 }
 
 impl<'a> Request<'a> {
     fn new() -> Result<Self> {
-        Ok(Self { call: random_id()?, ..Self::default() })
+        Ok(Self { call: random_id()?, first_entries: vec![1], ..Self::default() })
     }
 
     fn add(&mut self, intent: &'a Intent, names: &[Arc<str>]) -> Result<()> {
         let place = |name: &Arc<str>| names.partition_point(|other| other <= name) as i32;
-        let Intent { plan, under, retry, turn, purges, .. } = intent;
+        let Intent { plan, settings, under, retry, turn, purges, .. } = intent;
         self.purges |= purges;
         let mut header = WriteHeader {
             first_edit: self.ids.len() + 1,
             retry_key: *retry,
+            settings: settings.values().map(|json| &**json).collect(),
             ..WriteHeader::default()
         };
 
@@ -236,7 +258,23 @@ impl<'a> Request<'a> {
             self.lowest.push(bigint(allowed.start().get()));
             self.highest.push(bigint(allowed.end().get()));
             self.earlier.push(last_changes.get(&edit.address).copied());
-            self.changes.push(change.is_some());
+            self.kinds.push(match edit.action {
+                Action::Keep => b'k',
+                Action::Insert(_) | Action::Put(_) | Action::Delete => b'c',
+                Action::Reindex(..) => b'i',
+                Action::Reclaim => b'r',
+            } as i8);
+            self.expiries.push(match edit.expiry {
+                Expiry::Never => None,
+                Expiry::At(time) => Some(bigint(time.as_nanos())),
+                Expiry::After(span) => Some(-1 - bigint(span.as_nanos())),
+            });
+            self.schemas.push(edit.schema.into());
+            for entry in &edit.entries {
+                self.entries.push(&entry.bytes);
+                self.unique_bytes.push(entry.unique_key().map(|key| key.len() as i32));
+            }
+            self.first_entries.push(self.entries.len() as i32 + 1);
             self.contents.push(change.flatten().map(|value| &**value));
             if change.is_some() {
                 last_changes.insert(&edit.address, self.ids.len() as i32);
@@ -248,9 +286,7 @@ impl<'a> Request<'a> {
             let json =
                 |outcome: &WriteOutcome| serde_json::to_string(outcome).map_err(Error::other);
             header.outcome = Some(json(&plan.outcome)?);
-            header.stripped = plan
-                .outcome
-                .is_large()
+            header.stripped = (plan.outcome.is_large() && !plan.edits.is_empty())
                 .then(|| json(&plan.outcome.without_values()))
                 .transpose()?;
         }
@@ -260,45 +296,73 @@ impl<'a> Request<'a> {
             header.grant_processes.push(process);
             header.grant_secrets.push(secret);
         }
-        if let Some((claims, own)) = turn.as_ref().filter(|_| !plan.edits.is_empty()) {
+        if let Some((claims, own)) = turn {
             header.turn_paths = claims.iter().map(|claim| KeyPath::of(&claim.key)).collect();
             header.own_turn = own.and_then(|own| GrantName::from(own).id);
         }
         if let Some((name, version)) = &plan.if_head {
             (header.head_of, header.head) = (Some(place(name)), Some(bigint(version.get())));
         }
+        header.spans.extend(plan.spans.iter().map(|read| SpanHeader {
+            collection: place(&read.collection),
+            of_entries: read.span.is_of_entries,
+            first: Bytea(&read.span.from),
+            past: Bytea(&read.span.to),
+            seen: bigint(read.seen.get()),
+        }));
+        if let Some(change) = &plan.new_settings {
+            (header.settings_of, header.new_settings) =
+                (Some(place(&change.collection)), Some(&*change.to));
+        }
         self.writes.push(header);
         Ok(())
     }
 }
 
-/// Gives each job its verdict, and returns whether a record changed.
-fn read_verdicts(answer: &Row, jobs: Vec<&mut WriteJob>) -> Result<bool> {
+/// Gives each job its verdict.
+fn read_verdicts(answer: &Row, jobs: Vec<&mut WriteJob>) -> Result<()> {
     let (verdicts, details) = (array::<&str>(answer, 0)?, array::<i64>(answer, 1)?);
     let versions = array(answer, 2)?.into_iter().map(|number| unsigned(number).map(Version::new));
     let versions: Vec<_> = versions.collect::<Result<_>>()?;
     let unfit = || damaged("a routine has given an answer that does not fit its call");
-    let mut first = 0;
+    let (mut first, mut first_entry) = (0, 0);
     for ((job, verdict), detail) in jobs.into_iter().zip(verdicts).zip(details) {
         let (Intent { plan, under, .. }, detail) = (job.intent(), unsigned(detail)?);
         let own_versions = versions.get(first..first + plan.edits.len()).ok_or_else(unfit)?;
+        let entries = || {
+            plan.edits.iter().flat_map(|edit| edit.entries.iter().map(|it| (&edit.address.id, it)))
+        };
         let verdict = match verdict {
             "applied" => Ok(Verdict::Applied(own_versions.to_vec())),
             "grant" => {
                 Ok(Verdict::GrantInDoubt(*under.get(detail as usize - 1).ok_or_else(unfit)?))
             }
             "out_of_turn" => Ok(Verdict::OutOfTurn),
+            "settings" => Ok(Verdict::SettingsDiffer),
+            "span" => Ok(Verdict::Stale),
             "head" => Err(plan.check_head(Version::new(detail)).err().ok_or_else(unfit)?),
-            "edit" => {
+            "edit" | "schema" => {
                 let refused = detail as usize - 1 - first;
                 let (edit, found) =
                     plan.edits.get(refused).zip(own_versions.get(refused)).ok_or_else(unfit)?;
-                edit.check(*found).map(|_| Verdict::Stale)
+                match verdict {
+                    "edit" => edit.check(*found).map(drop),
+                    _ => check_schema(&edit.address.id, edit.schema, found.get() as u32),
+                }
+                .map(|()| Verdict::Stale)
             }
-            outcome => WriteOutcome::decode(outcome).map(Verdict::Repeated),
+            _ => match verdict.strip_prefix("duplicate ") {
+                Some(other) => {
+                    let (id, entry) =
+                        entries().nth(detail as usize - 1 - first_entry).ok_or_else(unfit)?;
+                    Err(entry.duplicate(id, &text(hex::decode(other).map_err(|_| unfit())?)?))
+                }
+                None => WriteOutcome::decode(verdict).map(Verdict::Repeated),
+            },
         };
+        first_entry += entries().count();
         first += plan.edits.len();
         job.decide(verdict);
     }
-    column(answer, 3)
+    Ok(())
 }

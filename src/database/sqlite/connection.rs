@@ -29,7 +29,7 @@ impl Sql {
             )
             .with_next_step("Check that its folder exists and can be written.")
         })?;
-        connection.set_prepared_statement_cache_capacity(32);
+        connection.set_prepared_statement_cache_capacity(64);
         let sql = Self(connection);
         // SQLite's own waiting is unfair and knows no deadline.
         sql.set_busy_timeout(Duration::ZERO)?;

@@ -1,5 +1,9 @@
 //! The store's rows in SQL.
 
+use std::sync::Arc;
+
+use rusqlite::Row;
+
 use super::connection::Sql;
 use crate::error::Result;
 use crate::lock::{Claims, Handle, LeaseTransaction, Table};
@@ -7,8 +11,8 @@ use crate::report::Version;
 use crate::rt::{Clock, Time};
 use crate::secret::Secret;
 use crate::store::{
-    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, Stamp,
-    Transaction, View,
+    Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, ScannedRow, Span,
+    Stamp, View, WriteView,
 };
 
 /// A view of the records. With a [`LeaseSource`] as `L`, it is a write transaction.
@@ -18,13 +22,42 @@ pub(super) struct RecordTables<'a, L> {
     pub(super) leases: L,
 }
 
-/// Reads the columns `version, created, value`.
-fn read_row(row: &rusqlite::Row<'_>) -> rusqlite::Result<RecordRow> {
-    Ok(RecordRow {
+/// A query whose first columns are those that [`read_stamp`] reads.
+macro_rules! select {
+    ($($rest:literal),+) => { concat!("SELECT version, created, expires_at, schema", $($rest),+) };
+}
+
+/// The queries for a span, forwards and in reverse.
+macro_rules! both_ways {
+    ($query:literal) => {
+        [select!($query), select!($query, " DESC")]
+    };
+}
+
+/// The ends of a span need not be UTF-8, but SQLite compares text as bytes.
+const IDS: [&str; 2] = both_ways!(
+    ", value, id, x'' FROM leasehold_records
+     WHERE collection = ?1 AND id >= CAST(?2 AS TEXT) AND id < CAST(?3 AS TEXT)
+         AND value IS NOT NULL AND version > ?4 ORDER BY id"
+);
+const ENTRIES: [&str; 2] = both_ways!(
+    ", value, id, entry FROM leasehold_entries CROSS JOIN leasehold_records USING (id)
+     WHERE entry >= ?2 AND entry < ?3 AND collection = ?1 AND version > ?4 ORDER BY entry"
+);
+
+fn read_stamp(row: &Row<'_>) -> rusqlite::Result<Stamp> {
+    Ok(Stamp {
         version: Version::new(row.get(0)?),
         created: Version::new(row.get(1)?),
-        value: row.get(2)?,
+        expires_at: row.get::<_, Option<_>>(2)?.map(Time::from_nanos),
+        schema: row.get::<_, Option<_>>(3)?.unwrap_or_default(),
     })
+}
+
+/// Reads a stamp, and then the value.
+fn read_row(row: &Row<'_>) -> rusqlite::Result<RecordRow> {
+    let Stamp { version, created, expires_at, schema } = read_stamp(row)?;
+    Ok(RecordRow { version, created, value: row.get(4)?, expires_at, schema })
 }
 
 impl<L> View for RecordTables<'_, L> {
@@ -34,14 +67,15 @@ impl<L> View for RecordTables<'_, L> {
 
     fn head(&mut self, collection: &str) -> Result<CollectionHead> {
         let head = self.sql.optional(
-            "SELECT (SELECT max(version) FROM leasehold_changes WHERE collection = ?1), floor, len
+            "SELECT (SELECT max(version) FROM leasehold_changes WHERE collection = ?1), floor, len, settings
              FROM leasehold_collections WHERE name = ?1",
             [collection],
             |row| {
                 Ok(CollectionHead {
-                    version: Version::new(row.get(0)?),
+                    version: Version::new(row.get::<_, Option<_>>(0)?.unwrap_or_default()),
                     floor: Version::new(row.get(1)?),
                     len: row.get(2)?,
+                    settings: row.get(3)?,
                 })
             },
         );
@@ -49,41 +83,66 @@ impl<L> View for RecordTables<'_, L> {
     }
 
     fn row(&mut self, Address { collection, id }: &Address) -> Result<Option<RecordRow>> {
-        self.sql.optional(
-            "SELECT version, created, value FROM leasehold_records WHERE collection = ?1 AND id = ?2",
-            [collection, id],
-            read_row,
-        )
+        let query = select!(", value FROM leasehold_records WHERE collection = ?1 AND id = ?2");
+        self.sql.optional(query, [collection, id], read_row)
     }
 
     fn stamp(&mut self, Address { collection, id }: &Address) -> Result<Option<Stamp>> {
-        self.sql.optional(
-            "SELECT version, created FROM leasehold_records
-             WHERE collection = ?1 AND id = ?2 AND value IS NOT NULL",
-            [collection, id],
-            |row| {
-                Ok(Stamp { version: Version::new(row.get(0)?), created: Version::new(row.get(1)?) })
-            },
-        )
+        let query = select!(
+            " FROM leasehold_records WHERE collection = ?1 AND id = ?2 AND value IS NOT NULL"
+        );
+        self.sql.optional(query, [collection, id], read_stamp)
     }
 
     fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()> {
-        let offer = |row: &rusqlite::Row<'_>| Ok(scan.offer(row.get(3)?, read_row(row)?));
+        let offer = |row: &Row<'_>| {
+            Ok(scan.offer(ScannedRow { id: row.get(5)?, entry: row.get(6)?, row: read_row(row)? }))
+        };
         match order {
-            Order::ById(after) => self.sql.each(
-                "SELECT version, created, value, id FROM leasehold_records
-                 WHERE collection = ?1 AND id > ?2 AND value IS NOT NULL ORDER BY id",
-                (collection, after),
-                offer,
-            ),
+            Order::Within { span, is_reversed, changed_after } => {
+                let query = if span.is_of_entries { ENTRIES } else { IDS }[usize::from(*is_reversed)];
+                self.sql.each(query, (collection, &span.from, &span.to, changed_after.get()), offer)
+            }
             Order::ByVersion(since) => self.sql.each(
-                "SELECT version, created, value, id
-                 FROM leasehold_changes CROSS JOIN leasehold_records USING (collection, version, id)
-                 WHERE collection = ?1 AND version > ?2 ORDER BY leasehold_changes.version",
+                select!(
+                    ", value, id, x''
+                     FROM leasehold_changes CROSS JOIN leasehold_records USING (collection, version, id)
+                     WHERE collection = ?1 AND version > ?2 ORDER BY leasehold_changes.version"
+                ),
                 (collection, since.get()),
                 offer,
             ),
         }
+    }
+
+    fn count(&mut self, collection: &str, entries: Option<&Span>, now: Time) -> Result<u64> {
+        let (now, count) = (now.as_nanos(), |row: &Row<'_>| row.get(0));
+        let Some(Span { from, to, .. }) = entries else {
+            let expired = "SELECT count(*) FROM leasehold_records WHERE expires_at <= ?2 AND +collection = ?1";
+            let expired = self.sql.one(expired, (collection, now), count)?;
+            return Ok(self.head(collection)?.len.saturating_sub(expired));
+        };
+        self.sql.one(
+            "SELECT count(*) FROM leasehold_entries WHERE entry >= ?3 AND entry < ?4 AND id NOT IN
+                 (SELECT id FROM leasehold_records WHERE expires_at <= ?2 AND +collection = ?1)",
+            (collection, now, from, to),
+            count,
+        )
+    }
+
+    fn expiring(&mut self, most: usize) -> Result<Vec<(Address, Time)>> {
+        let mut found = Vec::new();
+        self.sql.each(
+            "SELECT collection, id, expires_at FROM leasehold_records
+             WHERE expires_at IS NOT NULL ORDER BY expires_at",
+            [],
+            |row| {
+                let address = Address { collection: row.get(0)?, id: row.get(1)? };
+                found.push((address, Time::from_nanos(row.get(2)?)));
+                Ok(found.len() < most)
+            },
+        )?;
+        Ok(found)
     }
 
     fn idempotency_record(&mut self, key: Secret) -> Result<Option<IdempotencyRecord>> {
@@ -117,7 +176,7 @@ impl LeaseSource for &LeaseTransaction<'_> {
     }
 }
 
-impl<L: LeaseSource> Transaction for RecordTables<'_, L> {
+impl<L: LeaseSource> WriteView for RecordTables<'_, L> {
     fn check_lease(&mut self, handle: Handle) -> Result<()> {
         self.leases.with_table(|table| table.check_write(handle, &[])).map(drop)
     }
@@ -139,23 +198,31 @@ impl<L: LeaseSource> Transaction for RecordTables<'_, L> {
                 (collection, until.get()),
             )?;
         }
-        for (Address { collection, id }, RecordRow { version, created, value }) in &mutation.rows {
+        for (Address { collection, id }, row) in &mutation.rows {
+            let RecordRow { version, created, value, expires_at, schema } = row;
+            // A column that is NULL is read without going through the pages of a long value before it.
+            let (expires_at, schema) =
+                (expires_at.map(Time::as_nanos), Some(schema).filter(|it| **it > 0));
             self.sql.execute(
-                "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT (collection, id) DO UPDATE SET version = ?3, created = ?4, value = ?5",
-                (collection, id, version.get(), created.get(), value),
+                "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL)
+                 ON CONFLICT (collection, id)
+                 DO UPDATE SET version = ?3, created = ?4, value = ?5, expires_at = ?6, schema = ?7",
+                (collection, id, version.get(), created.get(), value, expires_at, schema),
             )?;
             self.sql.execute(
                 "INSERT INTO leasehold_changes VALUES (?1, ?2, ?3)",
                 (collection, version.get(), id),
             )?;
         }
-        for (collection, CollectionHead { floor, len, .. }) in mutation.heads {
+        for (address, entries) in &mutation.entries {
+            set_entries(self.sql, address, entries)?;
+        }
+        for (collection, CollectionHead { floor, len, settings, .. }) in mutation.heads {
             // SQLite leaves a page clean if an update changes none of its bytes.
             self.sql.execute(
-                "INSERT INTO leasehold_collections VALUES (?1, ?2, ?3)
-                 ON CONFLICT (name) DO UPDATE SET floor = ?2, len = ?3",
-                (collection, floor.get(), len),
+                "INSERT INTO leasehold_collections VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT (name) DO UPDATE SET floor = ?2, len = ?3, settings = ?4",
+                (collection, floor.get(), len, settings),
             )?;
         }
         if let Some(now) = mutation.purge_until {
@@ -172,4 +239,40 @@ impl<L: LeaseSource> Transaction for RecordTables<'_, L> {
         }
         Ok(())
     }
+}
+
+/// Makes `entries`, which are in order, the record's only ones. It writes only those that differ.
+fn set_entries(
+    sql: &Sql,
+    Address { collection, id }: &Address,
+    entries: &[Arc<[u8]>],
+) -> Result<()> {
+    let list =
+        "SELECT coalesce(entries, x'') FROM leasehold_records WHERE collection = ?1 AND id = ?2";
+    let old_list: Vec<u8> = sql.one(list, [collection, id], |row| row.get(0))?;
+    let (mut rest, mut old) = (&old_list[..], Vec::new());
+    while let Some((length, after)) = rest.split_first_chunk()
+        && let Some((entry, after)) = after.split_at_checked(u16::from_be_bytes(*length).into())
+    {
+        old.push(entry);
+        rest = after;
+    }
+    if entries.iter().map(|entry| &**entry).eq(old.iter().copied()) {
+        return Ok(());
+    }
+
+    for gone in old.iter().filter(|old| entries.binary_search_by(|new| (**new).cmp(old)).is_err()) {
+        sql.execute("DELETE FROM leasehold_entries WHERE entry = ?1", [gone])?;
+    }
+    let mut list = Vec::new();
+    for entry in entries.iter().map(|entry| &**entry) {
+        list.extend((entry.len() as u16).to_be_bytes().iter().chain(entry));
+        if old.binary_search(&entry).is_err() {
+            sql.execute("REPLACE INTO leasehold_entries VALUES (?1, ?2)", (entry, id))?;
+        }
+    }
+    sql.execute(
+        "UPDATE leasehold_records SET entries = nullif(?3, x'') WHERE collection = ?1 AND id = ?2",
+        (collection, id, list),
+    )
 }

@@ -54,6 +54,16 @@ const FORMAT_2: &str = "
     -- What a program has to know of in order to use this database, with commas between the names.
     ALTER TABLE leasehold_meta ADD COLUMN features TEXT NOT NULL DEFAULT '';
     UPDATE leasehold_meta SET format = 2;
+
+    ALTER TABLE leasehold_collections ADD COLUMN settings TEXT NOT NULL DEFAULT '';
+    ALTER TABLE leasehold_records ADD COLUMN expires_at INTEGER;
+    ALTER TABLE leasehold_records ADD COLUMN schema INTEGER;
+    -- The record's rows in `leasehold_entries`, each after two bytes of its length.
+    ALTER TABLE leasehold_records ADD COLUMN entries BLOB;
+    CREATE INDEX leasehold_records_by_expiry ON leasehold_records (expires_at, collection, id)
+        WHERE expires_at IS NOT NULL;
+    -- The entries of every index. Each starts with its index's id.
+    CREATE TABLE leasehold_entries (entry BLOB PRIMARY KEY, id TEXT NOT NULL) STRICT, WITHOUT ROWID;
 ";
 
 /// The largest file whose every page is checked as it is opened.

@@ -13,9 +13,10 @@
 //! A blocking caller that leads its own job waits for nothing but the disk. If it would have to wait
 //! for a lock, or to do much work, it leaves the job to the `leasehold-sqlite` thread.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::{fmt, mem, thread};
 
 use super::connection::{Sql, SqlTransaction, is_disk_full, unless_busy};
 use super::files::DatabaseFiles;
@@ -26,10 +27,11 @@ use super::wal::WalLimit;
 use crate::database::group_commit::{GroupCommit, Leader, WorkerEvent};
 use crate::error::{Code, Error, Result};
 use crate::lock::{DeferredEffects, LeaseJob, LeaseStorage, RecentInternalLeases, Replica};
+use crate::report::Version;
 use crate::rt::Clock;
 use crate::rt::sync::Wakes;
 use crate::rt::sync::os::Mutex;
-use crate::store::{Feed, WriteJob};
+use crate::store::{Feed, View, WriteJob};
 
 /// The most records in a write that a blocking caller commits itself.
 const LARGEST_INLINE_WRITE: usize = 256;
@@ -60,13 +62,17 @@ impl SqliteJob {
     }
 
     fn is_small(&self) -> bool {
-        !matches!(self, Self::Write(job) if job.intent().plan.edits.len() > LARGEST_INLINE_WRITE)
+        let Self::Write(job) = self else { return true };
+        job.intent().plan.edits.len() + job.intent().plan.spans.len() <= LARGEST_INLINE_WRITE
     }
 
-    fn finish(self, commit: Result<(), &Error>, wakes: &mut Wakes) {
+    fn finish(self, commit: Result<(), &Error>, feed: &Feed, wakes: &mut Wakes) {
         match self {
             Self::Lease(job) => job.finish(commit, wakes),
-            Self::Write(job) => job.finish(commit, wakes),
+            Self::Write(job) => {
+                job.announce(commit, feed, wakes);
+                job.finish(commit, wakes);
+            }
         }
     }
 }
@@ -157,11 +163,8 @@ impl SqliteWriter {
         drop(connection);
 
         if let Some(commit) = commit {
-            if matches!(commit, Ok(true)) {
-                self.feed.announce(&mut effects.wakes);
-            }
             for job in leader.finish() {
-                job.finish(commit.as_ref().map(drop), &mut effects.wakes);
+                job.finish(commit.as_ref().map(drop), &self.feed, &mut effects.wakes);
             }
             if commit.is_err() && self.replica.has_unfinished_work() {
                 self.queue.maintain_within(RETRY_AFTER);
@@ -185,13 +188,21 @@ impl SqliteWriter {
             && (!has_waiters || refresh(&mut tables, &self.replica, &mut effects).is_ok())
         {
             (poller.data_version, poller.active_at) = (Some(version), Some(now));
-            self.feed.announce(&mut effects.wakes);
+            let mut records = RecordTables { sql, clock, leases: () };
+            let heads_before = mem::take(&mut poller.heads);
+            for name in self.feed.watched_collections() {
+                let head = records.head(&name).ok().map(|head| head.version);
+                if head.is_none() || head.as_ref() != heads_before.get(&name) {
+                    self.feed.announce(&name, &mut effects.wakes);
+                }
+                poller.heads.extend(head.map(|head| (name, head)));
+            }
         }
         if poller.probed_at.is_none_or(|at| now - at >= PROBE_EVERY) {
             poller.probed_at = Some(now);
             if files.check_in_place().is_err() {
                 // Whoever is waiting looks again, and gets the error.
-                self.feed.announce(&mut effects.wakes);
+                self.feed.announce_all(&mut effects.wakes);
                 self.replica.wake_waiters(&mut effects);
             } else if has_waiters && self.replica.needs_maintenance(&mut tables).unwrap_or(false) {
                 self.maintain_soon();
@@ -221,9 +232,7 @@ pub(super) struct WriteConnection {
 
 /// How far a transaction got, if it did not fail.
 enum Progress {
-    Committed {
-        changed_a_record: bool,
-    },
+    Committed,
     /// No job has started, since the replica has much to catch up on.
     ReplicaIsFarBehind,
 }
@@ -236,15 +245,15 @@ impl WriteConnection {
         Ok(Self { sql, gate, folder, clock, turns, wal_limit, files })
     }
 
-    /// Runs the leader's group in one transaction, and gives whether a record changed. It gives
-    /// `None` if the group is to be left in the queue.
+    /// Runs the leader's group in one transaction. It gives `None` if the group is to be left in the
+    /// queue.
     fn commit(
         &mut self,
         leader: &mut Leader<'_, SqliteJob>,
         thread: LeaderThread,
         replica: &Replica,
         effects: &mut DeferredEffects,
-    ) -> Option<Result<bool>> {
+    ) -> Option<Result<()>> {
         let Self { sql, gate, folder, clock, turns, wal_limit, files } = self;
         let is_worker = thread == LeaderThread::Worker;
         let (mut has_caught_up, mut is_second_try) = (false, false);
@@ -265,13 +274,12 @@ impl WriteConnection {
                 group.run(transaction, &mut tables, effects)
             });
             match progress {
-                Ok(Progress::Committed { changed_a_record }) => {
+                Ok(Progress::Committed) => {
                     let wal_bytes = files.check_in_place().map_err(|cause| {
                         files.rescue_log(sql);
                         Error::caused(Code::OutcomeUnknown, "the commit may be lost", cause)
                     });
-                    let kept = wal_bytes.map(|bytes| wal_limit.after_commit(sql, files, bytes));
-                    return Some(kept.map(|()| changed_a_record));
+                    return Some(wal_bytes.map(|bytes| wal_limit.after_commit(sql, files, bytes)));
                 }
                 Ok(Progress::ReplicaIsFarBehind) if is_worker => {
                     // If this fails, the transaction catches up by itself, or reports why not.
@@ -317,16 +325,15 @@ impl GroupRun<'_, '_> {
     ) -> Result<Progress> {
         let Self { leader: Leader { group, maintains, .. }, replica, turns, has_caught_up } = self;
         let (head, sql, clock) = (tables.head()?, tables.sql, tables.clock);
-        let mut changed_a_record = false;
 
         if !*maintains && !group.iter().any(SqliteJob::needs_replica) {
             let leases = turns.refresh(tables, head)?;
             for job in group {
                 if let SqliteJob::Write(job) = job {
-                    changed_a_record |= job.run(&mut RecordTables { sql, clock, leases })?;
+                    job.run(&mut RecordTables { sql, clock, leases })?;
                 }
             }
-            return transaction.commit().map(|()| Progress::Committed { changed_a_record });
+            return transaction.commit().map(|()| Progress::Committed);
         }
         if !has_caught_up && replica.is_far_behind(head) {
             return Ok(Progress::ReplicaIsFarBehind);
@@ -344,8 +351,7 @@ impl GroupRun<'_, '_> {
                     }
                 }
                 SqliteJob::Write(job) => {
-                    changed_a_record |=
-                        job.run(&mut RecordTables { sql, clock, leases: &leases })?;
+                    job.run(&mut RecordTables { sql, clock, leases: &leases })?;
                 }
             }
         }
@@ -353,7 +359,7 @@ impl GroupRun<'_, '_> {
         tables.record_clock();
         transaction.commit()?;
         leases.committed(effects);
-        Ok(Progress::Committed { changed_a_record })
+        Ok(Progress::Committed)
     }
 }
 
@@ -372,6 +378,8 @@ fn refresh(
 struct ChangePoller {
     /// A number that changes whenever another connection commits.
     data_version: Option<i64>,
+    /// The version of each collection that was watched when that last changed.
+    heads: HashMap<Arc<str>, Version>,
     polled_at: Option<Instant>,
     probed_at: Option<Instant>,
     /// When anything last happened. The longer ago that was, the rarer the polls.

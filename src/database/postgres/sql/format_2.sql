@@ -22,6 +22,24 @@ CREATE TABLE @.leasehold_large_outcomes (
 CREATE INDEX ON @.leasehold_large_outcomes (collection, version);
 CREATE INDEX ON @.leasehold_large_outcomes (expires_at);
 
+-- The JSON of each collection's settings, which only the crate reads.
+CREATE TABLE @.leasehold_settings (name bytea PRIMARY KEY, settings text NOT NULL);
+
+-- More about a record. One that never expires, has schema 0 and is in no index has no row here.
+CREATE TABLE @.leasehold_details (
+    collection bytea,
+    id bytea,
+    expires_at bigint,
+    schema bigint NOT NULL,
+    -- Its rows in `leasehold_entries`.
+    entries bytea[] NOT NULL,
+    PRIMARY KEY (collection, id)
+);
+CREATE INDEX ON @.leasehold_details (expires_at) WHERE expires_at IS NOT NULL;
+
+-- The entries of every index. Each starts with its index's id.
+CREATE TABLE @.leasehold_entries (entry bytea PRIMARY KEY, id bytea NOT NULL);
+
 -- Who holds or waits. Times are nanoseconds since the Unix epoch.
 CREATE TABLE @.leasehold_requests (
     -- A waiter's place in the queue, or a grant's fence.

@@ -1,0 +1,124 @@
+//! The change feed: reading what has changed in a collection, and waiting until something has.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::query::{LONGEST_PAGE, Scanned};
+use super::raw::RawCollection;
+use super::record::{Change, Changes};
+use super::view::{Order, ScannedRow};
+use crate::error::{Code, Error, Result};
+use crate::report::Version;
+use crate::rt::sync::{HashMap, Mutex, Wakes};
+use crate::rt::{Deadline, Signal};
+
+/// Tells those who wait for a collection that it may have changed.
+#[derive(Debug, Default)]
+pub(crate) struct Feed {
+    /// The signal of each collection that is watched, and how many watch it.
+    watched: Mutex<HashMap<Arc<str>, (Arc<Signal>, usize)>>,
+}
+
+/// Counts as a watcher of one collection until it is dropped.
+struct FeedWatcher<'a> {
+    feed: &'a Feed,
+    collection: &'a str,
+    signal: Arc<Signal>,
+}
+
+impl Feed {
+    /// Call it after a commit has become visible. A needless call costs each watcher one read.
+    pub(crate) fn announce(&self, collection: &str, wakes: &mut Wakes) {
+        if let Some((signal, _)) = self.watched.lock().get(collection) {
+            signal.fire(wakes);
+        }
+    }
+
+    /// Has every watcher read again.
+    pub(crate) fn announce_all(&self, wakes: &mut Wakes) {
+        self.watched.lock().values().for_each(|(signal, _)| signal.fire(wakes));
+    }
+
+    /// Whether the database has to look out for other processes' commits.
+    pub(crate) fn is_watched(&self) -> bool {
+        !self.watched.lock().is_empty()
+    }
+
+    pub(crate) fn watched_collections(&self) -> Vec<Arc<str>> {
+        self.watched.lock().keys().cloned().collect()
+    }
+
+    fn watch<'a>(&'a self, collection: &'a Arc<str>) -> FeedWatcher<'a> {
+        let mut watched = self.watched.lock();
+        let (signal, watchers) = watched.entry(Arc::clone(collection)).or_default();
+        *watchers += 1;
+        FeedWatcher { feed: self, collection, signal: Arc::clone(signal) }
+    }
+}
+
+impl Drop for FeedWatcher<'_> {
+    fn drop(&mut self) {
+        let mut watched = self.feed.watched.lock();
+        let Some((_, watchers)) = watched.get_mut(self.collection) else { return };
+        *watchers -= 1;
+        if *watchers == 0 {
+            watched.remove(self.collection);
+        }
+    }
+}
+
+impl RawCollection {
+    /// One page of the changes after a cursor.
+    pub(super) async fn changes(&self, since: Version, deadline: &mut Deadline) -> Result<Scanned> {
+        // No collection gets to a version that a database's integers cannot hold.
+        let after = Order::ByVersion(since.min(Version::new(i64::MAX as u64)));
+        let scanned = self.page(after, LONGEST_PAGE, deadline).await?;
+        let (code, why) = if since < scanned.head.floor {
+            (Code::Expired, "older than the history that is kept")
+        } else if since > scanned.head.version {
+            (Code::InvalidInput, "not a version that this collection has had")
+        } else {
+            return Ok(scanned);
+        };
+        Err(Error::new(code, format!("cursor {since} is {why}"))
+            .with_next_step("List the collection again, and follow it from that version."))
+    }
+
+    /// Waits until there are [`changes`](Self::changes).
+    pub(super) async fn changed(&self, since: Version, deadline: &mut Deadline) -> Result<Scanned> {
+        let backend = &self.store.backend;
+        let watcher = backend.feed().watch(&self.name);
+        backend.feed_is_watched();
+        let mut seen = watcher.signal.epoch();
+        loop {
+            let found = self.changes(since, deadline).await?;
+            if !found.rows.is_empty() {
+                return Ok(found);
+            }
+            // Checked as well as raced, since needless announcements could keep the signal ready.
+            let fired = deadline.race(watcher.signal.after(seen)).await;
+            seen = fired.map_err(|why| why.waiting_for("a change"))?;
+            deadline.check().await.map_err(|why| why.waiting_for("a change"))?;
+        }
+    }
+
+    pub(super) fn decode_changes<T: DeserializeOwned>(
+        &self,
+        since: Version,
+        Scanned { rows, more, .. }: Scanned,
+    ) -> Result<Changes<T>> {
+        let cursor = rows.last().map_or(since, |last| last.row.version);
+        let changes = rows.into_iter().map(|found| self.decode_change(found));
+        Ok(Changes { changes: changes.collect::<Result<_>>()?, cursor, more })
+    }
+
+    pub(super) fn decode_change<T: DeserializeOwned>(
+        &self,
+        found: ScannedRow,
+    ) -> Result<Change<T>> {
+        let ScannedRow { id, row, .. } = found;
+        let version = row.version;
+        Ok(self.decode(&id, row)?.map_or(Change::Deleted { id, version }, Change::Saved))
+    }
+}
