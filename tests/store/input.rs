@@ -85,8 +85,8 @@ fn a_record_of_another_type_is_an_error_and_is_kept(place: Place) {
     let db = place.open();
     db.collection("tasks").insert("t", &7).wait().unwrap();
     let error = tasks(&db).get("t").wait().unwrap_err();
-    assert!(error.code() == Code::Corrupt && error.to_string().contains("\"t\""), "{error}");
-    assert_eq!(code(tasks(&db).update("t", |_| {}).wait()), Code::Corrupt);
-    assert_eq!(code(tasks(&db).checkout().wait()), Code::Corrupt);
+    assert!(error.code() == Code::TypeMismatch && error.to_string().contains("\"t\""), "{error}");
+    assert_eq!(code(tasks(&db).update("t", |_| {}).wait()), Code::TypeMismatch);
+    assert_eq!(code(tasks(&db).checkout().wait()), Code::TypeMismatch);
     assert_eq!(value(&db.collection::<u32>("tasks"), "t"), 7);
 }

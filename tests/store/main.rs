@@ -4,8 +4,12 @@ mod contention;
 mod deadlines;
 mod drafts;
 mod executors;
+mod expiry;
 mod feed;
 mod fencing;
+mod guards;
+mod index_model;
+mod indexes;
 mod input;
 mod lossless;
 mod merging;
@@ -13,8 +17,12 @@ mod model;
 mod processes;
 mod records;
 mod retries;
+mod shapes;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod transaction_model;
+mod transactions;
 
 use leasehold::{Collection, Database};
 use serde::{Deserialize, Serialize};
@@ -41,4 +49,20 @@ fn value<T: Serialize + serde::de::DeserializeOwned + 'static>(
     id: &str,
 ) -> T {
     collection.get(id).wait().unwrap().expect("the record should exist").value
+}
+
+fn ids<T>(records: Vec<leasehold::Record<T>>) -> Vec<String> {
+    records.into_iter().map(|record| record.id).collect()
+}
+
+/// Puts `count` records, whose ids are `n0000` and so on, in one write.
+fn fill<T: Serialize + serde::de::DeserializeOwned>(
+    db: &Database,
+    collection: &Collection<T>,
+    count: u32,
+    value: impl Fn(u32) -> T,
+) {
+    let put =
+        |batch: leasehold::store::Batch, n| batch.put(collection, format!("n{n:04}"), &value(n));
+    (0..count).fold(db.batch(), put).wait().unwrap();
 }

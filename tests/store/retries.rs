@@ -8,6 +8,7 @@ use crate::support::{self, Place, code, ms, on_every_backend, secs};
 use crate::{Task, task, tasks, value};
 
 on_every_backend!(
+    an_owner_and_arguments_tell_a_repeat_from_another_call,
     every_kind_of_write_is_applied_once,
     a_retry_gets_the_first_outcome_whatever_has_happened_since,
     attempts_that_race_are_applied_once,
@@ -166,4 +167,29 @@ fn a_repeat_whose_large_outcome_was_not_kept_changes_nothing(place: Place) {
     assert!(vote("untouched", "u").unwrap() == untouched);
     assert_eq!(code(vote("deleted", "d").map(drop)), Code::OutcomeUnknown);
     assert_eq!(tasks.list().wait().unwrap().version, votes[4].version);
+}
+
+fn an_owner_and_arguments_tell_a_repeat_from_another_call(place: Place) {
+    let db = place.open();
+    let counts = db.collection::<u32>("counts");
+    // Each such map has an order of its own.
+    let arguments = |by: u32| (0..20).map(|n| (n, by)).collect::<std::collections::HashMap<_, _>>();
+    let add = |owner: Option<&str>, by: u32| {
+        let update = counts.update("n", |count| *count += by).or_insert(&0);
+        let outcome =
+            update.retry_key("1").by(owner).arguments(&arguments(by)).with_outcome().wait();
+        outcome.map(|it| (it.value.value, it.is_repeat)).map_err(|error| error.code())
+    };
+    assert_eq!(add(Some("ada"), 1), Ok((1, false)));
+    assert_eq!(add(Some("eve"), 1), Ok((2, false)));
+    assert_eq!(add(None, 1), Ok((3, false)));
+    assert_eq!(add(Some("ada"), 1), Ok((1, true)));
+    assert_eq!(add(Some("ada"), 5), Err(Code::InvalidInput));
+    assert_eq!(counts.update("n", |count| *count += 9).retry_key("1").wait().unwrap().value, 3);
+
+    let put = |value: u32| db.batch().put(&counts, "m", &value).retry_key("1").arguments(&value);
+    assert!(!put(1).with_outcome().wait().unwrap().is_repeat);
+    assert!(put(1).with_outcome().wait().unwrap().is_repeat);
+    assert_eq!(code(put(2).wait()), Code::InvalidInput);
+    assert_eq!((value(&counts, "n"), value(&counts, "m")), (3, 1));
 }

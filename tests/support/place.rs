@@ -68,6 +68,10 @@ impl Place {
         }
     }
 
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.kind, Kind::Memory(_))
+    }
+
     pub fn journal(&self) -> Option<Journal> {
         match self.kind {
             Kind::Sqlite(_, journal) => Some(journal),
