@@ -3,13 +3,9 @@
 //! `cargo run --features rmcp-3 --example minimal_server -- counters.db`
 
 use anyhow::Context;
-use leasehold::{Collection, Database, Record};
-use rmcp::handler::server::wrapper::{Json, Parameters};
-use rmcp::transport::stdio;
-use rmcp::{ServiceExt, tool, tool_router};
-
-/// Behind an alias, rmcp lists no output schema, which a failure's report would not fit.
-type Reply<T> = leasehold::Result<Json<T>>;
+use leasehold::rmcp_3::{Parameters, serve_stdio, with_reports};
+use leasehold::{Collection, Database, Record, Result};
+use rmcp::{Json, ServerHandler, tool, tool_handler, tool_router};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Count {
@@ -20,24 +16,25 @@ struct Count {
 
 struct Counters(Collection<u64>);
 
-#[tool_router(server_handler)]
+#[tool_router]
 impl Counters {
     /// Adds one to a counter that all agents share, and returns its new value.
     #[tool]
-    async fn count(&self, Parameters(args): Parameters<Count>) -> Reply<Record<u64>> {
+    async fn count(&self, Parameters(args): Parameters<Count>) -> Result<Json<Record<u64>>> {
         let update = self.0.update(args.name, |count| *count += 1);
         Ok(Json(update.or_insert(&0).retry_key(args.retry_key).await?))
     }
 }
 
+#[tool_handler(router = with_reports(Self::tool_router()))]
+impl ServerHandler for Counters {}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let path = std::env::args_os().nth(1).context("give the path of a database")?;
     let db = Database::open(path).await?;
-    let counters = Counters(db.collection("counters"));
-    let serve = async { anyhow::Ok(counters.serve(stdio()).await?.waiting().await?) };
-    let served = serve.await;
+    let served = serve_stdio(Counters(db.collection("counters"))).await;
     // This moves the latest writes out of SQLite's log, so that the file alone holds everything.
     db.close().await?;
-    served.map(drop)
+    Ok(served?)
 }

@@ -30,6 +30,8 @@ pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.
 pub(crate) const JSON_DEPTH: Bound = Bound::new(100, "levels of nesting");
 pub(crate) const FILE_BYTES: Bound = Bound::new(64 << 20, "bytes");
+/// One JSON-RPC message. The largest file has to fit, with its escapes.
+pub(crate) const MESSAGE_BYTES: Bound = Bound::new(128 << 20, "bytes");
 
 impl Bound {
     const fn new(max: usize, unit: &'static str) -> Self {

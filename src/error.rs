@@ -5,10 +5,11 @@
 
 use std::error::Error as StdError;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Conflict, Holder, Loss, Waiter};
+use crate::report::{Conflict, Holder, Loss, Waiter, millis};
 
 /// The result of any call in this crate.
 ///
@@ -86,7 +87,7 @@ pub struct Report {
     /// The first few waiters that are ahead in the queue.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiters: Vec<Waiter>,
-    /// How long until the holders in the way expire, unless they renew or release.
+    /// How long to wait before trying again, such as until the holders in the way expire.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
     /// The places that both sides of a merge changed.
@@ -124,6 +125,32 @@ impl Error {
     #[must_use]
     pub fn with_next_step(self, next_step: impl Into<String>) -> Self {
         self.with(|report| report.next_step = next_step.into())
+    }
+
+    /// Tells the caller how long to wait before trying again, in the report's `retry_after_ms`.
+    ///
+    /// The time is rounded up to a whole millisecond. `None` leaves the report as it is.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use leasehold::{Code, Error};
+    ///
+    /// let error = Error::new(Code::LimitExceeded, "the search service is throttling us")
+    ///     .with_retry_after(Duration::from_micros(1_500_001));
+    /// assert_eq!(error.report().retry_after_ms, Some(1501));
+    /// assert_eq!(error.retry_after(), Some(Duration::from_millis(1501)));
+    /// ```
+    #[must_use]
+    pub fn with_retry_after(self, wait: impl Into<Option<Duration>>) -> Self {
+        let wait = wait.into().map(millis);
+        self.with(|report| report.retry_after_ms = wait.or(report.retry_after_ms))
+    }
+
+    /// How long to wait before trying again, if that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.report.retry_after_ms.map(Duration::from_millis)
     }
 
     /// The kind of failure.

@@ -49,14 +49,14 @@
 //! | `sqlite` (default) | [`Database::open`] on a file. SQLite is bundled |
 //! | `files` (default) | `Files`, `JsonFile`, `DiskCache`, and importing a JSON document |
 //! | `postgres` | [`Database::open`] on a `postgres://` URL |
-//! | `rmcp-3` | [`Error`] as the result of an rmcp 3 tool |
+//! | `rmcp-3` | The module `rmcp_3`, and [`Error`] as the result of an rmcp 3 tool |
 //! | `schemars-1` | `JsonSchema` for every type that serialises |
 //! | `tracing` | Events for grants, waits, losses, conflicts and evictions |
 //! | `loom` | With `--cfg leasehold_loom`, runs the crate on loom's primitives |
 //!
 //! Without the default features there is no C code and no async runtime among the dependencies.
 #![cfg_attr(
-    not(all(feature = "files", feature = "sqlite", feature = "postgres")),
+    not(all(feature = "files", feature = "sqlite", feature = "postgres", feature = "rmcp-3")),
     allow(dead_code, unused_imports, reason = "the core offers what any backend may need")
 )]
 
@@ -73,10 +73,10 @@ mod json;
 mod key;
 pub mod limit;
 pub mod lock;
-#[cfg(feature = "rmcp-3")]
-mod mcp;
 pub mod report;
 pub mod request;
+#[cfg(feature = "rmcp-3")]
+pub mod rmcp_3;
 mod rt;
 mod secret;
 pub mod session;

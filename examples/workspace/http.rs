@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
 use axum::serve::ListenerExt;
+use leasehold::rmcp_3::MAX_MESSAGE_BYTES;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::serve::MESSAGE_BYTES;
 use crate::tools::Workspace;
 
 /// Parses the value of `--http`.
@@ -39,7 +39,7 @@ pub async fn start(
     let config = StreamableHttpServerConfig::default()
         .with_allowed_hosts([address.ip().to_string(), "localhost".into()])
         .with_allowed_origins(own_origins)
-        .with_max_request_body_bytes(MESSAGE_BYTES)
+        .with_max_request_body_bytes(MAX_MESSAGE_BYTES)
         .with_cancellation_token(stop.clone());
     let connections = Arc::new(LocalSessionManager::default());
     let mcp = StreamableHttpService::new(move || Ok(workspace.clone()), connections, config);

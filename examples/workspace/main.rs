@@ -7,7 +7,6 @@ mod demo;
 mod http;
 mod serve;
 mod status;
-mod stdio;
 mod tools;
 
 use std::fmt::Display;

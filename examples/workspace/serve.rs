@@ -4,15 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use leasehold::rmcp_3::serve_stdio;
 use leasehold::{Database, Files};
 use tokio_util::sync::CancellationToken;
 
 use crate::tools::{Analyses, Workspace};
-use crate::{database_file, http, stdio};
-
-/// The longest message on either transport. It leaves room for the largest file or record, so that
-/// leasehold is the one to refuse a larger, with a report.
-pub const MESSAGE_BYTES: usize = 128 << 20;
+use crate::{database_file, http};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -53,8 +50,8 @@ pub async fn run(db: Database, options: &Options) -> anyhow::Result<()> {
     if let Some(address) = options.http {
         http::start(workspace.clone(), address, stop.clone()).await?;
     }
-    let served = stdio::serve(workspace.clone(), stop.clone()).await;
+    let served = serve_stdio(workspace.clone()).await;
     stop.cancel();
     workspace.close_sessions().await?;
-    served
+    Ok(served?)
 }

@@ -11,14 +11,12 @@ mod tasks;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leasehold::rmcp_3::with_reports;
 use leasehold::{Collection, Database, Files, LockManager};
-use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
-use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, JsonObject};
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler, tool_handler};
+use rmcp::handler::server::tool::ToolRouter;
+use rmcp::{ServerHandler, tool_handler};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 pub use self::analysis::Analyses;
 use self::sessions::Sessions;
@@ -47,40 +45,21 @@ impl Workspace {
         analyses: Analyses,
         session_idle: Duration,
     ) -> Self {
-        let mut tools = Self::claim_tools()
+        let tools = Self::claim_tools()
             + Self::task_tools()
             + Self::session_tools()
             + Self::file_tools()
             + Self::analysis_tools()
             + Self::stats_tools();
-        for tool in tools.map.values_mut() {
-            if let Some(schema) = &mut tool.attr.output_schema {
-                admit_reports(Arc::make_mut(schema));
-            }
-        }
         Self {
             locks: db.locks(),
             tasks: db.collection("tasks"),
             sessions: sessions::registry(db.locks(), session_idle),
             files,
             analyses,
-            tools: Arc::new(tools),
+            tools: Arc::new(with_reports(tools)),
         }
     }
-}
-
-/// Widens an output schema to "this, or a report", since some clients validate failures too.
-///
-/// It names only the fields that every report has: a model may be shown it once for each tool.
-fn admit_reports(schema: &mut JsonObject) {
-    let keywords = ["properties", "required", "additionalProperties"];
-    let success: JsonObject = keywords.iter().filter_map(|key| schema.remove_entry(*key)).collect();
-    let text = json!({ "type": "string" });
-    let report = json!({
-        "properties": { "code": text, "message": text, "next_step": text },
-        "required": ["code", "message", "next_step"],
-    });
-    schema.insert("anyOf".into(), json!([success, report]));
 }
 
 #[tool_handler(
@@ -90,18 +69,4 @@ fn admit_reports(schema: &mut JsonObject) {
                     long work on them, pass the reservation to your writes, and release it when you \
                     are done. A failure has a `code`, and a `next_step` that says what to do."
 )]
-impl ServerHandler for Workspace {
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        match self.tools.call(ToolCallContext::new(self, request, context)).await {
-            // An extractor can only fail with a protocol error, so `Parameters` puts its report in one.
-            Err(ErrorData { data: Some(report), .. }) => {
-                Ok(CallToolResult::structured_error(report).into())
-            }
-            outcome => outcome,
-        }
-    }
-}
+impl ServerHandler for Workspace {}
