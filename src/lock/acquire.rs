@@ -172,7 +172,7 @@ impl Acquire {
         let outcome = core.transact(&mut effects, |state| {
             let outcome = state.table.request(request, timeout);
             if let Ok(RequestOutcome::Queued(ticket)) = outcome {
-                signal = Some(state.add_waiter(ticket));
+                signal = Some(state.add_waiter(ticket.id));
             }
             outcome
         });

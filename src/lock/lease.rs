@@ -8,8 +8,9 @@ use super::backend::{LockBackend, UndoOnDrop};
 use super::op::{DeferredOp, LeaseOp, expect_output};
 use super::policy::check_ttl;
 use super::table::{Grant, Handle, ProcessId};
+use super::watch::await_loss;
 use crate::error::Result;
-use crate::report::Fence;
+use crate::report::{Fence, Loss};
 use crate::request::{Options, Request, RequestFuture, request};
 use crate::rt::sync::ArcShard;
 use crate::rt::{Deadline, Effect, Time, Timer, offload};
@@ -79,6 +80,45 @@ impl Lease {
     /// Starts the TTL again from now, and gives the time left.
     pub fn renew(&self) -> Renew {
         Renew::new(Arc::clone(&**self.backend), self.handle())
+    }
+
+    /// Waits until the lease has ended, and gives the reason. With [`keep_alive`], a lease thus
+    /// elects a leader, who works until this finishes.
+    ///
+    /// Unlike other requests, it has no timeout unless you set one. It does not keep the lease
+    /// held: one that you release or drop ends the wait too, usually with [`Loss::Unknown`]. On a
+    /// database, another process's revocation is noticed in about a tenth of a second.
+    ///
+    /// A successor can be granted before you hear of the loss, so still make [fenced] writes.
+    ///
+    /// # Errors
+    ///
+    /// `timed_out` or `cancelled` as you have asked. Also `timed_out` if the database has not
+    /// confirmed a renewal 5 s after the lease would expire without one, and `storage` if it fails.
+    /// After those the lease may be lost, so stop work and drop it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the request has no effect on the lease.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use leasehold::report::Loss;
+    ///
+    /// let locks = leasehold::LockManager::new();
+    /// let leader = locks.exclusive("indexer").keep_alive(std::time::Duration::MAX).wait()?;
+    /// locks.revoke(leader.fence(), "moving to another host").wait()?;
+    /// assert!(matches!(leader.lost().wait()?, Loss::Revoked { .. }));
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    ///
+    /// [`keep_alive`]: super::Acquire::keep_alive
+    /// [fenced]: super#fencing
+    pub fn lost(&self) -> Request<Loss> {
+        let (backend, fence, handle) = (Arc::clone(&**self.backend), self.fence, self.handle());
+        let watch = move |deadline| await_loss(backend, fence, handle, deadline);
+        Request::new(self.backend.clock(), watch).timeout(Duration::MAX)
     }
 
     /// Runs `work` only if the lease is live, and lets nobody else have its claims until `work`

@@ -43,6 +43,7 @@
 //! The TTL starts at the grant.
 //! What has ended is dead for good: renewing it, releasing it and writing under it fail with
 //! `lease_lost`. The report gives the [reason](crate::report::Loss) for the last 1,024 losses.
+//! [`Lease::lost`] waits for the end of a lease.
 //!
 //! # Fencing
 //!
@@ -70,7 +71,7 @@
 // - `backend` carries each step, an `op`, to the table: directly in one process, and otherwise as a job
 //   that SQLite runs on the `replica`, or that a server applies to its `remote` table.
 // - `table` has every rule, and `state` wakes the waiters that the table has called.
-// - `lease` and `reservation` are what the caller then holds.
+// - `lease` and `reservation` are what the caller then holds, and `watch` tells it of a loss.
 
 mod acquire;
 mod backend;
@@ -88,6 +89,7 @@ mod state;
 mod stats;
 mod table;
 mod under;
+mod watch;
 
 pub use self::acquire::{Acquire, Reserve};
 pub(crate) use self::backend::{LeaseDatabase, LeaseJob};

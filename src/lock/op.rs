@@ -22,6 +22,8 @@ pub(crate) enum LeaseOp {
     /// Fails with the `busy` error that names what is in a waiter's way.
     Explain(Ticket),
     Renew(Handle, Option<Duration>),
+    /// Checks that a grant is live, and gives how long it has left.
+    TimeLeft(Handle),
     Release(Handle),
     ReleaseGroup(Secret),
     Revoke(Fence, String),
@@ -65,7 +67,7 @@ impl LeaseOp {
             Self::Request(..) | Self::Answer(..) | Self::Renew(..) => Effect::Write,
             Self::Release(_) | Self::ReleaseGroup(_) | Self::Revoke(..) => Effect::Write,
             Self::Explain(_) | Self::CheckWrite(..) | Self::Pin(_) => Effect::None,
-            Self::Holders(..) | Self::Waiters(_) => Effect::None,
+            Self::TimeLeft(_) | Self::Holders(..) | Self::Waiters(_) => Effect::None,
         }
     }
 }

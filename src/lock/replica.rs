@@ -90,7 +90,7 @@ impl Replica {
         Self { core, head: Mutex::new(None), deferred: Mutex::default() }
     }
 
-    /// Whether anyone here is queued, and so needs [`refresh`](Self::refresh) called on changes.
+    /// Whether anyone here is waiting, and so needs [`refresh`](Self::refresh) called on changes.
     pub(crate) fn has_waiters(&self) -> bool {
         self.core.lock().has_waiters()
     }

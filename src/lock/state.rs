@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::op::{DeferredOp, LeaseOp, LeaseOutput};
-use super::table::{LockRequest, RequestOutcome, RowId, Table, Ticket};
+use super::table::{Handle, LockRequest, RequestOutcome, RowId, Table, Ticket};
 use crate::error::{Error, Result};
 use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, lock_with_backoff, sparse};
 use crate::rt::{Clock, Signal, Time, Timer};
@@ -24,12 +24,21 @@ pub(crate) struct LockCore {
 #[derive(Debug)]
 pub(crate) struct LockState {
     pub(crate) table: Table,
-    /// The waiters in this process. A signal fires when its waiter has to look at the table.
-    waiters: HashMap<RowId, Arc<Signal>>,
+    /// The waiters in this process: queued requests by their tickets, and holders who
+    /// [watch](super::watch) a lease by its fence.
+    waiters: HashMap<RowId, RowWaiters>,
     /// When the table was last published.
     published_at: Moment,
     /// Fires when the table is due, while somebody in this process is waiting.
     timer: Arc<Timer>,
+}
+
+/// Those who are waiting on one row.
+#[derive(Debug, Default)]
+struct RowWaiters {
+    /// Fires when they have to look at the table.
+    signal: Arc<Signal>,
+    count: usize,
 }
 
 /// One instant, on the table's clock and on this process's monotonic one.
@@ -77,9 +86,9 @@ impl LockCore {
     #[inline]
     pub(super) fn apply(&self, op: DeferredOp) {
         if let DeferredOp::Discard(handle) = op {
-            // With nobody to call, a release needs no time, and so is spared reading the clock.
+            // With nobody to wake, a release needs no time, and so is spared reading the clock.
             let mut state = self.lock();
-            if !state.table.has_queue() {
+            if !state.has_waiters() {
                 return state.table.discard(handle);
             }
         }
@@ -104,12 +113,24 @@ impl LockState {
     ) -> Result<LeaseOutput> {
         Ok(match self.table.request(request, timeout)? {
             RequestOutcome::Granted(grant) => LeaseOutput::Granted(grant),
-            RequestOutcome::Queued(ticket) => LeaseOutput::Queued(ticket, self.add_waiter(ticket)),
+            RequestOutcome::Queued(ticket) => {
+                LeaseOutput::Queued(ticket, self.add_waiter(ticket.id))
+            }
         })
     }
 
-    pub(super) fn add_waiter(&mut self, ticket: Ticket) -> Arc<Signal> {
-        Arc::clone(self.waiters.entry(ticket.id).or_default())
+    pub(super) fn add_waiter(&mut self, id: RowId) -> Arc<Signal> {
+        let waiters = self.waiters.entry(id).or_default();
+        waiters.count += 1;
+        Arc::clone(&waiters.signal)
+    }
+
+    /// Undoes one [`add_waiter`](Self::add_waiter).
+    pub(super) fn remove_waiter(&mut self, id: RowId) {
+        match self.waiters.get_mut(&id) {
+            Some(RowWaiters { count: count @ 2.., .. }) => *count -= 1,
+            _ => self.forget_waiter(id),
+        }
     }
 
     pub(super) fn run(&mut self, op: LeaseOp) -> Result<LeaseOutput> {
@@ -126,7 +147,12 @@ impl LockState {
             },
             LeaseOp::Explain(ticket) => return Err(table.refusal(Some(ticket.id), table.now())),
             LeaseOp::Renew(handle, ttl) => LeaseOutput::TimeLeft(table.renew(handle, ttl)?),
-            LeaseOp::Release(handle) => table.release(handle).map(|()| LeaseOutput::Ended(1))?,
+            LeaseOp::TimeLeft(handle) => LeaseOutput::TimeLeft(table.time_left(handle)?),
+            LeaseOp::Release(handle) => {
+                table.release(handle)?;
+                self.wake_watchers(handle);
+                LeaseOutput::Ended(1)
+            }
             LeaseOp::ReleaseGroup(group) => LeaseOutput::Ended(table.release_group(group)),
             LeaseOp::Revoke(fence, why) => {
                 table.revoke(fence, why).map(|()| LeaseOutput::Ended(1))?
@@ -152,13 +178,25 @@ impl LockState {
 
     pub(super) fn apply(&mut self, op: DeferredOp) {
         match op {
-            DeferredOp::Discard(handle) => self.table.discard(handle),
+            DeferredOp::Discard(handle) => {
+                self.table.discard(handle);
+                self.wake_watchers(handle);
+            }
             DeferredOp::Extend(handle, span) => self.table.extend(handle, span),
             DeferredOp::Unpin(fence, pin) => self.table.unpin(fence, pin),
             DeferredOp::Leave(Ticket { id, process }) => {
                 self.table.leave(id, process);
                 self.forget_waiter(id);
             }
+        }
+    }
+
+    /// A lease that its holder ends leaves no row, so the table has nothing to list it by.
+    fn wake_watchers(&mut self, handle: Handle) {
+        if let Handle::Lease(fence, _) = handle
+            && self.waiters.contains_key(&fence.into())
+        {
+            self.table.changes().woken.push(fence.into());
         }
     }
 
@@ -170,8 +208,8 @@ impl LockState {
 
     /// Has a waiter look at the table at once, if it is waiting in this process.
     pub(super) fn signal(&self, ticket: RowId, effects: &mut DeferredEffects) {
-        if let Some(signal) = self.waiters.get(&ticket) {
-            signal.fire(&mut effects.wakes);
+        if let Some(waiters) = self.waiters.get(&ticket) {
+            waiters.signal.fire(&mut effects.wakes);
         }
     }
 
@@ -181,7 +219,7 @@ impl LockState {
         effects: &mut DeferredEffects,
     ) {
         let picked = self.waiters.iter().filter(|(ticket, _)| picks(**ticket));
-        picked.for_each(|(_, signal)| signal.fire(&mut effects.wakes));
+        picked.for_each(|(_, waiters)| waiters.signal.fire(&mut effects.wakes));
     }
 
     /// Has the next [`publish`](Self::publish) wake every waiter in this process.
@@ -205,8 +243,8 @@ impl LockState {
         }
         let woken = &mut self.table.changes().woken;
         if !woken.is_empty() {
-            for signal in woken.drain(..).filter_map(|ticket| self.waiters.get(&ticket)) {
-                signal.fire(&mut effects.wakes);
+            for waiters in woken.drain(..).filter_map(|id| self.waiters.get(&id)) {
+                waiters.signal.fire(&mut effects.wakes);
             }
             woken.shrink_to(64);
         }

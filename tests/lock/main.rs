@@ -7,6 +7,7 @@ mod fencing;
 mod input;
 mod internal;
 mod keys;
+mod leaders;
 mod lines;
 mod listings;
 mod memory;

@@ -115,7 +115,7 @@ fn a_stopped_waiter_is_passed_over(place: Place) {
 
 /// With a rollback journal, a process that is stopped while it looks for changes blocks writers.
 /// That is a stated limit, and not what these tests are about.
-fn stop_outside_a_transaction(child: &Child, locks: &LockManager) {
+pub fn stop_outside_a_transaction(child: &Child, locks: &LockManager) {
     eventually("the child is stopped between transactions", || {
         child.stop();
         let is_clear = locks.holders().timeout(ms(500)).wait().is_ok();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use leasehold::{Claim, Clock, Code, LockManager};
+use leasehold::report::Loss;
+use leasehold::{Claim, Clock, Code, Lease, LockManager};
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use loom::thread;
@@ -251,5 +252,45 @@ fn a_deadline_that_passes_as_its_waiter_joins_a_line_ends_the_wait() {
         let time = thread::spawn(move || clock.advance(TTL));
         assert_eq!(loom::future::block_on(waiter).unwrap_err().code(), Code::Busy);
         time.join().unwrap();
+    });
+}
+
+#[test]
+fn a_holder_that_begins_to_wait_as_its_lease_ends_hears_of_it() {
+    let ends: [fn(&LockManager, &Clock, Lease) -> Option<Lease>; 3] = [
+        |locks, _, lease| locks.revoke(lease.fence(), "").wait().ok().map(|()| lease),
+        |_, clock, lease| {
+            clock.advance(TTL);
+            Some(lease)
+        },
+        |_, _, _dropped| None,
+    ];
+    for end in ends {
+        model(move || {
+            let (locks, clock) = locks();
+            let lease = locks.exclusive("k").ttl(TTL).wait().unwrap();
+            let lost = lease.lost();
+            let other = spawn(&locks, move |locks| end(&locks, &clock, lease));
+            lost.wait().unwrap();
+            assert_empty(&locks);
+            other.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_wait_for_a_loss_that_is_dropped_leaves_another_its_signal() {
+    model(|| {
+        let (locks, _) = locks();
+        let lease = locks.exclusive("k").wait().unwrap();
+        let (fence, mut dropped) = (lease.fence(), lease.lost().into_future());
+        let other = spawn(&locks, move |locks| {
+            let mut context = Context::from_waker(Waker::noop());
+            assert!(std::pin::pin!(&mut dropped).poll(&mut context).is_pending());
+            drop(dropped);
+            locks.revoke(fence, "").wait().unwrap();
+        });
+        assert!(matches!(lease.lost().wait().unwrap(), Loss::Revoked { .. }));
+        other.join().unwrap();
     });
 }

@@ -98,6 +98,21 @@ fn a_lease_ends_with_its_connection_and_a_reservation_does_not() {
 
 #[test]
 #[ignore = "needs scripts/with-postgres"]
+fn a_leader_whose_connection_is_cut_learns_that_it_lost() {
+    let schema = Schema::new();
+    let relay = Relay::to(&schema.url());
+    let locks = open(&relay.url).locks();
+    let lease = locks.exclusive("a").ttl(Duration::MAX).wait().unwrap();
+    let mut lost = Task::pending(lease.lost());
+    locks.holders().wait().unwrap();
+    assert!(lost.poll().is_pending());
+
+    relay.cut();
+    assert_eq!(lost.finish().unwrap(), Loss::Disconnected);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
 fn a_process_gives_up_its_old_leases_even_if_the_server_has_not_noticed() {
     let schema = Schema::new();
     let relay = Relay::to(&schema.url());

@@ -89,6 +89,24 @@ fn a_lease_that_expires_while_its_write_is_queued_stops_the_write() {
 }
 
 #[test]
+fn a_leader_that_cannot_reach_the_database_is_told_soon_after_its_ttl() {
+    let place = Place::sqlite();
+    let locks = place.open().locks();
+    let lease = locks.exclusive("k").ttl(secs(10)).keep_alive(Duration::MAX).wait().unwrap();
+    let mut lost = Task::pending(lease.lost());
+    locks.holders().wait().unwrap();
+    assert!(lost.poll().is_pending());
+
+    let _blocker = block(&place);
+    for step in [secs(5), ms(9_999)] {
+        place.clock.advance(step);
+        assert!(lost.poll().is_pending());
+    }
+    place.clock.advance(ms(1));
+    assert_eq!(code(lost.finish()), Code::TimedOut);
+}
+
+#[test]
 fn blocking_calls_end_at_their_deadlines() {
     let place = Place::sqlite_rollback();
     let db = place.open_with(Clock::system());

@@ -77,7 +77,7 @@ pub(super) struct OpAnswer {
     pub(super) id: Option<RowId>,
     /// The rows that the operation was decided on.
     pub(super) rows: Vec<(RowId, LeaseRow)>,
-    /// For a poll, all of this process's waiters.
+    /// For a poll, all of this process's waiters and live leases.
     pub(super) tickets: HashSet<RowId>,
 }
 
@@ -136,7 +136,9 @@ impl ServerOp {
                 let loss = serde_json::to_string(&Loss::Revoked { reason: reason.clone() });
                 Self { loss: Some(loss.map_err(Error::other)?), ..Self::on(Kind::End, *fence) }
             }
-            LeaseOp::CheckWrite(handle, _) => Self::on(Kind::Check, *handle),
+            LeaseOp::CheckWrite(handle, _) | LeaseOp::TimeLeft(handle) => {
+                Self::on(Kind::Check, *handle)
+            }
             LeaseOp::Pin(handle) => {
                 Self { serial: Some(random_id()?.max(1)), ..Self::on(Kind::Pin, *handle) }
             }

@@ -431,6 +431,10 @@ impl Table {
         }
     }
 
+    pub(super) fn time_left(&self, handle: Handle) -> Result<Duration> {
+        self.live(handle).map(|(_, held)| held.expires_at.since(self.now))
+    }
+
     pub(super) fn release(&mut self, handle: Handle) -> Result<()> {
         let (id, _) = self.live(handle)?;
         self.end(id, Loss::Released);
@@ -609,7 +613,7 @@ impl Table {
             self.rows.remove(id);
             match row {
                 Some(row) => self.rows.insert(id, row),
-                // If it was a waiter of ours, it has been taken for dead and must be told.
+                // If it was a waiter or a lease of ours, whoever is waiting on it must be told.
                 None => self.rows.changes.woken.push(id),
             }
         }

@@ -13,7 +13,7 @@ use crate::secret::Secret;
 /// What has happened to the rows since the table's owner last emptied these lists.
 #[derive(Debug, Default)]
 pub(crate) struct TableChanges {
-    /// Waiters that have to be woken, to look at the table.
+    /// Waiters that have been called, and grants that have ended. Whoever waits on one has to be woken.
     pub(in crate::lock) woken: Vec<RowId>,
     /// Rows that have to be written to the database. Only a replica lists them.
     pub(in crate::lock) dirty: Vec<RowId>,
@@ -211,13 +211,18 @@ impl LeaseRows {
         }
     }
 
-    /// Notes when a new or changed row is due, and whether it is a waiter that has to be woken.
+    /// Notes when a new or changed row is due, and whether whoever waits on it has to be woken.
     #[inline]
     fn note_state(&mut self, id: RowId, row: &LeaseRow) {
         if let Some(at) = row.due() {
             self.due.push(Reverse((at, id)));
         }
-        if matches!(row, LeaseRow::Waiting(waiting) if !waiting.is_asleep()) {
+        let is_news = match row {
+            LeaseRow::Waiting(waiting) => !waiting.is_asleep(),
+            LeaseRow::Held(held) => !held.is_live(),
+            LeaseRow::Lost(_) => true,
+        };
+        if is_news {
             self.changes.woken.push(id);
         }
     }

@@ -472,7 +472,7 @@ BEGIN
             FROM @.leasehold_requests AS listed WHERE id = ANY (targets);
 
         -- Looks at what the caller's waiters are waiting for, since nothing announces an expiry or a
-        -- death. It gives their ids, so that the caller can tell if one has been taken for dead.
+        -- death. It gives their ids and those of its leases, so that the caller can tell if one has gone.
         WHEN op.kind = 'poll' THEN
             FOR r IN
                 SELECT DISTINCT ON (paths, exclusive) * FROM @.leasehold_requests
@@ -484,8 +484,7 @@ BEGIN
                     fx.freed := fx.freed || r.paths;
                 END IF;
             END LOOP;
-            SELECT string_agg(id::text, ',') INTO tickets FROM @.leasehold_requests
-            WHERE bound_to = caller AND state <> 'held';
+            SELECT string_agg(id::text, ',') INTO tickets FROM @.leasehold_requests WHERE bound_to = caller;
 
         -- Says whether anything depends on the caller being alive, and clears away what the dead have left.
         WHEN op.kind = 'is_needed' THEN

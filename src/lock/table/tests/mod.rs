@@ -99,9 +99,10 @@ impl Table {
         self.list_conflicts(claims).collect()
     }
 
-    /// Who has been woken since the last call.
+    /// The waiters that have been woken since the last call.
     fn woken(&mut self) -> Vec<RowId> {
         let mut woken = mem::take(&mut self.changes().woken);
+        woken.retain(|&id| matches!(self.row(id), None | Some(super::LeaseRow::Waiting(_))));
         woken.sort_unstable();
         woken
     }
