@@ -25,6 +25,10 @@ pub(crate) const INDEXES: Bound = Bound::new(64, "indexes");
 pub(crate) const INDEX_FIELDS: Bound = Bound::new(8, "fields");
 pub(crate) const INDEX_ENTRIES: Bound = Bound::new(10_000, "entries");
 pub(crate) const CURSOR_BYTES: Bound = Bound::new(8 << 10, "bytes");
+/// With an id, a queue's name fits a lock key however much of both has to be escaped.
+pub(crate) const QUEUE_NAME_BYTES: Bound = Bound::new(256, "bytes");
+pub(crate) const DEPENDENCIES: Bound = Bound::new(1024, "jobs to come after");
+pub(crate) const HANDLERS: Bound = Bound::new(4096, "handlers");
 /// A write travels to the server as one message, which cannot have more than 1 GiB.
 pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.

@@ -73,6 +73,7 @@ mod json;
 mod key;
 pub mod limit;
 pub mod lock;
+pub mod queue;
 pub mod report;
 pub mod request;
 #[cfg(feature = "rmcp-3")]
@@ -98,6 +99,7 @@ pub use json_file::JsonFile;
 pub use key::Key;
 pub use limit::{Limiter, Permit, Pool, Pooled};
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
+pub use queue::{Job, Queue};
 pub use report::{Fence, Version};
 pub use rt::Clock;
 pub use session::{Session, SessionId, SessionRegistry};

@@ -9,7 +9,7 @@ use super::backend::{LeaseDatabase, LockBackend, UndoOnDrop};
 use super::claim::{Claim, Claims, Mode};
 use super::grant::obtain;
 use super::lease::{Lease, Renew, fenced, pin};
-use super::op::{LeaseOp, LeaseOutput, expect_output};
+use super::op::{DeferredOp, LeaseOp, LeaseOutput, expect_output};
 use super::reservation::ReservationId;
 use super::state::LockCore;
 use super::stats::LockStats;
@@ -248,6 +248,17 @@ impl LockManager {
         let (output, _) =
             self.backend.get().run(LeaseOp::CheckWrite(handle, writes), deadline).await?;
         Ok(expect_output!(output, MayWrite))
+    }
+
+    /// The fence of a grant that allows a write.
+    pub(crate) fn fence_of(&self, handle: Handle) -> Request<Fence> {
+        let op = move |_| Ok(LeaseOp::CheckWrite(handle, Vec::new()));
+        self.request(op, |output| expect_output!(output, MayWrite))
+    }
+
+    /// Ends a grant in the background, as dropping a lease does.
+    pub(crate) fn discard(&self, handle: Handle) {
+        self.backend.get().defer(DeferredOp::Discard(handle));
     }
 
     /// The holders that conflict with `claims`.

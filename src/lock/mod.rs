@@ -109,4 +109,5 @@ pub use self::stats::LockStats;
 pub(crate) use self::table::{
     Handle, LOSSES_REMEMBERED, LeaseRow, ProcessId, RowId, Table, Ticket,
 };
+pub(crate) use self::under::Proof;
 pub use self::under::Under;

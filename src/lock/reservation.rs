@@ -82,7 +82,7 @@ pub struct ReservationId(
 );
 
 impl ReservationId {
-    pub(super) fn handle(self) -> Handle {
+    pub(crate) fn handle(self) -> Handle {
         Handle::Reservation(self.0)
     }
 }

@@ -21,11 +21,13 @@
 mod future;
 mod load;
 mod options;
+mod parent;
 mod text;
 
 pub use self::future::RequestFuture;
 pub(crate) use self::load::{LoadDeadlines, after_miss};
 pub(crate) use self::options::{DEFAULT_TIMEOUT, Options, request};
+pub(crate) use self::parent::{Parent, Step};
 pub use self::text::OptionalText;
 pub(crate) use self::text::{checked_label, label, retry_key};
 use crate::error::Result;
@@ -62,6 +64,19 @@ impl<T> Request<T> {
             options: Options::default(),
             body: Box::new(move |options| RequestFuture::new(body(options.start(&clock)))),
         }
+    }
+
+    /// A request that is made of others.
+    pub(crate) fn with_steps<F>(
+        clock: &Clock,
+        body: impl FnOnce(Parent) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let clock = clock.clone();
+        let body = move |options| RequestFuture::new(body(Parent::start(options, &clock)));
+        Self { options: Options::default(), body: Box::new(body) }
     }
 
     fn start(self) -> RequestFuture<'static, T> {

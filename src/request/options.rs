@@ -71,6 +71,12 @@ macro_rules! request {
             }
         }
 
+        impl<$($generics)*> $crate::request::Step for $request $(where $($bounds)*)? {
+            fn options(&mut self) -> &mut $crate::request::Options {
+                &mut self.options
+            }
+        }
+
         impl<$($generics)*> std::fmt::Debug for $request $(where $($bounds)*)? {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.debug_struct(stringify!($request))

@@ -79,6 +79,10 @@ impl Deadline {
         Self { clock, cancel: None, cancelled: false, blocking, ..*self }
     }
 
+    pub(crate) fn with_signal(self, cancel: Option<Cancel>) -> Self {
+        Self { cancel, ..self }
+    }
+
     /// A deadline for a step that is not to queue, whose I/O ends no later than this one's.
     pub(crate) fn without_queueing(&self) -> Self {
         let at = self.clock.now().min(self.io_at().rewound(IO_WITHOUT_TIMEOUT));

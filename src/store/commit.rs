@@ -113,7 +113,7 @@ impl Store {
 /// until that gives an outcome.
 pub(super) struct Tries<'a> {
     store: &'a Store,
-    under: Grants,
+    pub(super) under: Grants,
     retry: Option<Retry>,
     contender: Contender<'a>,
     races_lost: u32,
@@ -160,8 +160,8 @@ impl<'a> Tries<'a> {
     }
 
     /// The tries of a write that learns only from each plan which records it is about.
-    pub(super) fn open_ended(store: &'a Store, under: Grants, retry: Option<Retry>) -> Self {
-        Self { keeps_plans: true, ..Self::new(store, Vec::new(), under, retry) }
+    pub(super) fn open_ended(store: &'a Store, retry: Option<Retry>) -> Self {
+        Self { keeps_plans: true, ..Self::new(store, Vec::new(), Grants::new(), retry) }
     }
 
     /// Whether the try that is under way began with a turn.

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::collection::Collection;
 use super::query::{LONGEST_PAGE, Scanned};
 use super::raw::RawCollection;
 use super::record::{Change, Changes};
-use super::view::{Order, ScannedRow};
+use super::view::{Order, ScanSize, ScannedRow};
 use crate::error::{Code, Error, Result};
 use crate::report::Version;
+use crate::request::Request;
 use crate::rt::sync::{HashMap, Mutex, Wakes};
-use crate::rt::{Deadline, Signal};
+use crate::rt::{Deadline, Epoch, Signal};
 
 /// Tells those who wait for a collection that it may have changed.
 #[derive(Debug, Default)]
@@ -25,6 +27,7 @@ struct FeedWatcher<'a> {
     feed: &'a Feed,
     collection: &'a str,
     signal: Arc<Signal>,
+    seen: Epoch,
 }
 
 impl Feed {
@@ -53,7 +56,37 @@ impl Feed {
         let mut watched = self.watched.lock();
         let (signal, watchers) = watched.entry(Arc::clone(collection)).or_default();
         *watchers += 1;
-        FeedWatcher { feed: self, collection, signal: Arc::clone(signal) }
+        FeedWatcher { feed: self, collection, signal: Arc::clone(signal), seen: signal.epoch() }
+    }
+}
+
+impl FeedWatcher<'_> {
+    /// Waits for an announcement that has come since the last one, or since the watcher was made.
+    async fn announced(&mut self, deadline: &mut Deadline) -> Result<()> {
+        // Checked as well as raced, since needless announcements could keep the signal ready.
+        let fired = deadline.race(self.signal.after(self.seen)).await;
+        self.seen = fired.map_err(|why| why.waiting_for("a change"))?;
+        deadline.check().await.map_err(|why| why.waiting_for("a change"))
+    }
+}
+
+impl<T> Collection<T> {
+    /// The version of the collection's last change.
+    pub(crate) fn version(&self) -> Request<Version> {
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| raw.version(&mut deadline).await)
+    }
+
+    /// Waits until the collection has a later version than `seen`, without reading its changes.
+    pub(crate) fn moved_past(&self, seen: Version) -> Request<()> {
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            let mut watcher = raw.watcher();
+            while raw.version(&mut deadline).await? <= seen {
+                watcher.announced(&mut deadline).await?;
+            }
+            Ok(())
+        })
     }
 }
 
@@ -87,20 +120,24 @@ impl RawCollection {
 
     /// Waits until there are [`changes`](Self::changes).
     pub(super) async fn changed(&self, since: Version, deadline: &mut Deadline) -> Result<Scanned> {
-        let backend = &self.store.backend;
-        let watcher = backend.feed().watch(&self.name);
-        backend.feed_is_watched();
-        let mut seen = watcher.signal.epoch();
+        let mut watcher = self.watcher();
         loop {
             let found = self.changes(since, deadline).await?;
             if !found.rows.is_empty() {
                 return Ok(found);
             }
-            // Checked as well as raced, since needless announcements could keep the signal ready.
-            let fired = deadline.race(watcher.signal.after(seen)).await;
-            seen = fired.map_err(|why| why.waiting_for("a change"))?;
-            deadline.check().await.map_err(|why| why.waiting_for("a change"))?;
+            watcher.announced(deadline).await?;
         }
+    }
+
+    fn watcher(&self) -> FeedWatcher<'_> {
+        let watcher = self.store.backend.feed().watch(&self.name);
+        self.store.backend.feed_is_watched();
+        watcher
+    }
+
+    async fn version(&self, deadline: &mut Deadline) -> Result<Version> {
+        Ok(self.page(Order::by_id(), ScanSize::NONE, deadline).await?.head.version)
     }
 
     pub(super) fn decode_changes<T: DeserializeOwned>(

@@ -97,3 +97,4 @@ pub(crate) use self::view::{
     ScannedRow, Span, Stamp, View, WriteView, has_expired,
 };
 pub use self::write::{Merge, Update, WithOutcome, Write};
+pub(crate) use self::write::{WriteOptions, write_setters};

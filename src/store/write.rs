@@ -20,11 +20,11 @@ use crate::secret::Secret;
 
 /// The options of a write.
 #[derive(Default)]
-pub(super) struct WriteOptions {
+pub(crate) struct WriteOptions {
     pub(super) if_version: Option<Version>,
-    pub(super) under: Grants,
+    pub(crate) under: Grants,
     retry_key: Option<Result<Box<str>>>,
-    pub(super) owner: Option<Result<Box<str>>>,
+    pub(crate) owner: Option<Result<Box<str>>>,
     /// Their digest.
     arguments: Option<Result<Secret>>,
     /// Without this, the kind of write decides.
@@ -34,11 +34,11 @@ pub(super) struct WriteOptions {
 }
 
 impl WriteOptions {
-    pub(super) fn set_retry_key(&mut self, key: impl OptionalText) {
+    pub(crate) fn set_retry_key(&mut self, key: impl OptionalText) {
         self.retry_key = retry_key(key).transpose().or(self.retry_key.take());
     }
 
-    pub(super) fn set_arguments(&mut self, arguments: &impl Serialize) {
+    pub(crate) fn set_arguments(&mut self, arguments: &impl Serialize) {
         // A map may serialise in another order each time.
         let digest = serde_json::to_value(arguments).map(|mut value| {
             value.sort_all_objects();
@@ -136,7 +136,8 @@ macro_rules! retry_key_setter {
     };
 }
 
-pub(super) use {retry_key_setter, write_setters};
+pub(super) use retry_key_setter;
+pub(crate) use write_setters;
 
 /// A write that gives its [`Outcome`].
 ///
@@ -161,7 +162,7 @@ pub struct WithOutcome<'a, T> {
 request!(impl['a, T] WithOutcome<'a, T> => 'a, Outcome<T>);
 
 impl<'a, T> WithOutcome<'a, T> {
-    pub(super) fn new(
+    pub(crate) fn new(
         options: Options,
         body: impl FnOnce(Options) -> RequestFuture<'a, Outcome<T>> + Send + 'a,
     ) -> Self {
@@ -344,7 +345,7 @@ impl<T> Merge<T> {
 }
 
 impl<'a, T: Send + 'a> RequestFuture<'a, Outcome<T>> {
-    pub(super) fn value(self) -> RequestFuture<'a, T> {
+    pub(crate) fn value(self) -> RequestFuture<'a, T> {
         RequestFuture::new(async move { Ok(self.await?.value) })
     }
 }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub(super) use self::build::drop_index;
 use self::entry::IndexDefinition;
+use super::collection::Collection;
 use super::raw::{RawCollection, check_label};
 use super::read::Find;
 use super::selection::Selection;
@@ -65,6 +66,17 @@ impl<T> Index<T> {
         &self.definition.name
     }
 
+    /// The request that declares the index, unless this process knows that it has been built.
+    pub(crate) fn undeclared(&self) -> Option<DeclareIndex<T>> {
+        let settings = self.raw.store.settings.get(&self.raw.name);
+        settings.built_index(&self.definition).is_none().then(|| DeclareIndex {
+            raw: self.raw.clone(),
+            definition: Ok(IndexDefinition::clone(&self.definition)),
+            options: Options::default(),
+            values: PhantomData,
+        })
+    }
+
     pub(super) fn selection(&self) -> Selection {
         Selection::by_index(self.raw.clone(), Arc::clone(&self.definition))
     }
@@ -87,6 +99,15 @@ impl<T: DeserializeOwned + 'static> Index<T> {
     /// Counts what [`find`](Self::find) would give, without reading the records.
     pub fn count(&self, values: impl Serialize) -> Request<u64> {
         self.find(values).count()
+    }
+}
+
+impl<T> Collection<T> {
+    /// A handle to one of the crate's own indexes, which may still be [undeclared](Index::undeclared).
+    pub(crate) fn own_index(&self, name: &str, pointers: &[&str]) -> Index<T> {
+        let definition =
+            IndexDefinition::new(name, pointers).expect("the crate's pointers are sound");
+        Index { raw: self.raw.clone(), definition: Arc::new(definition), values: PhantomData }
     }
 }
 

@@ -10,13 +10,16 @@ use std::sync::Arc;
 
 use futures_util::lock::Mutex as AsyncMutex;
 
+use super::Moment;
 use super::reads::{Check, ReadSet, Validity};
 use super::writes::WriteSet;
 use crate::error::{Code, Error, Result};
-use crate::rt::Deadline;
+use crate::request::Parent;
 use crate::rt::sync::os::{Mutex, MutexGuard};
+use crate::rt::{Deadline, Time};
 use crate::store::engine::Store;
 use crate::store::query::{Fetched, LONGEST_PAGE, PageQuery, Query, Scanned};
+use crate::store::rules::Grants;
 use crate::store::selection::Selection;
 use crate::store::view::{Address, Order, RecordRow, ScanSize, ScannedRow};
 
@@ -34,6 +37,10 @@ pub(super) struct AttemptState {
     pub(super) phase: Phase,
     pub(super) reads: ReadSet,
     pub(super) writes: WriteSet,
+    /// The grants that the closure has added to the request's own.
+    pub(super) under: Grants,
+    /// The database's time at the last read.
+    now: Time,
     /// The records that the read which was overtaken had asked for.
     pub(super) wanted: Vec<Address>,
 }
@@ -64,6 +71,27 @@ impl Attempt {
             Phase::Overtaken => Err(overtaken()),
             Phase::Ended => Err(Error::new(Code::Closed, "the transaction has ended")
                 .with_next_step("Use a transaction only within its closure.")),
+        }
+    }
+
+    pub(super) async fn parent(&self) -> Parent {
+        Parent::of(&*self.reading.lock().await)
+    }
+
+    pub(super) async fn moment(&self, collection: &Arc<str>) -> Result<Moment> {
+        let deadline = &mut *self.reading.lock().await;
+        loop {
+            {
+                let state = self.running()?;
+                if let Some(version) = state.reads.seen(collection) {
+                    return Ok(Moment {
+                        now: state.now,
+                        version,
+                        writes: state.writes.edit_count(),
+                    });
+                }
+            }
+            self.read(collection, Vec::new(), None, deadline).await?;
         }
     }
 
@@ -169,7 +197,10 @@ impl Attempt {
             let fetched = self.store.read(Query::Together(reads), deadline).await?;
             let mut state = self.running()?;
             match state.reads.judge(check, &fetched, &self.store.settings)? {
-                Validity::Holds => return Ok(fetched),
+                Validity::Holds => {
+                    state.now = fetched.now;
+                    return Ok(fetched);
+                }
                 Validity::Unknown => check = Check::EachRead,
                 Validity::Broken => {
                     (state.phase, state.wanted) = (Phase::Overtaken, records);

@@ -30,7 +30,10 @@ use super::view::Address;
 use crate::bounds::RECORD_BYTES;
 use crate::error::Result;
 use crate::json;
+use crate::lock::Handle;
 use crate::report::Version;
+use crate::request::Parent;
+use crate::rt::Time;
 
 /// Reads and writes that take effect together, as if nothing else ran meanwhile.
 ///
@@ -218,6 +221,54 @@ impl Transaction {
             row.map_or(Ok(None), |row| raw.decode(&*address.id, row))
         };
         addresses.iter().zip(rows).map(decode).collect()
+    }
+}
+
+/// Where a transaction stands, as of its last read.
+pub(crate) struct Moment {
+    /// The database's time.
+    pub(crate) now: Time,
+    /// The version of the collection that was asked about.
+    pub(crate) version: Version,
+    /// How many writes the transaction has made.
+    pub(crate) writes: usize,
+}
+
+/// What the layers on the store need.
+impl Transaction {
+    /// Has the transaction commit only if these grants are live too.
+    pub(crate) fn add_grants(&self, grants: impl IntoIterator<Item = Handle>) {
+        // An attempt that is not running commits nothing.
+        if let Ok(mut state) = self.0.running() {
+            state.under.extend(grants);
+        }
+    }
+
+    /// It reads only if the transaction has not read from `collection` yet.
+    pub(crate) async fn moment<T>(&self, collection: &Collection<T>) -> Result<Moment> {
+        collection.raw.check_store(&self.0.store)?;
+        self.0.moment(&collection.raw.name).await
+    }
+
+    /// The transaction's deadline, for requests that are made on its behalf.
+    pub(crate) async fn parent(&self) -> Parent {
+        self.0.parent().await
+    }
+
+    /// Puts a record that expires at a time of the database's.
+    pub(crate) fn put_until<T: Serialize>(
+        &self,
+        collection: &Collection<T>,
+        id: &str,
+        value: &T,
+        expires_at: Option<Time>,
+    ) -> Result<()> {
+        let (raw, text) = (&collection.raw, json::serialize(value, RECORD_BYTES)?);
+        let edit = raw.edit(self.address(raw, id)?, Action::Put(text.into()));
+        self.0
+            .running()?
+            .writes
+            .add(Edit { expiry: expires_at.map_or(Expiry::Never, Expiry::At), ..edit })
     }
 }
 

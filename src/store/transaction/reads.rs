@@ -154,6 +154,11 @@ impl ReadSet {
         TRANSACTION_RECORDS.check("what a transaction reads", self.len)
     }
 
+    /// The collection's version at the last read, if it has been read from.
+    pub(super) fn seen(&self, collection: &str) -> Option<Version> {
+        self.collections.get(collection)?.seen
+    }
+
     /// The collections that it has read from, or was about to.
     pub(super) fn collections(&self) -> impl Iterator<Item = &Arc<str>> {
         self.collections.keys()

@@ -55,6 +55,8 @@ pub struct Transact<'a, T> {
     closure: Closure<'a, T>,
     /// Comes with a retry key, which is the only thing that needs the result to serialise.
     codec: Option<Codec<T>>,
+    /// What its retry key is scoped to, besides being a transaction's.
+    call: Vec<String>,
     write_options: WriteOptions,
     options: Options,
 }
@@ -62,6 +64,18 @@ pub struct Transact<'a, T> {
 struct Codec<T> {
     encode: fn(&T) -> Result<String>,
     decode: fn(&str) -> Result<T>,
+}
+
+impl<T: Serialize + DeserializeOwned> Codec<T> {
+    fn new() -> Self {
+        fn reused(_: serde_json::Error) -> Error {
+            Error::new(Code::InvalidInput, "the retry key has been used for a different call")
+        }
+        Self {
+            encode: |result| json::encode(result, RECORD_BYTES),
+            decode: |text| serde_json::from_str(text).map_err(reused),
+        }
+    }
 }
 
 write_setters!(impl['a, T] Transact<'a, T> where [T: Send + 'a] => 'a, T);
@@ -74,7 +88,7 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
     ) -> Self {
         let closure: Closure<'a, T> = Box::new(move |transaction| Box::pin(closure(transaction)));
         let (write_options, options) = Default::default();
-        Self { store, closure, codec: None, write_options, options }
+        Self { store, closure, codec: None, call: Vec::new(), write_options, options }
     }
 
     /// Makes the transaction safe to repeat. For 15 minutes after it commits, another with this key
@@ -90,18 +104,16 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
         T: Serialize + DeserializeOwned,
     {
         self.write_options.set_retry_key(key);
-        self.codec = Some(Codec {
-            encode: |result| json::encode(result, RECORD_BYTES),
-            decode: |text| {
-                serde_json::from_str(text).map_err(|_| {
-                    Error::new(
-                        Code::InvalidInput,
-                        "the retry key has been used for a different call",
-                    )
-                })
-            },
-        });
-        self
+        Self { codec: Some(Codec::new()), ..self }
+    }
+
+    /// Gives the transaction the options of a layer's request, whose retry key is scoped to `call`.
+    pub(crate) fn for_call(self, call: &[&str], write_options: WriteOptions) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let call = call.iter().map(|&part| part.to_owned()).collect();
+        Self { call, write_options, codec: Some(Codec::new()), ..self }
     }
 
     fn start(self) -> RequestFuture<'a, T> {
@@ -109,14 +121,14 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
     }
 
     fn run(self) -> RequestFuture<'a, Outcome<T>> {
-        let Self { store, mut closure, codec, mut write_options, options } = self;
+        let Self { store, mut closure, codec, call, mut write_options, options } = self;
         let mut deadline = options.start(store.locks.clock());
         RequestFuture::new(async move {
-            let WriteScope { under, retry, .. } =
-                write_options.scope(&["transact"], Vec::new(), false)?;
+            let call: Vec<_> =
+                ["transact"].into_iter().chain(call.iter().map(String::as_str)).collect();
+            let WriteScope { under, retry, .. } = write_options.scope(&call, Vec::new(), false)?;
             let codec = codec.filter(|_| retry.is_some());
-            let has_conditions = !under.is_empty() || retry.is_some();
-            let mut tries = Tries::open_ended(&store, under, retry);
+            let mut tries = Tries::open_ended(&store, retry);
             let mut collections = BTreeSet::new();
             loop {
                 tries.begin(&mut deadline).await?;
@@ -129,8 +141,9 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
                     tries.lose(&mut deadline).await?;
                     continue;
                 }
+                tries.under = under.iter().chain(&state.under).copied().collect();
                 // All that it has read held at its last read, which is then when it took place.
-                if !has_conditions && state.writes.addresses().len() == 0 {
+                if tries.under.is_empty() && retry.is_none() && state.writes.edit_count() == 0 {
                     return result.map(|value| Outcome { value, is_repeat: false });
                 }
 

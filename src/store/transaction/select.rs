@@ -32,7 +32,7 @@ use crate::store::selection::{Selection, check_limit};
 pub struct TransactionRead<'a, T>(RequestFuture<'a, T>);
 
 impl<'a, T> TransactionRead<'a, T> {
-    pub(super) fn new(body: impl Future<Output = Result<T>> + Send + 'a) -> Self {
+    pub(crate) fn new(body: impl Future<Output = Result<T>> + Send + 'a) -> Self {
         Self(RequestFuture::new(body))
     }
 

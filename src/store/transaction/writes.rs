@@ -103,8 +103,12 @@ impl WriteSet {
         self.latest.contains_key(address)
     }
 
-    pub(super) fn addresses(&self) -> impl ExactSizeIterator<Item = &Address> {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &Address> {
         self.latest.keys()
+    }
+
+    pub(super) fn edit_count(&self) -> usize {
+        self.edits.len()
     }
 
     pub(super) fn into_edits(self) -> Vec<Edit> {

@@ -1,0 +1,267 @@
+//! The transactions that change a job which exists.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::RawQueue;
+use super::report::JobState;
+use super::state::{self, Gate, StoredJob, rank_of};
+use crate::bounds::RECORD_BYTES;
+use crate::error::{Code, Error, Quoted, Result};
+use crate::json;
+use crate::lock::{Handle, ReservationId};
+use crate::report::{Fence, Loss};
+use crate::request::{Options, Parent, RequestFuture, Step as _, request};
+use crate::rt::Time;
+use crate::store::{Outcome, Record, Transaction, TransactionRead, WriteOptions, write_setters};
+
+/// A reason is cut after this many characters. Refusing a long one would leave its job running.
+const REASON_CHARS: usize = 4096;
+const CANCELLED: &str = "the job has been cancelled";
+
+/// Who has a job.
+#[derive(Clone)]
+pub(super) enum Holder {
+    Lease { id: String, fence: Fence, handle: Handle },
+    Reservation(ReservationId),
+}
+
+/// What the holder of a job does with it.
+#[derive(Clone)]
+pub(super) enum Step {
+    Complete(Box<RawValue>),
+    Fail(String),
+    Progress(Box<RawValue>),
+}
+
+impl Holder {
+    fn handle(&self) -> Handle {
+        match self {
+            Self::Lease { handle, .. } => *handle,
+            Self::Reservation(id) => id.handle(),
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn complete<R: Serialize + DeserializeOwned>(result: &R) -> Result<Self> {
+        state::encode(result).map(Self::Complete)
+    }
+
+    pub(super) fn fail(reason: &str) -> Result<Self> {
+        Ok(Self::Fail(reason.chars().take(REASON_CHARS).collect()))
+    }
+
+    pub(super) fn progress(note: &impl Serialize) -> Result<Self> {
+        RawValue::from_string(json::serialize(note, RECORD_BYTES)?)
+            .map(Self::Progress)
+            .map_err(Error::other)
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Complete(_) => "complete",
+            Self::Fail(_) => "fail",
+            Self::Progress(_) => "progress",
+        }
+    }
+}
+
+/// A request by the holder of a job to complete it, to fail it or to note its progress.
+///
+/// Completing or failing a job gives it up.
+///
+/// # Errors
+///
+/// `lease_lost` if the job is no longer the caller's, as after it has been cancelled.
+///
+/// # Cancel safety
+///
+/// As for a single [`Write`](crate::store::Write): it is withdrawn, or it lands whole.
+///
+/// # Examples
+///
+/// ```
+/// let queue = leasehold::Database::memory().queue::<u32, u32>("squares");
+/// queue.push(&12).wait()?;
+/// let work = queue.reserve().owner("agent-7").wait()?;
+///
+/// // The reply to the first call is lost, so the agent makes it again.
+/// for _ in 0..2 {
+///     queue.complete(work.reservation.id(), &144).retry_key("call-2").wait()?;
+/// }
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct JobChange {
+    queue: RawQueue,
+    holder: Holder,
+    step: Result<Step>,
+    write_options: WriteOptions,
+    options: Options,
+}
+
+write_setters!(impl[] JobChange => 'static, ());
+request!(impl[] JobChange => 'static, ());
+
+impl JobChange {
+    pub(super) fn new(queue: &RawQueue, holder: Holder, step: Result<Step>) -> Self {
+        let (write_options, options) = Default::default();
+        Self { queue: queue.clone(), holder, step, write_options, options }
+    }
+
+    /// Makes the request safe to repeat. For 15 minutes after it succeeds, the same call by the same
+    /// holder succeeds again and changes nothing. An empty key counts as none.
+    pub fn retry_key(mut self, key: impl crate::request::OptionalText) -> Self {
+        self.write_options.set_retry_key(key);
+        self
+    }
+
+    /// Makes this a part of a transaction, which then commits only while the job is the caller's. The
+    /// transaction's timeout and retry key take the place of this request's.
+    ///
+    /// The job's lease ends when the [`Job`](super::Job) is dropped, and a reservation when it is
+    /// released or runs out. Until then, a job that has been failed in this way cannot be taken again.
+    pub fn inside(self, transaction: &Transaction) -> TransactionRead<'_, ()> {
+        TransactionRead::new(async move {
+            let Self { queue, holder, step, write_options, .. } = self;
+            transaction.add_grants(write_options.under);
+            queue.apply(transaction, &holder, step?).await
+        })
+    }
+
+    fn start(self) -> RequestFuture<'static, ()> {
+        self.run().value()
+    }
+
+    fn run(self) -> RequestFuture<'static, Outcome<()>> {
+        let Self { queue, holder, step, write_options, options } = self;
+        let parent = Parent::start(options, queue.clock());
+        RequestFuture::new(async move {
+            let step = step?;
+            let grant = match &holder {
+                Holder::Lease { fence, .. } => fence.to_string(),
+                Holder::Reservation(id) => id.to_string(),
+            };
+            let apply = queue.db.transact(async |tx| queue.apply(&tx, &holder, step.clone()).await);
+            let apply = apply.for_call(&[step.name(), queue.jobs.name(), &grant], write_options);
+            let outcome = apply.with_outcome().within(&parent).await?;
+            if !matches!(step, Step::Progress(_)) {
+                queue.locks.discard(holder.handle());
+            }
+            Ok(outcome)
+        })
+    }
+}
+
+impl RawQueue {
+    async fn apply(&self, tx: &Transaction, holder: &Holder, step: Step) -> Result<()> {
+        let parent = tx.parent().await;
+        self.prepare(&parent).await?;
+        tx.add_grants([holder.handle()]);
+        let held = match holder {
+            Holder::Lease { id, fence, .. } => match tx.get(&self.jobs, id).await? {
+                Some(job) if job.value.is_held_by(*fence) => job,
+                Some(job) if job.value.state == JobState::Cancelled => {
+                    return Err(lost(CANCELLED, Loss::Revoked { reason: CANCELLED.into() }));
+                }
+                _ => return Err(lost("the job has been given up", Loss::Released)),
+            },
+            Holder::Reservation(id) => {
+                let fence = self.locks.fence_of(id.handle()).within(&parent).await?;
+                let holding = (JobState::Running, Gate::Open, rank_of(fence.get()));
+                let none = || lost("the reservation holds no job of this queue", Loss::Unknown);
+                tx.find(&self.by_state, holding).await?.pop().ok_or_else(none)?
+            }
+        };
+        self.change(tx, held, |job, now| match step {
+            Step::Complete(result) => job.complete(result, now),
+            Step::Fail(reason) => job.fail(reason, now),
+            Step::Progress(note) => job.progress = Some(note),
+        })
+        .await
+    }
+
+    /// Changes a job that the transaction has read, and has all the jobs after it follow.
+    pub(super) async fn change(
+        &self,
+        tx: &Transaction,
+        Record { id, value: mut job, .. }: Record<StoredJob>,
+        change: impl FnOnce(&mut StoredJob, Time),
+    ) -> Result<()> {
+        let (now, before) = (tx.moment(&self.jobs).await?.now, job.standing());
+        change(&mut job, now);
+        self.save(tx, &id, &job)?;
+        let mut news = Vec::from_iter(
+            (job.has_dependents && job.standing() != before).then(|| (id, job.standing())),
+        );
+        while let Some((dependency, standing)) = news.pop() {
+            for Record { id, value: mut job, .. } in
+                tx.find(&self.by_dependency, &dependency).await?
+            {
+                let before = job.standing();
+                job.hear(&dependency, standing, now);
+                self.save(tx, &id, &job)?;
+                news.extend(
+                    (job.has_dependents && job.standing() != before).then(|| (id, job.standing())),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&self, tx: &Transaction, id: &str, job: &StoredJob) -> Result<()> {
+        tx.put_until(&self.jobs, id, job, job.expires_at())
+    }
+
+    pub(super) async fn cancel(&self, id: &str, parent: &Parent) -> Result<()> {
+        let cancel = self.db.transact(async |tx| {
+            let job = tx.get(&self.jobs, id).await?.ok_or_else(|| self.no_such_job(id))?;
+            let fence = job.value.fence;
+            match job.value.state {
+                JobState::Done => return Err(wrong_state(id, "cancelled", JobState::Done)),
+                JobState::Cancelled => {}
+                _ => self.change(&tx, job, StoredJob::cancel).await?,
+            }
+            Ok(fence)
+        });
+        let Some(fence) = cancel.within(parent).await? else { return Ok(()) };
+        match self.locks.revoke(fence, CANCELLED).within(parent).await {
+            Err(error) if error.code() != Code::NotFound => {
+                let context = "the job has been cancelled, but its worker may not know yet";
+                Err(Error::caused(Code::OutcomeUnknown, context, error)
+                    .with_next_step("Cancel it again."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn retry(&self, id: &str, parent: &Parent) -> Result<()> {
+        self.current(id, parent).await?;
+        let retry = self.db.transact(async |tx| {
+            let job = tx.get(&self.jobs, id).await?.ok_or_else(|| self.no_such_job(id))?;
+            match job.value.state {
+                JobState::Failed | JobState::Cancelled => {
+                    self.change(&tx, job, StoredJob::retry).await
+                }
+                state => Err(wrong_state(id, "retried", state)),
+            }
+        });
+        retry.within(parent).await
+    }
+}
+
+fn lost(message: &str, loss: Loss) -> Error {
+    Error::new(Code::LeaseLost, message)
+        .with_next_step("Stop working on it, and take another job.")
+        .with(|report| report.loss = Some(loss))
+}
+
+fn wrong_state(id: &str, verb: &str, state: JobState) -> Error {
+    Error::new(
+        Code::Conflict,
+        format!("the job {} cannot be {verb}, since it is {state}", Quoted(id)),
+    )
+    .with_next_step("Read the job to see how it stands.")
+}

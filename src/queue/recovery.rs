@@ -1,0 +1,121 @@
+//! Moves on the jobs that nobody else will: those whose workers are gone, and those whose time has come.
+//!
+//! Nothing runs in the background. Whoever takes a job, or asks how one stands, does this first. A job's
+//! record gets its fence only while that grant is live, and a grant that has ended is never live again.
+//! So a fence that is not among the holders, asked for after the record was read, is gone for good.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::RawQueue;
+use super::report::JobState;
+use super::state::{Gate, StoredJob, rank_of};
+use crate::bounds::CLAIMS;
+use crate::error::Result;
+use crate::lock::Claim;
+use crate::report::Version;
+use crate::request::{Parent, Step};
+use crate::store::Record;
+
+/// How often somebody who waits looks for workers that have gone, while any job is held.
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The most jobs that one transaction makes ready.
+const MOST_PROMOTIONS: usize = 500;
+
+impl RawQueue {
+    /// Ends the attempts at those of `running` whose grants have ended.
+    pub(super) async fn recover(
+        &self,
+        running: &[Record<StoredJob>],
+        parent: &Parent,
+    ) -> Result<()> {
+        for running in running.chunks(CLAIMS.max) {
+            let claims = running.iter().map(|job| Claim::exclusive(self.key(&job.id)));
+            let holders = self.locks.conflicts(claims).within(parent).await?;
+            let live: HashSet<_> = holders.into_iter().map(|holder| holder.fence).collect();
+            let fences = running.iter().filter_map(|job| Some((job.id.as_str(), job.value.fence?)));
+            let gone: Vec<_> = fences.filter(|(_, fence)| !live.contains(fence)).collect();
+            if gone.is_empty() {
+                continue;
+            }
+            // Most of these have merely been completed since they were read, and then nothing is written.
+            let end_attempts = self.db.transact(async |tx| {
+                let ids: Vec<_> = gone.iter().map(|gone| gone.0).collect();
+                for (job, (_, fence)) in tx.get_many(&self.jobs, ids).await?.into_iter().zip(&gone)
+                {
+                    if let Some(job) = job.filter(|job| job.value.is_held_by(*fence)) {
+                        self.change(&tx, job, StoredJob::lose_worker).await?;
+                    }
+                }
+                Ok(())
+            });
+            end_attempts.within(parent).await?;
+        }
+        Ok(())
+    }
+
+    /// Recovers up to `most` running jobs after a cursor.
+    pub(super) async fn recover_page(
+        &self,
+        after: Option<String>,
+        most: usize,
+        parent: &Parent,
+    ) -> Result<RecoveredPage> {
+        let page =
+            self.by_state.find(JobState::Running).after(after).limit(most).within(parent).await?;
+        self.recover(&page.records, parent).await?;
+        Ok(RecoveredPage { running: page.records.len(), version: page.version, next: page.next })
+    }
+
+    pub(super) async fn recover_all(&self, parent: &Parent) -> Result<RecoveredPage> {
+        let mut all = self.recover_page(None, usize::MAX, parent).await?;
+        while all.next.is_some() {
+            let page = self.recover_page(all.next, usize::MAX, parent).await?;
+            all = RecoveredPage { running: all.running + page.running, ..page };
+        }
+        Ok(all)
+    }
+
+    /// Reads a job, after ending its attempt if its worker is gone.
+    pub(super) async fn current(
+        &self,
+        id: &str,
+        parent: &Parent,
+    ) -> Result<Option<Record<StoredJob>>> {
+        let job = self.jobs.get(id).within(parent).await?;
+        let is_running = job.as_ref().is_some_and(|job| job.value.state == JobState::Running);
+        if !is_running {
+            return Ok(job);
+        }
+        self.recover(job.as_slice(), parent).await?;
+        self.jobs.get(id).within(parent).await
+    }
+
+    /// Makes some of the delayed jobs ready, if their time has come. Gives the time until the first one's.
+    pub(super) async fn promote(&self, parent: &Parent) -> Result<Option<Duration>> {
+        let delayed = (JobState::Waiting, Gate::Delayed);
+        let Some(first) = self.by_state.find(delayed).limit(1).within(parent).await?.records.pop()
+        else {
+            return Ok(None);
+        };
+        let promote = self.db.transact(async |tx| {
+            let now = tx.moment(&self.jobs).await?.now;
+            if first.value.ready_at <= now {
+                let due = tx.find(&self.by_state, delayed).range(..=rank_of(now.as_nanos()));
+                for job in due.limit(MOST_PROMOTIONS).await? {
+                    self.change(&tx, job, StoredJob::wait).await?;
+                }
+            }
+            Ok(first.value.ready_at.since(now))
+        });
+        promote.within(parent).await.map(Some)
+    }
+}
+
+pub(super) struct RecoveredPage {
+    /// How many jobs were running.
+    pub(super) running: usize,
+    /// The queue's version when they were read.
+    pub(super) version: Version,
+    pub(super) next: Option<String>,
+}
