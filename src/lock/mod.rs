@@ -99,6 +99,7 @@ pub use self::lease::{Lease, Renew};
 pub use self::manager::{LockManager, LockManagerBuilder};
 pub(crate) use self::op::{DeferredOp, LeaseOp};
 pub use self::policy::Policy;
+pub(crate) use self::policy::check_ttl;
 pub(crate) use self::remote::{Evidence, RemoteTable};
 pub(crate) use self::replica::{
     LeaseHead, LeaseStorage, LeaseTransaction, RecentInternalLeases, Replica, StoredRow,

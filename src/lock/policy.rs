@@ -57,7 +57,7 @@ impl Default for Policy {
 }
 
 #[inline]
-pub(super) fn check_ttl(ttl: Duration) -> Result<Duration> {
+pub(crate) fn check_ttl(ttl: Duration) -> Result<Duration> {
     if ttl.is_zero() {
         return Err(Error::new(Code::InvalidInput, "a TTL must be longer than zero"));
     }

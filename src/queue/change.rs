@@ -1,5 +1,7 @@
 //! The transactions that change a job which exists.
 
+use std::collections::VecDeque;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -193,19 +195,21 @@ impl RawQueue {
         let (now, before) = (tx.moment(&self.jobs).await?.now, job.standing());
         change(&mut job, now);
         self.save(tx, &id, &job)?;
-        let mut news = Vec::from_iter(
-            (job.has_dependents && job.standing() != before).then(|| (id, job.standing())),
-        );
-        while let Some((dependency, standing)) = news.pop() {
+        let mut changed = VecDeque::from([(id, before, job)]);
+        while let Some((dependency_id, before, dependency)) = changed.pop_front() {
+            if !dependency.has_dependents || dependency.standing() == before {
+                continue;
+            }
             for Record { id, value: mut job, .. } in
-                tx.find(&self.by_dependency, &dependency).await?
+                tx.find(&self.by_dependency, &dependency_id).await?
             {
-                let before = job.standing();
-                job.hear(&dependency, standing, now);
-                self.save(tx, &id, &job)?;
-                news.extend(
-                    (job.has_dependents && job.standing() != before).then(|| (id, job.standing())),
-                );
+                // An older job came after another with that id, which has been cancelled and purged.
+                if job.order > dependency.order {
+                    let before = job.standing();
+                    job.hear(&dependency_id, dependency.standing(), now);
+                    self.save(tx, &id, &job)?;
+                    changed.push_back((id, before, job));
+                }
             }
         }
         Ok(())

@@ -40,7 +40,7 @@ pub(super) struct StoredJob {
     /// time when it is delayed, and its fence when it is running.
     rank: i64,
     /// The version of the queue that its push saw, and its place in that push's transaction.
-    order: (Version, usize),
+    pub(super) order: (Version, usize),
     pub(super) priority: i32,
     pub(super) attempts: u32,
     policy: RetryPolicy,

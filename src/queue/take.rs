@@ -13,7 +13,7 @@ use super::job::{Job, ReservedJob};
 use super::state::StoredJob;
 use crate::error::{Code, Error, Result};
 use crate::json;
-use crate::lock::{Claim, Reservation};
+use crate::lock::{Claim, Reservation, check_ttl};
 use crate::request::{
     OptionalText, Options, Parent, RequestFuture, Step, label, request, retry_key,
 };
@@ -101,7 +101,8 @@ impl<J: DeserializeOwned + Send + 'static, R: 'static> Take<J, R> {
         let Self { queue, claimant: Claimant { owner, ttl }, keep_alive, options, .. } = self;
         let parent = Parent::start(options, queue.clock());
         RequestFuture::new(async move {
-            let owner = owner.transpose()?.map(String::from);
+            let (owner, ttl) =
+                (owner.transpose()?.map(String::from), ttl.map(check_ttl).transpose()?);
             queue.prepare(&parent).await?;
             let mut taker = Taker::new(&queue);
             loop {
@@ -192,7 +193,8 @@ impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
         let parent = Parent::start(options, queue.clock());
         RequestFuture::new(async move {
             let (owner, key) = (owner.transpose()?.map(String::from), retry_key.transpose()?);
-            let reserver = Reserver { queue: &queue, owner, key, ttl };
+            let reserver =
+                Reserver { queue: &queue, owner, key, ttl: ttl.map(check_ttl).transpose()? };
             queue.prepare(&parent).await?;
             // An earlier attempt may be under way, and take the only job while this one waits.
             let mut taker = Taker::new(&queue);

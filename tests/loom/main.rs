@@ -4,9 +4,11 @@
 mod cache;
 mod limit;
 mod lock;
+mod queue;
 mod session;
 mod snapshot;
 mod store;
+mod transaction;
 
 /// Explores every interleaving of `scenario` with up to three preemptions, or as many as
 /// `LOOM_MAX_PREEMPTIONS` says.

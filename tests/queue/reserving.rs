@@ -1,0 +1,109 @@
+//! Jobs that are held across calls.
+
+use std::thread;
+use std::time::Duration;
+
+use leasehold::queue::{JobOutcome, JobState};
+use leasehold::{Claim, Code};
+
+use crate::support::{Place, code, eventually, on_every_backend, secs};
+use crate::{drain, push_all, queue, state, try_take};
+
+on_every_backend!(
+    any_process_can_renew_and_finish_a_reserved_job,
+    a_job_whose_reservation_has_ended_can_be_taken_at_once,
+    a_repeated_reserve_gets_the_same_job_and_no_second,
+    repeats_that_race_get_the_same_job,
+    another_reservation_finishes_nothing,
+);
+
+fn any_process_can_renew_and_finish_a_reserved_job(place: Place) {
+    let other = place.open();
+    let theirs = queue(&other);
+    push_all(&theirs, ["a"]);
+    let id =
+        queue(&place.open()).reserve().owner("ada").ttl(secs(10)).wait().unwrap().reservation.id();
+    place.clock.advance(secs(9));
+    other.locks().renew(id).wait().unwrap();
+    place.clock.advance(secs(9));
+    assert!(try_take(&theirs).is_none());
+    theirs.progress(id, &"nearly").wait().unwrap();
+
+    let finish = || theirs.complete(id, &7).retry_key("k").with_outcome().wait().unwrap().is_repeat;
+    assert_eq!([finish(), finish()], [false, true]);
+    assert_eq!(code(theirs.complete(id, &8).wait()), Code::LeaseLost);
+    assert_eq!(theirs.outcome("a").wait().unwrap(), JobOutcome::Done(7));
+    assert!(other.locks().holders().wait().unwrap().is_empty());
+}
+
+fn a_job_whose_reservation_has_ended_can_be_taken_at_once(place: Place) {
+    let db = place.open();
+    let queue = queue(&db);
+    push_all(&queue, ["a", "b"]);
+    let reserve = || queue.reserve().ttl(secs(10)).timeout(Duration::ZERO).wait().unwrap();
+    let released = reserve().reservation.id();
+    db.locks().release(released).wait().unwrap();
+    let expired = reserve();
+    place.clock.advance(secs(10));
+    let last = reserve();
+    assert_eq!([(&*expired.id, expired.attempt), (&*last.id, last.attempt)], [("a", 2), ("a", 3)]);
+
+    for ended in [released, expired.reservation.id()] {
+        assert_eq!(
+            [code(queue.complete(ended, &1).wait()), code(queue.fail(ended, "").wait())],
+            [Code::LeaseLost; 2]
+        );
+    }
+    queue.fail(last.reservation.id(), "no").wait().unwrap();
+    assert_eq!((drain(&queue), state(&queue, "a")), (vec!["b".into()], JobState::Waiting));
+}
+
+fn a_repeated_reserve_gets_the_same_job_and_no_second(place: Place) {
+    let (mine, theirs) = (queue(&place.open()), queue(&place.open()));
+    push_all(&mine, ["a", "b"]);
+    let first = mine.reserve().owner("ada").retry_key("1").wait().unwrap();
+    assert_eq!(theirs.reserve().owner("ada").retry_key("1").wait().unwrap(), first);
+    assert_eq!(theirs.reserve().owner("eve").retry_key("1").wait().unwrap().id, "b");
+    assert_eq!(theirs.reserve().owner("ada").retry_key("1").wait().unwrap(), first);
+}
+
+fn repeats_that_race_get_the_same_job(place: Place) {
+    let dbs = [place.open(), place.open()];
+    let queues = dbs.each_ref().map(queue);
+    // With one job the losers wait for another, and with more they get one and have to give it back.
+    for (round, jobs) in [1, 4, 4, 4].into_iter().enumerate() {
+        let got: Vec<_> = thread::scope(|scope| {
+            let reserve = |queue| {
+                scope.spawn(move || {
+                    leasehold::Queue::reserve(queue).retry_key(round.to_string()).wait()
+                })
+            };
+            let repeats: Vec<_> = queues.iter().cycle().take(4).map(reserve).collect();
+            (0..jobs).for_each(|_| drop(queues[0].push(&"".into()).wait().unwrap()));
+            repeats.into_iter().map(|repeat| repeat.join().unwrap().unwrap()).collect()
+        });
+        assert!(got.iter().all(|job| *job == got[0]), "{got:?}");
+        eventually("the others are released", || {
+            dbs[0].locks().holders().wait().unwrap().len() == 1
+        });
+        queues[0].complete(got[0].reservation.id(), &0).wait().unwrap();
+        assert_eq!(drain(&queues[0]).len(), jobs - 1);
+    }
+}
+
+fn another_reservation_finishes_nothing(place: Place) {
+    let db = place.open();
+    let (queue, other) = (queue(&db), db.queue::<String, u32>("other"));
+    push_all(&queue, ["a"]);
+    push_all(&other, ["a"]);
+    let _mine = queue.reserve().wait().unwrap();
+    let foreign = [
+        other.reserve().wait().unwrap().reservation,
+        db.locks().reserve([Claim::exclusive("x")]).wait().unwrap(),
+    ];
+    for reservation in foreign {
+        assert_eq!(code(queue.complete(reservation.id(), &1).wait()), Code::LeaseLost);
+        db.locks().renew(reservation.id()).wait().unwrap();
+    }
+    assert_eq!(state(&queue, "a"), JobState::Running);
+}
