@@ -4,14 +4,18 @@ Run it through `scripts/python-client`.
 """
 
 import asyncio
+import fcntl
 import hashlib
+import os
+import signal
 import sys
 import tempfile
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import jsonschema
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 # The client's ways to connect, and the revision that each has to agree on.
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
@@ -48,6 +52,19 @@ class Agent:
 @asynccontextmanager
 async def over_stdio(server, args):
     yield [StdioServerParameters(command=server, args=args)] * AGENTS
+
+
+@asynccontextmanager
+async def over_a_shared_process(
+    server: str, args: list[str]
+) -> AsyncIterator[list[StdioServerParameters]]:
+    args = [*args, "--share", "--share-idle-ms", "0"]
+    with tempfile.TemporaryDirectory() as sockets:
+        yield [StdioServerParameters(command=server, args=args, env={"TMPDIR": sockets})] * AGENTS
+        # The shared process has this lock until it has closed the database and exited.
+        (alive,) = Path(sockets).glob("*/*.alive")
+        with alive.open() as lock:
+            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
 
 
 @asynccontextmanager
@@ -140,6 +157,26 @@ async def files(agents):
     await ada.call("read_file", path="b.txt", fails="not_found")
 
 
+async def death(agents: list[Agent]) -> None:
+    """Kills the shared process while a call waits in it."""
+    ada, bob = agents[:2]
+    (first,) = {(await agent.call("stats"))["pid"] for agent in agents}
+    held = await ada.call("claim", agent="ada", paths=["src"], ttl_ms=LONG_MS)
+    waiting = asyncio.create_task(bob.call("claim", agent="bob", paths=["src"], wait_ms=LONG_MS))
+    await ada.until_waiting(1)
+
+    os.kill(first, signal.SIGKILL)
+    (error,) = await asyncio.gather(waiting, return_exceptions=True)
+    expect(isinstance(error, MCPError) and error.data["code"], "outcome_unknown")
+
+    # Bob's call starts the next process, which waits until the first is wholly gone.
+    second = (await bob.call("stats"))["pid"]
+    expect(second == first, False)
+    expect({(await agent.call("stats"))["pid"] for agent in agents}, {second})
+    await ada.call("release", reservation=held["reservation"])
+    expect(await ada.call("list_claims"), {"claims": [], "waiting": []})
+
+
 async def check(server, transport, mode):
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -152,12 +189,14 @@ async def check(server, transport, mode):
 
         for scene in (tasks, claims, files):
             await scene(agents)
+        if transport is over_a_shared_process:
+            await death(agents)
         expect(set.intersection(*(agent.unused for agent in agents)), set())
     print(f"ok: revision {REVISIONS[mode]}, {transport.__name__.replace('_', ' ')}")
 
 
 async def main(server):
-    for transport in (over_stdio, over_http):
+    for transport in (over_stdio, over_a_shared_process, over_http):
         for mode in REVISIONS:
             await asyncio.wait_for(check(server, transport, mode), timeout=120)
 

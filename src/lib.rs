@@ -50,6 +50,7 @@
 //! | `files` (default) | `Files`, `JsonFile`, `DiskCache`, and importing a JSON document |
 //! | `postgres` | [`Database::open`] on a `postgres://` URL |
 //! | `rmcp-3` | The module `rmcp_3`, and [`Error`] as the result of an rmcp 3 tool |
+//! | `share` | The module `share`: one process behind many launches of a stdio server |
 //! | `schemars-1` | `JsonSchema` for every type that serialises |
 //! | `tracing` | Events for grants, waits, losses, conflicts and evictions |
 //! | `loom` | With `--cfg leasehold_loom`, runs the crate on loom's primitives |
@@ -81,6 +82,8 @@ pub mod rmcp_3;
 mod rt;
 mod secret;
 pub mod session;
+#[cfg(feature = "share")]
+pub mod share;
 pub mod snapshot;
 pub mod store;
 
@@ -107,7 +110,7 @@ pub use snapshot::{Snapshot, SnapshotCell};
 pub use store::{Collection, Index, Record, Transaction};
 
 /// Runs the code in the manual.
-#[cfg(all(doctest, feature = "files", feature = "sqlite", feature = "rmcp-3"))]
+#[cfg(all(doctest, feature = "files", feature = "sqlite", feature = "rmcp-3", feature = "share"))]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;

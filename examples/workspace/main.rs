@@ -44,7 +44,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Serve(options) => with_database(&options.db, |db| serve::run(db, &options)),
+            Self::Serve(options) => serve::run(&options),
             Self::Demo { db } => block_on(demo::run(db)),
             Self::Status { db } => {
                 // Opening would create it, and then show a mistyped path as an idle workspace.

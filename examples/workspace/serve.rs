@@ -9,13 +9,13 @@ use leasehold::{Database, Files};
 use tokio_util::sync::CancellationToken;
 
 use crate::tools::{Analyses, Workspace};
-use crate::{database_file, http};
+use crate::{database_file, http, with_database};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// A SQLite file, which is created if it is missing, or a postgres:// URL.
     #[arg(long, value_name = "PATH_OR_URL")]
-    pub db: PathBuf,
+    db: PathBuf,
     /// The folder that the file tools work in. Give every server on one database the same.
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -26,9 +26,52 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 30 * 60 * 1000)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     session_idle_ms: u64,
+    /// Let one process serve all the launches that have these arguments.
+    #[arg(long)]
+    share: bool,
+    /// End that process once it has had no client for this long. The default is a minute.
+    #[arg(long, value_name = "N", requires = "share")]
+    share_idle_ms: Option<u64>,
 }
 
-pub async fn run(db: Database, options: &Options) -> anyhow::Result<()> {
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    if options.share {
+        return run_shared(options);
+    }
+    with_database(&options.db, |db| serve(db, options, serve_stdio))
+}
+
+#[cfg(feature = "share")]
+fn run_shared(options: &Options) -> anyhow::Result<()> {
+    let idle = options.share_idle_ms.map(Duration::from_millis);
+    let mut share = leasehold::share::Share::new("workspace", env!("CARGO_PKG_VERSION")).idle(idle);
+    // The same relative path means another file in another folder.
+    for path in database_file(&options.db).into_iter().chain(options.root.as_deref()) {
+        share = share.config(std::path::absolute(path)?);
+    }
+    let Some(mut listener) = share.relay_or_listen()? else { return Ok(()) };
+
+    let serve_clients = async move |workspace: Workspace| {
+        while let Some(client) = listener.accept().await? {
+            let served = leasehold::rmcp_3::serve_client(workspace.clone(), client);
+            tokio::spawn(async { served.await.unwrap_or_else(crate::log) });
+        }
+        Ok(())
+    };
+    with_database(&options.db, |db| serve(db, options, serve_clients))
+}
+
+#[cfg(not(feature = "share"))]
+fn run_shared(_: &Options) -> anyhow::Result<()> {
+    anyhow::bail!("--share needs a build with `--features rmcp-3,share`")
+}
+
+/// Opens the workspace, and closes it once `serve_clients` has finished.
+async fn serve(
+    db: Database,
+    options: &Options,
+    serve_clients: impl AsyncFnOnce(Workspace) -> leasehold::Result<()>,
+) -> anyhow::Result<()> {
     let files = match &options.root {
         Some(root) => Some(Files::open(root, &db.locks()).await?),
         None => None,
@@ -50,7 +93,7 @@ pub async fn run(db: Database, options: &Options) -> anyhow::Result<()> {
     if let Some(address) = options.http {
         http::start(workspace.clone(), address, stop.clone()).await?;
     }
-    let served = serve_stdio(workspace.clone()).await;
+    let served = serve_clients(workspace.clone()).await;
     stop.cancel();
     workspace.close_sessions().await?;
     Ok(served?)

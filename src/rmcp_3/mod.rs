@@ -56,5 +56,7 @@ mod errors;
 mod serve;
 mod tools;
 
+#[cfg(feature = "share")]
+pub use self::serve::serve_client;
 pub use self::serve::{MAX_MESSAGE_BYTES, serve_stdio};
 pub use self::tools::{Parameters, with_reports};

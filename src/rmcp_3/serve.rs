@@ -57,6 +57,20 @@ pub async fn serve_stdio(server: impl Service<RoleServer>) -> Result<()> {
     serve(server, stdin, stdout).await
 }
 
+/// Serves one client of a [shared process](crate::share), as [`serve_stdio`] serves stdin and stdout.
+///
+/// # Errors
+///
+/// `other` if the handshake fails, or the connection cannot be read.
+#[cfg(feature = "share")]
+pub async fn serve_client(
+    server: impl Service<RoleServer>,
+    client: crate::share::Client,
+) -> Result<()> {
+    let (input, output) = tokio::io::split(client);
+    serve(server, input, output).await
+}
+
 async fn serve(
     server: impl Service<RoleServer>,
     input: impl AsyncRead + Send + Unpin + 'static,

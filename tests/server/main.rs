@@ -16,4 +16,6 @@ mod input;
 mod processes;
 mod protocol;
 mod sessions;
+#[cfg(all(feature = "share", target_os = "linux"))]
+mod sharing;
 mod tasks;

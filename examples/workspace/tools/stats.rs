@@ -17,6 +17,8 @@ use crate::arguments::Parameters;
 
 #[derive(Serialize, JsonSchema)]
 struct Stats {
+    /// The process that has these counters. With `--share`, it is the shared one.
+    pid: u32,
     locks: LockStats,
     sessions: SessionStats,
     limiter: LimiterStats,
@@ -32,6 +34,7 @@ impl Workspace {
     #[tool(annotations(read_only_hint = true))]
     async fn stats(&self, _: Parameters<Nothing>, call: CancellationToken) -> Result<Json<Stats>> {
         Ok(Json(Stats {
+            pid: std::process::id(),
             locks: self.locks.stats(),
             sessions: self.sessions.stats(),
             limiter: self.analyses.limiter.stats(),

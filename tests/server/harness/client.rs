@@ -57,8 +57,16 @@ impl Server {
         Self { process, stdout, stderr, unread: Vec::new(), last_id: 0 }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn send(&mut self, line: impl Display) {
-        self.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.send_bytes(format!("{line}\n").as_bytes());
+    }
+
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        self.process.stdin.as_mut().unwrap().write_all(bytes).unwrap();
     }
 
     /// Sends a request, and gives its id.
