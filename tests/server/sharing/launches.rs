@@ -14,10 +14,18 @@ use crate::support::eventually;
 #[test]
 fn twenty_launches_at_once_agree_on_one_process() {
     let site = SharedSite::new();
-    let mut launches: Vec<_> = thread::scope(|scope| {
-        let starting: Vec<_> = (0..20).map(|_| scope.spawn(|| site.launch())).collect();
-        starting.into_iter().map(|launch| launch.join().unwrap()).collect()
-    });
+    // While the test has the lock of a process that is ending, the launches gather behind it.
+    super::kill(served_by(&mut site.launch()));
+    let ending = fs::File::open(site.file("alive")).unwrap();
+    ending.lock().unwrap();
+    let mut launches = Vec::from_iter((0..20).map(|_| site.launch()));
+    for launch in &launches {
+        let threads = format!("/proc/{}/task", launch.pid());
+        eventually("it tries to connect", || fs::read_dir(&threads).unwrap().count() > 1);
+    }
+    assert!(site.shared_processes().is_empty());
+    ending.unlock().unwrap();
+
     let served_by = BTreeSet::from_iter(launches.iter_mut().map(served_by));
     assert_eq!(Vec::from_iter(served_by), site.shared_processes());
     assert_eq!(site.shared_processes().len(), 1);
@@ -141,7 +149,7 @@ fn every_call_is_answered_after_stdin_has_closed() {
     launch.hold("ada", "src");
     let waiting = launch.queue(json!({ "agent": "bob", "paths": ["src"] }));
     // This byte marks the end of input between the relay and the process, so it has to be disarmed.
-    launch.send_bytes(b"not JSON \xff");
+    launch.send_bytes(&[0xff; 100_000]);
     launch.send_bytes(b"\n");
     let last = request(99, "tools/call", json!({ "name": "stats" }));
     launch.send_bytes(last.to_string().as_bytes());
