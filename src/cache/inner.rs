@@ -8,8 +8,9 @@
 //! store trims the other shards, one lock at a time. Entries that are in use cannot be evicted, so
 //! if only those are left, a sweep tries again later.
 //!
-//! A look-up judges expiry by the clock, so the sweep only frees memory. Entries are always dropped
-//! with no lock held, since their destructors are user code.
+//! A look-up judges expiry by the clock, so the sweep only frees memory. Every entry that leaves
+//! is carried out from under the lock and given to `report`, since the listener and the destructors
+//! are user code.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::table::{CacheTable, Entry};
-use super::value::{CacheStats, Cached};
+use super::value::{CacheStats, Cached, RemovalReason};
 use crate::rt::single_flight::{FlightLeader, Flights};
 use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::rt::sync::{CachePadded, HitCounter, SHARDS, Wakes};
@@ -36,15 +37,27 @@ const MAX_ENTRY_WEIGHT: u64 = 1 << 40;
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 const SWEEP_PAUSE_PER_ENTRY: Duration = Duration::from_micros(10);
 
-/// Entries on their way out, which are dropped once the lock is released.
-type Removed<K, V> = SmallVec<[Entry<K, V>; 1]>;
+/// Entries on their way out, which are reported once the lock is released.
+type Removed<K, V> = SmallVec<[(Entry<K, V>, RemovalReason); 1]>;
 
 pub(super) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
+pub(super) type Listener<K, V> = Box<dyn Fn(K, Cached<V>, RemovalReason) + Send + Sync>;
+
+pub(super) struct CacheSettings<K, V> {
+    pub(super) max_weight: u64,
+    pub(super) weigher: Option<Weigher<K, V>>,
+    pub(super) ttl: Option<Duration>,
+    pub(super) idle: Option<Duration>,
+    pub(super) listener: Option<Listener<K, V>>,
+    pub(super) clock: Clock,
+}
 
 pub(super) struct CacheInner<K, V> {
     pub(super) flights: Flights<K, Cached<V>, CacheTable<K, V>>,
     pub(super) clock: Clock,
     ttl: Option<Duration>,
+    idle: Option<Duration>,
+    listener: Option<Listener<K, V>>,
     weigher: Option<Weigher<K, V>>,
     max_weight: u64,
     /// A shard may weigh more than this while the cache has room, but is then the first to evict.
@@ -59,17 +72,15 @@ pub(super) struct CacheInner<K, V> {
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> CacheInner<K, V> {
-    pub(super) fn new(
-        max_weight: u64,
-        weigher: Option<Weigher<K, V>>,
-        ttl: Option<Duration>,
-        clock: Clock,
-    ) -> Arc<Self> {
+    pub(super) fn new(settings: CacheSettings<K, V>) -> Arc<Self> {
+        let CacheSettings { max_weight, weigher, ttl, idle, listener, clock } = settings;
         let most = if weigher.is_some() { WEIGHED_SHARDS.min(SHARDS) } else { SHARDS };
         let shards = 1 << (max_weight / SHARD_WEIGHT).clamp(1, most as u64).ilog2();
         Arc::new_cyclic(|this| Self {
             flights: Flights::new(shards, CacheTable::new),
             ttl,
+            idle,
+            listener,
             weigher,
             max_weight,
             fair_share: max_weight / shards as u64,
@@ -101,20 +112,24 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        table.touch(hash, key).filter(|entry| self.is_live(entry)).map(|entry| entry.value.clone())
+        let (at, entry) = table.touch(hash, key)?;
+        let is_live = self.is_live(entry.expires) && (self.idle.is_none() || self.renew(table, at));
+        is_live.then(|| entry.value.clone())
     }
 
     pub(super) fn insert(&self, hash: u64, key: K, value: V, ttl: Option<Duration>) -> Cached<V> {
         let (weight, expires) = (self.weigh(&key, &value), self.expiry(ttl));
         let value = Cached::new(value);
-        let entry = Entry { key, value: value.clone(), expires, weight };
+        let (entry, idle_end) =
+            (Entry { key, value: value.clone(), expires, weight }, self.idle_end());
         let (to_wake, removed) = self.flights.write(hash, |shard| {
             // Loads that wait behind this key's writers can take the new value at once.
             let followers = shard.take_followers(hash, &entry.key);
-            ((followers, shard.disown(hash, &entry.key)), self.store(&mut shard.state, hash, entry))
+            let disowned = shard.disown(hash, &entry.key);
+            ((followers, disowned), self.store(&mut shard.state, hash, entry, idle_end))
         });
         drop(to_wake);
-        self.finish_store(hash, expires, removed);
+        self.finish_store(hash, expires.min(idle_end), removed);
         value
     }
 
@@ -130,13 +145,13 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
     ) -> Cached<V> {
         // The key itself is with the flight, under the lock, so a weigher gets a copy.
         let weight = if self.weigher.is_some() { self.weigh(&key(), &value) } else { 1 };
-        let (value, expires) = (Cached::new(value), self.expiry(ttl));
+        let (value, expires, idle_end) = (Cached::new(value), self.expiry(ttl), self.idle_end());
         let stored = leader.complete(&value, |table, key| {
             table.loads += 1;
-            self.store(table, hash, Entry { key, value: value.clone(), expires, weight })
+            self.store(table, hash, Entry { key, value: value.clone(), expires, weight }, idle_end)
         });
         match stored {
-            Some(removed) => self.finish_store(hash, expires, removed),
+            Some(removed) => self.finish_store(hash, expires.min(idle_end), removed),
             None => {
                 self.stale_loads.fetch_add(1, Relaxed);
                 event!(DEBUG, "left a stale load out of the cache");
@@ -149,12 +164,17 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (_disowned, removed) = self.flights.write(hash, |shard| {
+        let (disowned, removed) = self.flights.write(hash, |shard| {
             let remove =
                 |table: &mut CacheTable<K, V>| table.remove(hash, |e| e.key.borrow() == key);
             (shard.disown(hash, key), self.track_weight(&mut shard.state, remove))
         });
-        removed.filter(|entry| self.is_live(entry)).map(|entry| entry.value)
+        // Those who waited for the load need not wait for the listener.
+        drop(disowned);
+        let entry = removed?;
+        let value = self.is_live(entry.expires).then(|| entry.value.clone());
+        self.report(entry, RemovalReason::Invalidated);
+        value
     }
 
     pub(super) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool)
@@ -164,18 +184,35 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
         for shard in self.flights.shards() {
             // `keep` may call back into the cache, so it sees copies, with no lock held.
             let (disowned, entries) = self.flights.write(shard, |shard| {
-                let live = shard.state.entries().filter(|(_, entry)| self.is_live(entry));
-                let copies = live.map(|(hash, e)| (hash, e.key.clone(), e.value.clone()));
-                let copies: Vec<_> = copies.collect();
+                let copies = self.copy_live(&shard.state);
                 (shard.disown_all(), copies)
             });
             drop(disowned);
             for (hash, _, value) in entries.iter().filter(|(_, key, value)| !keep(key, value)) {
                 // A value that has been replaced since is not the one that was judged.
                 let is_judged = |entry: &Entry<K, V>| Cached::ptr_eq(&entry.value, value);
-                drop(self.change(shard, |table| table.remove(*hash, is_judged)));
+                if let Some(entry) = self.change(shard, |table| table.remove(*hash, is_judged)) {
+                    self.report(entry, RemovalReason::Invalidated);
+                }
             }
         }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (K, Cached<V>)>
+    where
+        K: Clone,
+    {
+        let copies = |shard| self.flights.read(shard, |table| self.copy_live(table));
+        self.flights.shards().flat_map(copies).map(|(_, key, value)| (key, value))
+    }
+
+    /// The hash, key and value of each entry that has not expired. This counts as no use of them.
+    fn copy_live(&self, table: &CacheTable<K, V>) -> Vec<(u64, K, Cached<V>)>
+    where
+        K: Clone,
+    {
+        let live = table.entries().filter(|&(_, _, end)| self.is_live(end));
+        live.map(|(hash, entry, _)| (hash, entry.key.clone(), entry.value.clone())).collect()
     }
 
     /// Puts `entry` in its locked shard, evicting there if the shard has had its share.
@@ -185,25 +222,27 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
         table: &mut CacheTable<K, V>,
         hash: u64,
         mut entry: Entry<K, V>,
+        idle_end: Time,
     ) -> Removed<K, V> {
         let mut removed = Removed::new();
         self.track_weight(table, |table| {
             if entry.weight > self.max_weight {
-                removed.extend(table.remove(hash, |old| old.key == entry.key));
+                let old = table.remove(hash, |old| old.key == entry.key);
+                removed.extend(old.map(|old| (old, RemovalReason::Replaced)));
                 table.evictions += 1;
-                return removed.push(entry);
+                return removed.push((entry, RemovalReason::Evicted));
             }
             entry.weight = entry.weight.min(MAX_ENTRY_WEIGHT);
-            let entry = match table.replace(hash, entry) {
-                Ok(old) => return removed.push(old),
+            let entry = match table.replace(hash, entry, idle_end) {
+                Ok(old) => return removed.push((old, RemovalReason::Replaced)),
                 Err(entry) => entry,
             };
             let others = self.weight.load(Relaxed).saturating_sub(table.weight());
             let room = (self.max_weight - entry.weight).saturating_sub(others);
-            table.add(hash, entry, |table| {
+            table.add(hash, entry, idle_end, |table| {
                 while table.weight() > room && table.weight() >= self.fair_share {
                     let Some(evicted) = table.evict() else { break };
-                    removed.push(evicted);
+                    removed.push((evicted, RemovalReason::Evicted));
                 }
             });
         });
@@ -214,9 +253,11 @@ impl<K: Hash + Eq, V> CacheInner<K, V> {
 impl<K, V> CacheInner<K, V> {
     pub(super) fn clear(&self) {
         for shard in self.flights.shards() {
-            drop(self.flights.write(shard, |shard| {
+            let (disowned, entries) = self.flights.write(shard, |shard| {
                 (shard.disown_all(), self.track_weight(&mut shard.state, CacheTable::clear))
-            }));
+            });
+            drop(disowned);
+            entries.for_each(|entry| self.report(entry, RemovalReason::Invalidated));
         }
     }
 
@@ -238,8 +279,32 @@ impl<K, V> CacheInner<K, V> {
     }
 
     #[inline]
-    fn is_live(&self, entry: &Entry<K, V>) -> bool {
-        entry.expires == Time::NEVER || !self.has_reached(entry.expires)
+    fn is_live(&self, end: Time) -> bool {
+        end == Time::NEVER || !self.has_reached(end)
+    }
+
+    /// Starts the idle time of the entry in a slot again, unless it has run out.
+    #[inline(never)]
+    fn renew(&self, table: &CacheTable<K, V>, at: u32) -> bool {
+        let is_live = !self.clock.has_reached(table.idle_ends().get(at));
+        if is_live {
+            table.idle_ends().postpone(at, self.idle_end());
+        }
+        is_live
+    }
+
+    #[inline]
+    fn idle_end(&self) -> Time {
+        self.idle.map_or(Time::NEVER, |idle| self.clock.after(idle))
+    }
+
+    /// Gives an entry that has left to the listener, and drops it. Call it with no lock held.
+    #[inline]
+    fn report(&self, entry: Entry<K, V>, reason: RemovalReason) {
+        let Some(listener) = &self.listener else { return };
+        // Whatever took it away, a value that had expired was gone already.
+        let reason = if self.is_live(entry.expires) { reason } else { RemovalReason::Expired };
+        catching_panic(|| listener(entry.key, entry.value, reason));
     }
 
     /// This is not inlined, so that the check of an entry without a TTL is small enough to inline.
@@ -287,6 +352,9 @@ impl<K, V> CacheInner<K, V> {
         }
         if !removed.is_empty() {
             event!(TRACE, entries = removed.len(), "evicted or replaced cache entries");
+            if self.listener.is_some() {
+                removed.into_iter().for_each(|(entry, reason)| self.report(entry, reason));
+            }
         }
     }
 
@@ -307,7 +375,7 @@ impl<K, V> CacheInner<K, V> {
                 };
                 fruitless += 1;
                 if let Some(evicted) = self.change(shard, evict) {
-                    drop_catching_panic(evicted);
+                    catching_panic(|| self.report(evicted, RemovalReason::Evicted));
                     event!(TRACE, "evicted a cache entry");
                     fruitless = 0;
                 }
@@ -349,7 +417,9 @@ impl<K, V> CacheInner<K, V> {
             if !expired.is_empty() {
                 event!(TRACE, entries = expired.len(), "cache entries expired");
             }
-            expired.into_iter().for_each(drop_catching_panic);
+            for entry in expired {
+                catching_panic(|| self.report(entry, RemovalReason::Expired));
+            }
         }
         self.trim(0);
         (entries, next)
@@ -361,10 +431,10 @@ impl<K, V> CacheInner<K, V> {
     }
 }
 
-/// One value's broken destructor must not end a sweep, nor leave the cache over its bound. The
-/// panic hook has reported it.
-fn drop_catching_panic<K, V>(entry: Entry<K, V>) {
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+/// A broken listener or destructor must not end a sweep, leave the cache over its bound, or cost other
+/// entries their report. The panic hook has told of it.
+fn catching_panic(user_code: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(user_code));
 }
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sweep for CacheInner<K, V> {

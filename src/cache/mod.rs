@@ -32,15 +32,18 @@
 //! entry is not evicted while a [`Cached`] or a [`WriteGuard`] for it lives. Such entries can take
 //! the cache past its bound, until the next insert or sweep after they are let go.
 //!
-//! A TTL counts from when the value was stored. An expired entry is a miss at once. A sweep frees
-//! it with no further call, within a second, or within 10 µs an entry in a cache of over 100,000.
+//! A TTL counts from when the value was stored, and an [idle time](CacheBuilder::idle) from when it
+//! was last looked up. An expired entry is a miss at once. A sweep frees it with no further call,
+//! within a second, or within 10 µs an entry in a cache of over 100,000.
+//!
+//! A [listener](CacheBuilder::on_remove) hears of each value that leaves, and why.
 //!
 //! # Limits and threads
 //!
 //! - A hit hashes the key once, takes the read lock of one shard, and allocates nothing.
 //! - An insert into a full cache steps over the entries that are in use. Do not hold thousands.
 //! - A key's `Eq`, `Borrow` and `Clone` run under a lock, and must not call the cache. Loaders,
-//!   weighers, predicates and destructors may.
+//!   weighers, predicates, listeners and destructors may.
 //! - The cache starts no thread of its own. `leasehold-timer` keeps its deadlines, and sweeps run
 //!   on the `leasehold-io` threads. Nothing wakes while nothing is due to expire, no writer
 //!   has had to wait, and the bound holds.
@@ -65,9 +68,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::inner::{CacheInner, Weigher};
+use self::inner::{CacheInner, CacheSettings};
 pub use self::load::GetOrLoad;
-pub use self::value::{CacheStats, Cached};
+pub use self::value::{CacheStats, Cached, RemovalReason};
 pub use self::write::WriteGuard;
 use crate::error::Result;
 use crate::request::{Options, Request};
@@ -90,12 +93,14 @@ pub struct Cache<K, V>(Arc<CacheInner<K, V>>);
 impl<K: Hash + Eq, V> Cache<K, V> {
     /// Starts to set up a cache.
     pub fn builder() -> CacheBuilder<K, V> {
-        CacheBuilder {
+        CacheBuilder(CacheSettings {
             max_weight: DEFAULT_CAPACITY,
             weigher: None,
             ttl: None,
+            idle: None,
+            listener: None,
             clock: Clock::system(),
-        }
+        })
     }
 
     /// The value of `key`, if there is one. This waits for no load and no write guard.
@@ -202,6 +207,27 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.0.retain(keep);
     }
 
+    /// The keys and values, in no order. This counts as no use of them, and sees none that has expired.
+    ///
+    /// The iterator holds no lock, so the loop may call the cache or await. It copies one shard at a
+    /// time, and those values count as in use until it has passed them. A key comes at most once. One
+    /// that is there throughout comes for certain, with a value that it had during the iteration.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// let sizes = leasehold::Cache::builder().build();
+    /// sizes.insert("a.rs", 120);
+    /// sizes.insert("b.rs", 30);
+    /// assert_eq!(sizes.iter().map(|(_, size)| *size).sum::<u32>(), 150);
+    /// ```
+    pub fn iter(&self) -> impl Iterator<Item = (K, Cached<V>)>
+    where
+        K: Clone,
+    {
+        self.0.iter()
+    }
+
     /// Removes every entry, and disowns every load.
     pub fn clear(&self) {
         self.0.clear();
@@ -243,12 +269,7 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 /// assert_eq!(pages.stats().weight, 100);
 /// ```
 #[must_use]
-pub struct CacheBuilder<K, V> {
-    max_weight: u64,
-    weigher: Option<Weigher<K, V>>,
-    ttl: Option<Duration>,
-    clock: Clock,
-}
+pub struct CacheBuilder<K, V>(CacheSettings<K, V>);
 
 impl<K, V> CacheBuilder<K, V> {
     /// Bounds the number of entries, in place of any other bound: 10,000 by default.
@@ -256,7 +277,7 @@ impl<K, V> CacheBuilder<K, V> {
     /// Memory is taken as entries arrive, so `usize::MAX` is a way to have no bound.
     pub fn capacity(self, entries: impl Into<Option<usize>>) -> Self {
         let Some(entries) = entries.into() else { return self };
-        Self { max_weight: entries as u64, weigher: None, ..self }
+        Self(CacheSettings { max_weight: entries as u64, weigher: None, ..self.0 })
     }
 
     /// Bounds the total weight of the entries, in place of any other bound.
@@ -268,17 +289,57 @@ impl<K, V> CacheBuilder<K, V> {
         max: u64,
         weigher: impl Fn(&K, &V) -> usize + Send + Sync + 'static,
     ) -> Self {
-        Self { max_weight: max, weigher: Some(Box::new(weigher)), ..self }
+        Self(CacheSettings { max_weight: max, weigher: Some(Box::new(weigher)), ..self.0 })
     }
 
     /// Sets how long an entry lives after it is stored. By default it lives until it is evicted.
     pub fn ttl(self, ttl: impl Into<Option<Duration>>) -> Self {
-        Self { ttl: ttl.into().or(self.ttl), ..self }
+        Self(CacheSettings { ttl: ttl.into().or(self.0.ttl), ..self.0 })
     }
 
-    /// Sets the clock for TTLs and deadlines.
+    /// Sets how long an entry lives after it is last stored or looked up. A TTL still ends it.
+    ///
+    /// Keeping a [`Cached`] is no look-up, and neither is [`iter`](Cache::iter).
+    #[doc(alias = "time_to_idle")]
+    pub fn idle(self, idle: impl Into<Option<Duration>>) -> Self {
+        Self(CacheSettings { idle: idle.into().or(self.0.idle), ..self.0 })
+    }
+
+    /// Sets the listener that gets each value once it has left the cache, exactly once.
+    ///
+    /// It runs with no lock held, so it may call the cache. It runs within the call that removed the
+    /// value, which may be an async one, or in a sweep on a `leasehold-io` thread. So keep it short.
+    /// Calls from different threads come in no order, even for one key. A panic in it is contained.
+    ///
+    /// It does not hear of a stale load, which never entered, nor of what is left when the last handle
+    /// is dropped. Call [`clear`](Cache::clear) first for that. A listener that owns a clone of its
+    /// cache keeps that alive for good.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use leasehold::cache::{Cache, Cached, RemovalReason};
+    ///
+    /// let (log, removed) = std::sync::mpsc::channel();
+    /// let cache = Cache::builder()
+    ///     .capacity(1)
+    ///     .on_remove(move |key, value: Cached<u32>, reason| drop(log.send((key, *value, reason))))
+    ///     .build();
+    /// cache.insert("a", 1);
+    /// cache.insert("b", 2);
+    /// assert_eq!(removed.try_recv(), Ok(("a", 1, RemovalReason::Evicted)));
+    /// ```
+    #[doc(alias = "eviction_listener")]
+    pub fn on_remove(
+        self,
+        listener: impl Fn(K, Cached<V>, RemovalReason) + Send + Sync + 'static,
+    ) -> Self {
+        Self(CacheSettings { listener: Some(Box::new(listener)), ..self.0 })
+    }
+
+    /// Sets the clock for TTLs, idle times and deadlines.
     pub fn clock(self, clock: impl Into<Option<Clock>>) -> Self {
-        Self { clock: clock.into().unwrap_or(self.clock), ..self }
+        Self(CacheSettings { clock: clock.into().unwrap_or(self.0.clock), ..self.0 })
     }
 
     /// Makes the cache.
@@ -287,15 +348,16 @@ impl<K, V> CacheBuilder<K, V> {
         K: Send + Sync + 'static,
         V: Send + Sync + 'static,
     {
-        Cache(CacheInner::new(self.max_weight, self.weigher, self.ttl, self.clock))
+        Cache(CacheInner::new(self.0))
     }
 }
 
 impl<K, V> fmt::Debug for CacheBuilder<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
-            .field("max_weight", &self.max_weight)
-            .field("ttl", &self.ttl)
+            .field("max_weight", &self.0.max_weight)
+            .field("ttl", &self.0.ttl)
+            .field("idle", &self.0.idle)
             .finish_non_exhaustive()
     }
 }

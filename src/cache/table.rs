@@ -4,6 +4,9 @@
 //! the main queue, and otherwise it leaves, so a scan passes through a tenth of the cache. A key
 //! that comes back soon after leaving goes straight to the main queue. There, an entry at the front
 //! goes round again for each of its recent uses. A hit only counts a use, which a reader can do.
+//!
+//! The ends of idle times lie in a list beside the slots, so that a cache without one has no larger
+//! entries. An entry that leaves takes its end along, folded into its `expires`.
 
 use std::borrow::Borrow;
 use std::mem;
@@ -15,7 +18,7 @@ use super::value::Cached;
 use super::writers::WriterQueues;
 use crate::rt::Time;
 use crate::rt::sync;
-use crate::rt::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use crate::rt::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 const MAX_USES: u8 = 3;
 /// The small queue is drained while it has at least one part in this many of the weight.
@@ -66,6 +69,7 @@ pub(super) struct CacheTable<K, V> {
     next_expiry: Time,
     pub(super) expired: u64,
     pub(super) writers: WriterQueues<K>,
+    idle_ends: IdleEnds,
 }
 
 /// The index takes its buckets from the low bits of a hash, and its tags from the high ones.
@@ -86,6 +90,7 @@ impl<K, V> CacheTable<K, V> {
             evictions: 0,
             expired: 0,
             writers: WriterQueues::new(),
+            idle_ends: IdleEnds::default(),
         }
     }
 
@@ -101,24 +106,31 @@ impl<K, V> CacheTable<K, V> {
         self.next_expiry
     }
 
-    /// Every entry, with as much of its hash as this table looks at.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (u64, &Entry<K, V>)> {
-        self.slots.iter().map(|(_, slot)| (slot.hash.into(), &slot.entry))
+    /// Every entry, with as much of its hash as this table looks at, and the time at which it ends.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (u64, &Entry<K, V>, Time)> {
+        self.slots.iter().map(|(at, CacheSlot { hash, entry, .. })| {
+            ((*hash).into(), entry, entry.expires.min(self.idle_ends.get(at as u32)))
+        })
     }
 
-    /// Finds an entry, expired or not, and counts a use of it.
+    /// Finds an entry, expired or not, and counts a use of it. Also gives its slot.
     #[inline]
-    pub(super) fn touch<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<&Entry<K, V>>
+    pub(super) fn touch<Q: Eq + ?Sized>(&self, hash: u64, key: &Q) -> Option<(u32, &Entry<K, V>)>
     where
         K: Borrow<Q>,
     {
-        let slot = &self.slots[self.find(hash, |entry| entry.key.borrow() == key)? as usize];
+        let at = self.find(hash, |entry| entry.key.borrow() == key)?;
+        let slot = &self.slots[at as usize];
         // Two readers may count one use between them, and a busy entry is not written at all.
         let uses = slot.uses.load(Relaxed);
         if uses < MAX_USES {
             slot.uses.store(uses + 1, Relaxed);
         }
-        Some(&slot.entry)
+        Some((at, &slot.entry))
+    }
+
+    pub(super) fn idle_ends(&self) -> &IdleEnds {
+        &self.idle_ends
     }
 
     /// Puts `entry` in the place of the one with its key, which is returned, or else gives it back.
@@ -126,31 +138,43 @@ impl<K, V> CacheTable<K, V> {
         &mut self,
         hash: u64,
         entry: Entry<K, V>,
+        idle_end: Time,
     ) -> Result<Entry<K, V>, Entry<K, V>>
     where
         K: Eq,
     {
         let Some(at) = self.find(hash, |old| old.key == entry.key) else { return Err(entry) };
-        self.next_expiry = self.next_expiry.min(entry.expires);
+        self.next_expiry = self.next_expiry.min(entry.expires).min(idle_end);
         let slot = &mut self.slots[at as usize];
+        slot.entry.expires = slot.entry.expires.min(self.idle_ends.get(at));
+        self.idle_ends.set(at, idle_end);
         let queue = &mut self.queues[slot.queue as usize];
         queue.weight = queue.weight - slot.entry.weight + entry.weight;
         Ok(mem::replace(&mut slot.entry, entry))
     }
 
     /// Adds an entry whose key is not here, once `make_room` has evicted for it.
-    pub(super) fn add(&mut self, hash: u64, entry: Entry<K, V>, make_room: impl FnOnce(&mut Self)) {
+    pub(super) fn add(
+        &mut self,
+        hash: u64,
+        entry: Entry<K, V>,
+        idle_end: Time,
+        make_room: impl FnOnce(&mut Self),
+    ) {
         let hash = hash as u32;
         let queue = if self.ghosts.take(hash) { QueueKind::Main } else { QueueKind::Small };
         make_room(self);
-        if entry.expires < self.next_expiry {
-            self.next_expiry = entry.expires;
+        if entry.expires.min(idle_end) < self.next_expiry {
+            self.next_expiry = entry.expires.min(idle_end);
         }
         if self.slots.len() == self.slots.capacity() {
             // Doubling would leave up to half of a full cache's slots unused for good.
             self.slots.reserve_exact(self.slots.len() / 8 + 4);
         }
-        self.put(CacheSlot { entry, hash, prev: 0, next: 0, uses: AtomicU8::new(0), queue });
+        self.put(
+            CacheSlot { entry, hash, prev: 0, next: 0, uses: AtomicU8::new(0), queue },
+            idle_end,
+        );
     }
 
     pub(super) fn remove(
@@ -171,10 +195,11 @@ impl<K, V> CacheTable<K, V> {
         let mut due = Vec::new();
         self.next_expiry = Time::NEVER;
         for (at, slot) in &self.slots {
-            if slot.entry.expires <= now {
+            let end = slot.entry.expires.min(self.idle_ends.get(at as u32));
+            if end <= now {
                 due.push(at as u32);
             } else {
-                self.next_expiry = self.next_expiry.min(slot.entry.expires);
+                self.next_expiry = self.next_expiry.min(end);
             }
         }
         self.expired += due.len() as u64;
@@ -183,13 +208,17 @@ impl<K, V> CacheTable<K, V> {
         expired
     }
 
-    /// Removes every entry, and returns them to be dropped.
-    pub(super) fn clear(&mut self) -> impl Sized + use<K, V> {
+    /// Removes every entry, and returns them.
+    pub(super) fn clear(&mut self) -> impl Iterator<Item = Entry<K, V>> + use<K, V> {
         self.ghosts = Ghosts::default();
         self.next_expiry = Time::NEVER;
         self.queues = Default::default();
         self.index = HashTable::new();
-        mem::take(&mut self.slots)
+        let idle_ends = mem::take(&mut self.idle_ends);
+        mem::take(&mut self.slots).into_iter().map(move |(at, CacheSlot { entry, .. })| Entry {
+            expires: entry.expires.min(idle_ends.get(at as u32)),
+            ..entry
+        })
     }
 
     /// Removes the entry that is least worth keeping, unless all are in use.
@@ -236,16 +265,18 @@ impl<K, V> CacheTable<K, V> {
         self.index.find(widen(hash as u32), |&at| is(&self.slots[at as usize].entry)).copied()
     }
 
-    fn put(&mut self, slot: CacheSlot<K, V>) {
+    fn put(&mut self, slot: CacheSlot<K, V>, idle_end: Time) {
         let (hash, queue) = (slot.hash, slot.queue);
         let at = self.slots.insert(slot).try_into().expect("a shard holds under 2^32 entries");
         self.index.insert_unique(widen(hash), at, |&at| widen(self.slots[at as usize].hash));
         self.link(at, queue);
+        self.idle_ends.set(at, idle_end);
     }
 
     fn take(&mut self, at: u32) -> CacheSlot<K, V> {
         self.unlink(at);
-        let slot = self.slots.remove(at as usize);
+        let mut slot = self.slots.remove(at as usize);
+        slot.entry.expires = slot.entry.expires.min(self.idle_ends.get(at));
         let indexed = self.index.find_entry(widen(slot.hash), |&other| other == at);
         indexed.expect("every slot is in the index").remove();
         slot
@@ -287,13 +318,42 @@ impl<K, V> CacheTable<K, V> {
         let mut old = mem::replace(&mut self.slots, Slab::with_capacity(capacity));
         self.index = HashTable::with_capacity(capacity);
         self.ghosts = Ghosts::default();
+        let idle_ends = mem::take(&mut self.idle_ends);
         for queue in mem::take(&mut self.queues) {
             let mut at = queue.front;
             for _ in 0..queue.len {
                 let slot = old.remove(at as usize);
-                at = slot.next;
-                self.put(slot);
+                let idle_end = idle_ends.get(mem::replace(&mut at, slot.next));
+                self.put(slot, idle_end);
             }
+        }
+    }
+}
+
+/// For each slot, when its entry will have been idle too long. Without an idle time it stays empty.
+#[derive(Default)]
+pub(super) struct IdleEnds(Vec<AtomicU64>);
+
+impl IdleEnds {
+    #[inline]
+    pub(super) fn get(&self, at: u32) -> Time {
+        self.0.get(at as usize).map_or(Time::NEVER, |end| Time::from_nanos(end.load(Relaxed)))
+    }
+
+    /// Moves an end later, which a reader can do. Of two that race, the later time stands.
+    pub(super) fn postpone(&self, at: u32, end: Time) {
+        // The coarse clock seldom moves between two hits, so a busy entry is seldom written.
+        if self.get(at) < end {
+            self.0[at as usize].fetch_max(end.as_nanos(), Relaxed);
+        }
+    }
+
+    #[inline]
+    fn set(&mut self, at: u32, end: Time) {
+        if self.get(at) != end {
+            let length = self.0.len().max(at as usize + 1);
+            self.0.resize_with(length, || AtomicU64::new(Time::NEVER.as_nanos()));
+            self.0[at as usize].store(end.as_nanos(), Relaxed);
         }
     }
 }

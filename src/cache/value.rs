@@ -1,4 +1,4 @@
-//! What a cache hands out: its values, and its counters.
+//! What a cache hands out: its values, why they left, and its counters.
 
 use std::fmt;
 use std::ops::Deref;
@@ -61,6 +61,35 @@ impl<V: fmt::Debug> fmt::Debug for Cached<V> {
     }
 }
 
+/// Why a value left a cache, for [`on_remove`](super::CacheBuilder::on_remove).
+///
+/// # Examples
+///
+/// ```
+/// use leasehold::cache::RemovalReason;
+///
+/// let cache = leasehold::Cache::builder()
+///     .on_remove(|key: u32, _, reason| {
+///         if reason == RemovalReason::Evicted {
+///             eprintln!("there was no room for {key}");
+///         }
+///     })
+///     .build();
+/// cache.insert(1, "one");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RemovalReason {
+    /// It made room for others, or was too heavy to be kept at all.
+    Evicted,
+    /// Its TTL or idle time had run out, whatever then took it away.
+    Expired,
+    /// Its key was given another value.
+    Replaced,
+    /// It was removed by `invalidate`, `retain`, `clear` or a write guard.
+    Invalidated,
+}
+
 /// What a cache holds, and what it has done since it was made.
 ///
 /// # Examples
@@ -97,6 +126,6 @@ pub struct CacheStats {
     pub waited: u64,
     /// Values that were removed, or not kept, for the sake of the bound.
     pub evictions: u64,
-    /// Entries that were cleared away after their TTL.
+    /// Entries that were cleared away after their TTL or idle time.
     pub expired: u64,
 }

@@ -2,8 +2,10 @@
 
 mod bounds;
 mod executors;
+mod idle;
 mod loads;
 mod model;
+mod removals;
 #[path = "../support/mod.rs"]
 mod support;
 mod writes;
@@ -49,7 +51,7 @@ fn every_look_up_is_counted_while_many_threads_come_and_go() {
 
 #[test]
 fn a_hit_allocates_nothing() {
-    let cache = Cache::builder().ttl(support::secs(3600)).build();
+    let cache = Cache::builder().ttl(support::secs(3600)).idle(support::secs(600)).build();
     cache.insert("k".to_owned(), 1);
     let heap = allocation_counter::measure(|| {
         assert_eq!(value(&cache, "k"), Some(1));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use leasehold::cache::WriteGuard;
+use leasehold::cache::{RemovalReason, WriteGuard};
 use leasehold::request::RequestFuture;
 use leasehold::{Cache, Clock, Error};
 use loom::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -191,5 +191,73 @@ fn insert_against_a_sweep_is_swept_in_its_turn() {
         dropped.recv().unwrap();
         clock.advance(ttl);
         dropped.recv().unwrap();
+    });
+}
+
+#[test]
+fn get_against_get_keeps_the_later_idle_time() {
+    model(|| {
+        let (clock, second) = (Clock::manual(), Duration::from_secs(1));
+        let cache: Numbers =
+            Cache::builder().capacity(9).idle(10 * second).clock(clock.clone()).build();
+        cache.insert(0, 0);
+        clock.advance(second);
+        let (other, moved) = (cache.clone(), clock.clone());
+        let later = move || {
+            // loom does not see the clock, so this gives it a place to switch threads first.
+            other.get(&1);
+            moved.advance(second);
+            other.get(&0).is_some()
+        };
+        assert_eq!(race(|| cache.get(&0).is_some(), later), (true, true));
+        clock.advance(9 * second);
+        assert!(cache.get(&0).is_some());
+    });
+}
+
+/// Races `remove` against an insert that replaces the value 1. The listener calls the cache, so it
+/// would deadlock under a lock.
+fn each_value_is_reported_once(remove: fn(&Numbers)) {
+    model(move || {
+        let (heard, own) = (Arc::new(AtomicU32::new(0)), Arc::new(std::sync::Mutex::new(None)));
+        let (sum, handle) = (Arc::clone(&heard), Arc::clone(&own));
+        let listener = move |_, value: leasehold::Cached<u32>, _: RemovalReason| {
+            let cache: Option<Numbers> = handle.lock().unwrap().clone();
+            cache.unwrap().invalidate(&7);
+            sum.fetch_add(*value, SeqCst);
+        };
+        let cache: Numbers =
+            Cache::builder().capacity(1).on_remove(listener).clock(Clock::manual()).build();
+        *own.lock().unwrap() = Some(cache.clone());
+        cache.insert(0, 1);
+        let other = cache.clone();
+        race(|| drop(cache.insert(0, 10)), move || remove(&other));
+        cache.clear();
+        assert_eq!(heard.load(SeqCst), 11);
+        own.lock().unwrap().take();
+    });
+}
+
+#[test]
+fn insert_against_invalidate_reports_each_value_once() {
+    each_value_is_reported_once(|cache| drop(cache.invalidate(&0)));
+}
+
+#[test]
+fn insert_against_retain_reports_each_value_once() {
+    each_value_is_reported_once(|cache| cache.retain(|_, _| false));
+}
+
+#[test]
+fn insert_against_evict_reports_each_value_once() {
+    each_value_is_reported_once(|cache| drop(cache.insert(1, 0)));
+}
+
+#[test]
+fn iter_against_insert_sees_the_key_once() {
+    model(|| {
+        let (cache, other) = caches(9);
+        cache.insert(0, 1);
+        assert_eq!(race(|| cache.iter().count(), move || *other.insert(0, 2)).0, 1);
     });
 }
