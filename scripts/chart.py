@@ -31,6 +31,7 @@ TARGETS: dict[str, dict[str, float]] = {
     "store_write_64": {"rusqlite": 8},
     "permit_uncontended": {"tokio_owned": 0.6},
     "pool_checkout": {"deadpool": 1},
+    "rate_limit": {"governor": 0.7},
 }
 
 NANOSECONDS = {"ps": 1e-3, "ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}

@@ -30,6 +30,7 @@
 //! | load a value once, and never serve it stale | [`Cache`] | [`cache`] |
 //! | replace state while others read it | [`SnapshotCell`] | [`snapshot`] |
 //! | cap concurrent work, with agents taking turns | [`Limiter`], [`Pool`] | [`limit`] |
+//! | cap how often each agent calls | [`RateLimiter`] | [`limit`] |
 #![cfg_attr(
     feature = "files",
     doc = "| edit files in parallel | [`Files`] | [`files`] |",
@@ -100,7 +101,7 @@ pub use json::merge::OnConflict;
 #[cfg(feature = "files")]
 pub use json_file::JsonFile;
 pub use key::Key;
-pub use limit::{Limiter, Permit, Pool, Pooled};
+pub use limit::{Limiter, Permit, Pool, Pooled, Rate, RateLimiter};
 pub use lock::{Claim, Lease, LockManager, Policy, Reservation, ReservationId};
 pub use queue::{Job, Queue};
 pub use report::{Fence, Version};

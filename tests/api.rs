@@ -23,20 +23,31 @@ type Make = fn() -> std::future::Ready<Result<u8>>;
 
 #[test]
 fn handles_guards_and_requests_cross_threads() {
-    each!(handle: LockManager, Database, Collection<Cell<u8>>, Index<Cell<u8>>, Queue<u8>, Job<u8>, SessionRegistry<u8>, Cache<u8, u8>,
-        SnapshotCell<u8>, Limiter, Pool<Cell<u8>>, Clock, Claim, Policy);
+    each!(handle: LockManager, Database, Collection<Cell<u8>>, Index<Cell<u8>>, Queue<u8>, Job<u8>,
+        SessionRegistry<u8>, Cache<u8, u8>, SnapshotCell<u8>, Limiter, Pool<Cell<u8>>, Clock, Claim,
+        Policy, Rate, RateLimiter);
     each!(guard: Error, Lease, Session<u8>, Cached<u8>, cache::WriteGuard<u8, u8>, Snapshot<u8>,
-        snapshot::SnapshotReader<u8>, Permit, Pooled<u8>, store::Draft<u8>, Transaction, session::Closed<u8>);
+        snapshot::SnapshotReader<u8>, Permit, Pooled<u8>, store::Draft<u8>, Transaction,
+        session::Closed<u8>);
     each!(builder: lock::LockManagerBuilder, database::DatabaseBuilder, cache::CacheBuilder<u8, u8>,
         session::SessionRegistryBuilder<u8>, snapshot::SnapshotCellBuilder<u8>,
-        store::Records<Cell<u8>>, store::Watch<Cell<u8>>, limit::LimiterBuilder, limit::PoolBuilder<u8>);
+        store::Records<Cell<u8>>, store::Watch<Cell<u8>>, limit::LimiterBuilder, limit::PoolBuilder<u8>,
+        limit::RateLimiterBuilder);
     each!(request: Request<u8>, lock::Acquire, lock::Reserve, lock::Renew, store::Write<u8>,
-        store::Update<'_, u8>, store::Merge<u8>, store::List<u8>, store::Batch,
-        queue::Push, queue::Take<u8, u8>, queue::ReserveJob<u8>, queue::JobChange,
-        queue::ListJobs<u8, u8>, queue::Work<'_, u8, u8>, store::Find<u8>, store::DeclareIndex<u8>, store::Transact<'_, u8>, store::WithOutcome<'_, u8>,
+        store::Update<'_, u8>, store::Merge<u8>, store::List<u8>, store::Batch, store::Find<u8>,
+        store::DeclareIndex<u8>, store::Transact<'_, u8>, store::WithOutcome<'_, u8>,
         store::TransactionRead<'_, u8>, store::TransactionList<'_, u8>, store::TransactionFind<'_, u8>,
+        queue::Push, queue::Take<u8, u8>, queue::ReserveJob<u8>, queue::JobChange,
+        queue::ListJobs<u8, u8>, queue::Work<'_, u8, u8>,
         cache::GetOrLoad<'_, u8, u8, u8, Make>, session::GetOrInit<'_, u8, Make>, limit::Acquire,
-        limit::Checkout<Cell<u8>>, limit::Map<'_, Cell<u8>>);
+        limit::Checkout<Cell<u8>>, limit::Map<'_, Cell<u8>>, limit::AcquireRate<'_>);
+}
+
+#[cfg(feature = "share")]
+#[test]
+fn the_types_of_a_shared_process_cross_threads() {
+    each!(handle: share::Share);
+    each!(guard: share::Listener, share::Client);
 }
 
 #[cfg(feature = "files")]

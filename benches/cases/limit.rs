@@ -1,14 +1,16 @@
 //! A permit and a pool checkout that need not wait, each taken and given back by one task.
+//! Also a rate limit that lets each call pass.
 
 use std::convert::Infallible;
 use std::hint::black_box;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion};
 use deadpool::managed::{self, Metrics, RecycleResult};
-use leasehold::{Limiter, Pool};
+use leasehold::{Limiter, Pool, Rate, RateLimiter};
 use tokio::sync::Semaphore;
 
 const SIZE: usize = 8;
@@ -35,6 +37,25 @@ pub fn run(criterion: &mut Criterion) {
     let pool = managed::Pool::<Numbers>::builder(Numbers).max_size(SIZE).build().unwrap();
     awaiting(&mut group, "deadpool", async |_| pool.get().await.unwrap());
     group.finish();
+
+    rate_limit(criterion);
+}
+
+fn rate_limit(criterion: &mut Criterion) {
+    const PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000_000).unwrap();
+    let owners = super::keys(1_000);
+
+    let ours = RateLimiter::new(Rate::per_second(PER_SECOND.get()));
+    super::cycling(criterion, "rate_limit/leasehold", &owners, |owner| {
+        ours.acquire(owner).wait().unwrap()
+    });
+    // With our hasher, and its own quickest clock.
+    let (quota, hasher) =
+        (governor::Quota::per_second(PER_SECOND), foldhash::fast::RandomState::default());
+    let theirs = governor::RateLimiter::<String, _, _>::dashmap_with_hasher(quota, hasher);
+    super::cycling(criterion, "rate_limit/governor", &owners, |owner| {
+        theirs.check_key(owner).unwrap()
+    });
 }
 
 /// Times `take` and the drop of its guard. The executor gives tokio no budget to yield for.

@@ -1,10 +1,11 @@
-//! Caps on concurrent work that are fair between owners: a limiter, a fan-out and a pool.
+//! Caps on work that are fair between owners: a limiter, a fan-out, a pool and a rate limiter.
 //!
 //! | To | Use |
 //! |---|---|
 //! | Cap how many calls run at once, in all and for each agent | [`Limiter::acquire`] |
 //! | Run one call for each of many inputs, under that cap | [`Limiter::map`], [`Limiter::map_blocking`] |
 //! | Share a few costly values, such as clients of another server | [`Pool`] |
+//! | Cap how many calls each agent starts in a minute | [`RateLimiter`] |
 //!
 //! All of them serve threads and tasks alike, and need no runtime.
 //!
@@ -23,6 +24,9 @@
 //! ```
 //!
 //! # Who is served next
+//!
+//! These are the rules of a limiter and a pool. A rate limiter has no queue, since its owners take
+//! nothing from each other.
 //!
 //! An owner is a label of up to 1 KiB, such as an agent's name. It is shown in errors and events,
 //! so do not use a secret. An owner that neither holds nor waits takes no memory.
@@ -49,8 +53,8 @@
 //! # When not to use them
 //!
 //! - **Across processes.** The counts belong to one process: ten stdio servers with a total of 8
-//!   run 80 calls. To exclude other processes, take a lease from a database.
-//! - **As a rate limit.** They cap how many calls run at once, not how many start in a second.
+//!   run 80 calls. To exclude other processes, take a lease from a database, or let one process
+//!   serve them all with the feature `share`.
 //! - **To share out time.** Turns count calls, not how long they take, and a permit is never taken
 //!   back. Set `per_owner` below `total` to keep room beside an owner whose calls are long.
 //! - **Against callers that choose their own label.** Each new label gets a turn of its own.
@@ -61,8 +65,12 @@
 mod limiter;
 mod map;
 mod pool;
+mod rate;
+mod rate_limiter;
 
 pub use self::limiter::{Acquire, Limiter, LimiterBuilder, Permit};
 pub use self::map::{Map, MapBlocking, MapFuture};
 pub use self::pool::{Checkout, Pool, PoolBuilder, PoolStats, Pooled};
+pub use self::rate::Rate;
+pub use self::rate_limiter::{AcquireRate, RateLimiter, RateLimiterBuilder};
 pub use crate::rt::wait_queue::LimiterStats;

@@ -1,4 +1,4 @@
-//! The limiter, its fan-out and the pool.
+//! The limiter, its fan-out, the pool and the rate limiter.
 #![cfg(not(leasehold_loom))]
 
 #[path = "../support/mod.rs"]
@@ -11,6 +11,7 @@ mod map;
 mod model;
 mod pool;
 mod pool_failures;
+mod rate;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -184,3 +184,27 @@ fn a_checkout_that_meets_the_sweep_waits_until_the_expired_value_is_gone() {
         assert_eq!((pool.stats().created, pool.stats().expired), (2, 1));
     });
 }
+
+/// How many of two racing first calls pass, with a burst of one and room for `max_owners`.
+fn first_calls_that_pass(owners: [&'static str; 2], max_owners: usize) -> usize {
+    let builder = leasehold::RateLimiter::builder(leasehold::Rate::per_minute(1));
+    let limiter = builder.max_owners(max_owners).clock(Clock::manual()).build();
+    let [first, second] = owners.map(|owner| {
+        let limiter = limiter.clone();
+        move || usize::from(limiter.acquire(owner).timeout(Duration::ZERO).wait().is_ok())
+    });
+    let (first, second) = crate::race(first, second);
+    first + second
+}
+
+#[test]
+fn a_new_owner_that_calls_twice_at_once_gets_one_burst() {
+    model(|| assert_eq!(first_calls_that_pass(["ada", "ada"], 9), 1));
+}
+
+#[test]
+fn two_new_owners_do_not_both_take_the_last_room() {
+    for other in ["bob", "cy", "dee", "eve"] {
+        model(move || assert_eq!(first_calls_that_pass(["ada", other], 1), 1));
+    }
+}
