@@ -1,12 +1,12 @@
 //! Connects a launch to the shared process, and starts one if there is none.
 //!
-//! A launch tries to connect until its deadline, and between tries it looks at the locks:
+//! Until its deadline, a launch looks at the locks and then tries to connect:
 //!
 //! | `start` | `alive` | Means | The launch |
 //! |---|---|---|---|
-//! | another's | | Another launch is seeing to it | waits |
-//! | ours | held | A process is starting or ending | waits |
-//! | ours | free | There is no process | starts one, and keeps `start` while that runs |
+//! | another's | | Another launch is looking, or has started a process | only tries |
+//! | ours | held | A process is starting, listening or ending | only tries |
+//! | ours | free | There is no process | removes the stale address, starts one, and keeps `start` |
 //!
 //! `start` only saves work. If a launch is killed just after starting a process, another may start a
 //! second, and the one of the two that does not get `alive` exits.
@@ -94,14 +94,6 @@ impl Launcher {
         let mut starting: Option<Starting> = None;
         while began.elapsed() < self.timeout {
             self.place.prepare()?;
-            match self.connect() {
-                Ok(socket) => return Ok(socket),
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    return Err(unusable(&self.place.file("sock"), error));
-                }
-                // It is starting, ending or dead.
-                Err(_) => {}
-            }
             match &mut starting {
                 None => starting = self.start_unless_there_is_one()?,
                 Some(started) => match started.exit_status() {
@@ -110,6 +102,14 @@ impl Launcher {
                     Some(status) if status.success() => starting = None,
                     Some(status) => return Err(self.failed(status, started.log_start)),
                 },
+            }
+            match self.connect() {
+                Ok(socket) => return Ok(socket),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Err(unusable(&self.place.file("sock"), error));
+                }
+                // It is starting, ending or dead.
+                Err(_) => {}
             }
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause + pause / 2);
@@ -139,9 +139,10 @@ impl Launcher {
 
     fn start_unless_there_is_one(&self) -> Result<Option<Starting>> {
         let Some(start_lock) = self.place.try_lock("start")? else { return Ok(None) };
-        if self.place.try_lock("alive")?.is_none() {
-            return Ok(None);
-        }
+        let Some(alive) = self.place.try_lock("alive")? else { return Ok(None) };
+        self.place.withdraw();
+        drop(alive);
+
         let (stdout, stderr, log_start) =
             self.open_log().map_err(|error| unusable(&self.place.file("log"), error))?;
         let mut command = Command::new(&self.program);

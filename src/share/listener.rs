@@ -73,6 +73,7 @@ impl Listener {
         // The lock lasts until the process exits, so a successor never overlaps with its clean-up.
         mem::forget(alive);
         place.withdraw();
+        place.remove_old_neighbours();
         let (clients, greetings) = (watch::Sender::new(()), JoinSet::new());
         let state = State::Starting;
         Ok(Some(Self { place, idle, state, has_had_client: false, clients, greetings }))
@@ -123,7 +124,7 @@ impl Listener {
                     }
                 },
                 () = &mut idle => self.end(),
-                () = sleep(CHECK_FILES) => self.restore_files(),
+                () = sleep(CHECK_FILES) => self.restore_files().unwrap_or_else(log),
             }
         }
         Ok(None)
@@ -151,13 +152,15 @@ impl Listener {
         Ok(())
     }
 
-    /// Listens anew if a cleaner of temporary files has been at work. Launches would otherwise find
-    /// `alive` held, and wait in vain.
-    fn restore_files(&mut self) {
-        let is_whole = self.place.address().is_some() && sys::is_listening(&self.place);
-        if !is_whole && let Err(error) = self.listen() {
-            log(error);
+    /// Undoes the work of a cleaner of temporary files. Without the socket launches would wait in vain,
+    /// and without the lock they would start a second process.
+    fn restore_files(&mut self) -> Result<()> {
+        if !self.place.file("alive").exists() {
+            self.place.prepare()?;
+            mem::forget(self.place.try_lock("alive")?);
         }
+        let is_whole = self.place.address().is_some() && sys::is_listening(&self.place);
+        if is_whole { Ok(()) } else { self.listen() }
     }
 
     fn end(&mut self) {

@@ -53,7 +53,8 @@
 //! of `TMPDIR` do not share. None of the files ever has to be cleaned up by hand.
 //!
 //! **The log** is `NAME-HASH.log` there. It has the shared process's stdout and stderr, and each launch
-//! prints its path to stderr. A new process empties a log that has passed 1 MiB.
+//! prints its path to stderr. A new process empties a log that has passed 1 MiB. It also removes
+//! the files of other builds and configurations that have no process and have logged nothing for a week.
 //!
 //! | System | Reached over | Other users are kept out by |
 //! |---|---|---|

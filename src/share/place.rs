@@ -16,6 +16,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, io};
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,8 @@ pub(super) const SHARED_PROCESS: &str = "LEASEHOLD_SHARED_PROCESS";
 /// A socket's whole path has at most 103 bytes on macOS, whose temporary folder takes 49.
 const NAME_CHARS: usize = 12;
 const HASH_BYTES: usize = 10;
+/// How long the files of a process that has ended are kept, from the last line of its log.
+const KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Debug)]
 pub(super) struct Place {
@@ -117,6 +120,27 @@ impl Place {
     pub(super) fn withdraw(&self) {
         for extension in ["address", "sock"] {
             let _ = fs::remove_file(self.file(extension));
+        }
+    }
+
+    /// Removes the old files of other places that have no process, since each build and configuration
+    /// leaves some. What cannot be removed is left for the next time.
+    pub(super) fn remove_old_neighbours(&self) {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let Some(stem) = name.to_str().and_then(|name| name.strip_suffix(".log")) else {
+                continue;
+            };
+            let written = entry.metadata().and_then(|log| log.modified());
+            let other = Self { folder: self.folder.clone(), stem: stem.to_owned() };
+            if written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT))
+                && let Ok(Some(_start)) = other.try_lock("start")
+                && let Ok(Some(_alive)) = other.try_lock("alive")
+            {
+                for extension in ["address", "sock", "log", "alive", "start"] {
+                    let _ = fs::remove_file(other.file(extension));
+                }
+            }
         }
     }
 }

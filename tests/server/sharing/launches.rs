@@ -15,9 +15,7 @@ use crate::support::eventually;
 fn twenty_launches_at_once_agree_on_one_process() {
     let site = SharedSite::new();
     // While the test has the lock of a process that is ending, the launches gather behind it.
-    super::kill(served_by(&mut site.launch()));
-    let ending = fs::File::open(site.file("alive")).unwrap();
-    ending.lock().unwrap();
+    let ending = site.pose_as_the_process();
     let mut launches = Vec::from_iter((0..20).map(|_| site.launch()));
     for launch in &launches {
         let threads = format!("/proc/{}/task", launch.pid());
@@ -133,13 +131,32 @@ fn a_folder_whose_path_is_too_long_for_a_socket_is_named_as_the_cause() {
 }
 
 #[test]
-fn a_process_restores_its_socket_when_that_is_cleaned_away() {
+fn a_process_restores_its_files_when_they_are_cleaned_away() {
     let site = SharedSite::new();
     let mut first = site.launch();
     let process = served_by(&mut first);
-    fs::remove_file(site.file("sock")).unwrap();
+    let address = site.file("address");
+    fs::rename(site.folder(), site.folder().with_extension("removed")).unwrap();
+    eventually("the files are back", || address.exists());
     assert_eq!(served_by(&mut site.launch()), process);
     assert_eq!(served_by(&mut first), process);
+}
+
+#[test]
+fn old_files_are_removed_unless_their_process_lives() {
+    let site = SharedSite::new();
+    let files = || fs::read_dir(site.folder()).unwrap().map(|entry| entry.unwrap().path());
+    super::kill(served_by(&mut Server::start(&mut site.command(LONG + 1))));
+    let dead = BTreeSet::from_iter(files());
+    served_by(&mut Server::start(&mut site.command(LONG + 2)));
+    let living = Vec::from_iter(files().filter(|file| !dead.contains(file)));
+    assert!(dead.iter().all(|file| file.exists()), "recent files were removed");
+
+    for log in files().filter(|file| file.extension().unwrap() == "log") {
+        fs::File::open(log).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    served_by(&mut site.launch());
+    assert!(dead.iter().all(|file| !file.exists()) && living.iter().all(|file| file.exists()));
 }
 
 #[test]

@@ -49,6 +49,14 @@ impl SharedSite {
         files.next().filter(|_| files.next().is_none()).expect("there is not just one such file")
     }
 
+    /// Kills a process, and takes over its lock, so that launches find one that lives and does not answer.
+    fn pose_as_the_process(&self) -> fs::File {
+        kill(served_by(&mut self.launch()));
+        let alive = fs::File::open(self.file("alive")).unwrap();
+        alive.lock().unwrap();
+        alive
+    }
+
     /// The live processes that this site's launches started, which are those that write to its logs.
     fn shared_processes(&self) -> Vec<u32> {
         let entries = fs::read_dir("/proc").unwrap().flatten();

@@ -13,7 +13,7 @@ use std::thread;
 use rustix::process::Uid;
 use rustix::thread::set_thread_res_uid;
 
-use super::{SharedSite, kill, served_by};
+use super::{SharedSite, served_by};
 use crate::harness::{LONG, complaint_of};
 
 fn as_stranger<T: Send>(work: impl FnOnce() -> T + Send) -> T {
@@ -60,7 +60,7 @@ fn a_folder_that_is_open_to_others_or_is_a_link_is_refused() {
 #[test]
 fn a_listener_without_the_secret_is_told_nothing() {
     let site = SharedSite::new();
-    kill(served_by(&mut site.launch()));
+    let alive = site.pose_as_the_process();
     let socket = site.file("sock");
     fs::remove_file(&socket).unwrap();
     let impostor = UnixListener::bind(socket).unwrap();
@@ -70,6 +70,7 @@ fn a_listener_without_the_secret_is_told_nothing() {
     drop(impostor);
     std::io::Write::write_all(&mut connection, b"a guess\n").unwrap();
     assert_eq!(connection.read(&mut [0]).unwrap(), 0);
+    alive.unlock().unwrap();
     served_by(&mut launch);
 }
 
@@ -112,7 +113,7 @@ fn as_root_another_user_cannot_plant_the_folder() {
 #[ignore = "needs root"]
 fn as_root_another_user_cannot_plant_the_socket() {
     let site = open_site();
-    kill(served_by(&mut site.launch()));
+    let alive = site.pose_as_the_process();
     let (socket, planted) = (site.file("sock"), site.path("planted"));
     let impostor = as_stranger(|| {
         let impostor = UnixListener::bind(&planted).unwrap();
@@ -124,4 +125,8 @@ fn as_root_another_user_cannot_plant_the_socket() {
     fs::rename(planted, socket).unwrap();
     assert_refused(&site, "is another user's");
     assert_eq!(impostor.accept().unwrap().0.read(&mut [0]).unwrap(), 0);
+
+    // The next process replaces it.
+    alive.unlock().unwrap();
+    served_by(&mut site.launch());
 }
