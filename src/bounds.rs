@@ -25,8 +25,9 @@ pub(crate) const INDEXES: Bound = Bound::new(64, "indexes");
 pub(crate) const INDEX_FIELDS: Bound = Bound::new(8, "fields");
 pub(crate) const INDEX_ENTRIES: Bound = Bound::new(10_000, "entries");
 pub(crate) const CURSOR_BYTES: Bound = Bound::new(8 << 10, "bytes");
-/// With an id, a queue's name fits a lock key however much of both has to be escaped.
-pub(crate) const QUEUE_NAME_BYTES: Bound = Bound::new(256, "bytes");
+/// The name of a queue or of something shared. With a label it fits a lock key, however both are escaped.
+const NAME_BYTES: Bound = Bound::new(256, "bytes");
+pub(crate) const SHARED_PERMITS: Bound = Bound::new(1024, "permits");
 pub(crate) const DEPENDENCIES: Bound = Bound::new(1024, "jobs to come after");
 pub(crate) const HANDLERS: Bound = Bound::new(4096, "handlers");
 /// A write travels to the server as one message, which cannot have more than 1 GiB.
@@ -37,6 +38,11 @@ pub(crate) const FILE_BYTES: Bound = Bound::new(64 << 20, "bytes");
 /// One JSON-RPC message. The largest file has to fit, with its escapes.
 pub(crate) const MESSAGE_BYTES: Bound = Bound::new(128 << 20, "bytes");
 
+/// Checks the name of a queue or of something shared. `what` is what the error calls it.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    NAME_BYTES.check_given(what, name)
+}
+
 impl Bound {
     const fn new(max: usize, unit: &'static str) -> Self {
         Self { max, slack: 0, unit }
@@ -46,6 +52,14 @@ impl Bound {
     #[inline]
     pub(crate) fn check(self, what: &str, size: usize) -> Result<()> {
         if size > self.max + self.slack { Err(self.exceeded(what)) } else { Ok(()) }
+    }
+
+    /// Like [`check`](Self::check), for text that cannot be empty either.
+    pub(crate) fn check_given(self, what: &str, text: &str) -> Result<()> {
+        if text.is_empty() {
+            return Err(Error::new(Code::InvalidInput, format!("{what} cannot be empty")));
+        }
+        self.check(what, text.len())
     }
 
     /// Refuses one more of something that `what` already has `count` of, if that is the limit.

@@ -85,6 +85,7 @@ mod secret;
 pub mod session;
 #[cfg(feature = "share")]
 pub mod share;
+pub mod shared;
 pub mod snapshot;
 pub mod store;
 

@@ -129,8 +129,12 @@ impl Database {
     }
 }
 
-#[cfg(feature = "files")]
 impl Database {
+    pub(crate) fn clock(&self) -> &Clock {
+        self.store.locks.clock()
+    }
+
+    #[cfg(feature = "files")]
     pub(crate) fn store(&self) -> Arc<Store> {
         Arc::clone(&self.store)
     }

@@ -72,5 +72,6 @@ pub use self::limiter::{Acquire, Limiter, LimiterBuilder, Permit};
 pub use self::map::{Map, MapBlocking, MapFuture};
 pub use self::pool::{Checkout, Pool, PoolBuilder, PoolStats, Pooled};
 pub use self::rate::Rate;
+pub(crate) use self::rate::{RateState, Refusal};
 pub use self::rate_limiter::{AcquireRate, RateLimiter, RateLimiterBuilder};
 pub use crate::rt::wait_queue::LimiterStats;

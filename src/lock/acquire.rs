@@ -280,7 +280,12 @@ impl Reserve {
 }
 
 pub(super) fn group_id(group: impl OptionalText) -> Result<Option<Secret>> {
-    Ok(checked_label("the group", &group)?.map(|group| Secret::digest([group])))
+    Ok(checked_label("the group", &group)?.map(group_of))
+}
+
+/// What the table knows a group by.
+pub(crate) fn group_of(name: &str) -> Secret {
+    Secret::digest([name])
 }
 
 fn retry_id(request: &LockRequest, key: &str) -> Secret {

@@ -21,6 +21,7 @@ use crate::report::{Fence, Holder, Waiter};
 use crate::request::Request;
 use crate::rt::sync::ShardedArc;
 use crate::rt::{Clock, Deadline, TimeLimit};
+use crate::secret::Secret;
 
 /// Grants leases and reservations on path keys. Clones share one table.
 ///
@@ -254,6 +255,11 @@ impl LockManager {
     pub(crate) fn fence_of(&self, handle: Handle) -> Request<Fence> {
         let op = move |_| Ok(LeaseOp::CheckWrite(handle, Vec::new()));
         self.request(op, |output| expect_output!(output, MayWrite))
+    }
+
+    /// Releases a group by what the table knows it by.
+    pub(crate) fn release_group_of(&self, group: Secret) -> Request<()> {
+        self.request(move |_| Ok(LeaseOp::ReleaseGroup(group)), drop)
     }
 
     /// Ends a grant in the background, as dropping a lease does.

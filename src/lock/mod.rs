@@ -91,6 +91,7 @@ mod table;
 mod under;
 mod watch;
 
+pub(crate) use self::acquire::group_of;
 pub use self::acquire::{Acquire, Reserve};
 pub(crate) use self::backend::{LeaseDatabase, LeaseJob};
 pub use self::claim::Claim;

@@ -80,7 +80,7 @@ pub use self::report::{JobInfo, JobOutcome, JobPage, JobState, ListJobs, QueueSt
 use self::state::{RetryPolicy, StoredJob};
 pub use self::take::{ReserveJob, Take};
 pub use self::work::Work;
-use crate::bounds::QUEUE_NAME_BYTES;
+use crate::bounds::check_name;
 use crate::database::Database;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::key::Key;
@@ -309,14 +309,11 @@ impl std::ops::Deref for RawQueue {
 
 impl RawQueue {
     fn clock(&self) -> &Clock {
-        self.locks.clock()
+        self.db.clock()
     }
 
     fn check_name(&self) -> Result<()> {
-        if self.name.is_empty() {
-            return Err(Error::new(Code::InvalidInput, "a queue's name cannot be empty"));
-        }
-        QUEUE_NAME_BYTES.check("a queue's name", self.name.len())
+        check_name("a queue's name", &self.name)
     }
 
     /// Makes sure that the queue can be used. Only a process's first call reads anything.

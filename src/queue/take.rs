@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::RawQueue;
-use super::dispatch::{A_JOB, Taker};
+use super::dispatch::Taker;
 use super::job::{Job, ReservedJob};
 use super::state::StoredJob;
 use crate::error::{Code, Error, Result};
@@ -109,8 +109,8 @@ impl<J: DeserializeOwned + Send + 'static, R: 'static> Take<J, R> {
                 let (Record { id, version, value: mut job }, payload) =
                     queue.next_that_fits::<J>(&mut taker, &parent).await?;
                 let lease = queue.locks.exclusive(queue.key(&id)).owner(&owner).ttl(ttl);
-                let lease = lease.keep_alive(keep_alive).timeout(Duration::ZERO).within(&parent);
-                let Some(lease) = unless_beaten(race(lease, &parent).await)? else { continue };
+                let lease = parent.at_once(lease.keep_alive(keep_alive)).await;
+                let Some(lease) = unless_beaten(lease)? else { continue };
 
                 job.start(lease.fence(), owner.clone());
                 let mark =
@@ -267,8 +267,7 @@ impl Reserver<'_> {
         let (Self { queue, owner, ttl, .. }, Record { id, version, value: mut job }) = (self, job);
         let reserve =
             queue.locks.reserve([Claim::exclusive(queue.key(&id))]).owner(owner).ttl(*ttl);
-        let reserve = reserve.timeout(Duration::ZERO).within(parent);
-        let Some(reservation) = unless_beaten(race(reserve, parent).await)? else {
+        let Some(reservation) = unless_beaten(parent.at_once(reserve).await)? else {
             return Ok(None);
         };
         let mut unannounced = Unannounced(queue, Some(reservation.clone()));
@@ -333,11 +332,6 @@ impl RawQueue {
 
 fn decode_payload<J: DeserializeOwned>(payload: &RawValue) -> Result<J> {
     json::decode_as(payload.get(), "the job's payload")
-}
-
-/// A request that does not queue has a second for its I/O, which may be more than its parent has left.
-async fn race<T>(request: RequestFuture<'_, T>, parent: &Parent) -> Result<T> {
-    parent.deadline().race_io(request).await.map_err(|why| why.waiting_for(A_JOB))?
 }
 
 /// Turns "somebody else got there first" into `None`.

@@ -54,6 +54,14 @@ impl Parent {
         deadline.with_signal(self.signal())
     }
 
+    /// Makes a step that is not to queue.
+    pub(crate) async fn at_once<T>(&self, mut step: impl Step<Output = Result<T>>) -> Result<T> {
+        step.options().timeout = Some(Duration::ZERO);
+        // Such a step has a second for its I/O, which may be more than is left.
+        let (step, mut deadline) = (step.within(self), self.deadline());
+        deadline.race_io(step).await.map_err(|why| why.waiting_for("the database"))?
+    }
+
     /// Fails if the time is up or the signal has fired, naming `what` the caller is waiting for.
     pub(crate) async fn check(&self, what: &str) -> Result<()> {
         self.deadline().check().await.map_err(|why| why.waiting_for(what))

@@ -33,6 +33,10 @@ use crate::secret::Secret;
 pub struct SessionId(Box<str>);
 
 impl SessionId {
+    pub(crate) fn of(handle: Secret) -> Self {
+        Self(handle.expose().into())
+    }
+
     /// The name, or the handle as 32 hexadecimal digits.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -62,6 +62,7 @@
 //! [`shutdown`]: SessionRegistry::shutdown
 
 mod builder;
+mod errors;
 mod id;
 mod index;
 mod init;
@@ -75,6 +76,7 @@ use std::sync::Arc;
 
 use self::builder::RegistrySettings;
 pub use self::builder::{SessionRegistryBuilder, WhenFull};
+pub(crate) use self::errors::{ended, parse_handle, too_many};
 pub use self::id::SessionId;
 use self::id::SessionKey;
 pub use self::init::GetOrInit;
@@ -82,7 +84,7 @@ pub use self::registry::Session;
 use self::registry::{RegistryGuard, RegistryInner};
 pub use self::report::{CloseReason, Closed, SessionInfo, SessionStats};
 use crate::bounds::LABEL_BYTES;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::request::{Options, Request};
 use crate::rt::sync::Counted;
 use crate::secret::Secret;
@@ -296,11 +298,7 @@ impl<T: Send + Sync + 'static> SessionRegistryBuilder<T> {
 #[inline]
 fn parse<'a>(owner: &'a str, handle: &str) -> Result<SessionKey<&'a str>> {
     LABEL_BYTES.check("the owner", owner.len())?;
-    let secret = Secret::parse(handle).ok_or_else(|| {
-        Error::new(Code::NotFound, "there is no such session: a handle is 32 hexadecimal digits")
-            .with_next_step("Pass the handle as it was given, or open a new session.")
-    })?;
-    Ok(SessionKey::Handle(owner, secret))
+    Ok(SessionKey::Handle(owner, parse_handle(handle)?))
 }
 
 impl<T> Clone for SessionRegistry<T> {

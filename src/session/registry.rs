@@ -25,11 +25,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::builder::{CloseHook, RegistrySettings, SessionRegistryBuilder, WhenFull};
+use super::errors::{WAS_IDLE, expired, not_found, too_many};
 use super::id::{SessionId, SessionKey};
 use super::index::{IdleRank, SessionIndex, SessionRecord};
 use super::report::{CloseReason, Closed, SessionInfo, SessionStats};
 use super::table::{SessionTable, TableSlot};
-use crate::error::{Code, Error, Quoted, Result};
+use crate::error::{Code, Error, Result};
 use crate::report::millis;
 use crate::rt::single_flight::{FlightId, Flights, Follower};
 use crate::rt::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -257,8 +258,8 @@ impl<'a, T> RegistryGuard<'a, T> {
         if let (Some(owner), Some(quota)) = (owner, settings.per_owner)
             && self.index.owned_by(Some(Arc::clone(owner))).len() >= quota
         {
-            let message = format!("{} has {quota} sessions, which is the limit", Quoted(owner));
-            return Err(self.refuse(message, "Close one of them, or use one of them."));
+            self.index.stats.refused += 1;
+            return Err(too_many(owner, quota));
         }
         let SessionStats { live, starting, .. } = self.index.stats;
         if let Some(capacity) = settings.capacity
@@ -345,10 +346,9 @@ impl<'a, T> RegistryGuard<'a, T> {
             None => return not_found(key.borrowed()),
             Some(CloseReason::MaxAge) => "it reached its maximum age",
             Some(CloseReason::Evicted) => "it was idle, and made room for another",
-            Some(_) => "it was idle for too long",
+            Some(_) => WAS_IDLE,
         };
-        Error::new(Code::Expired, format!("{} has expired: {why}", key.borrowed()))
-            .with_next_step("Open a new session, and redo what this one held.")
+        expired(key.borrowed(), why)
     }
 
     fn next_sweep(&self) -> Time {
@@ -425,11 +425,6 @@ impl<'a, T> RegistryGuard<'a, T> {
 fn shut_down_error() -> Error {
     Error::new(Code::Closed, "the sessions have been shut down")
         .with_next_step("The server is stopping. Try again once it is back.")
-}
-
-fn not_found(key: SessionKey<&str>) -> Error {
-    Error::new(Code::NotFound, format!("{key} does not exist"))
-        .with_next_step("Check the session and its owner, or open a new session.")
 }
 
 /// A session in use. It derefs to the value, and cloning it shares the value.

@@ -40,7 +40,7 @@ impl RawCollection {
     }
 
     pub(super) fn check_name(&self) -> Result<()> {
-        check_label("a collection's name", &self.name)
+        LABEL_BYTES.check_given("a collection's name", &self.name)
     }
 
     /// Refuses a collection that was not made from the `Database` of `store`.
@@ -55,7 +55,7 @@ impl RawCollection {
 
     pub(super) fn address(&self, id: &str) -> Result<Address> {
         self.check_name()?;
-        check_label("an id", id)?;
+        LABEL_BYTES.check_given("an id", id)?;
         Ok(Address { collection: Arc::clone(&self.name), id: id.into() })
     }
 
@@ -154,11 +154,4 @@ impl Address {
     pub(super) fn call<'a>(&'a self, call: &'a str) -> [&'a str; 3] {
         [call, &self.collection, &self.id]
     }
-}
-
-pub(super) fn check_label(what: &str, name: &str) -> Result<()> {
-    if name.is_empty() {
-        return Err(Error::new(Code::InvalidInput, format!("{what} cannot be empty")));
-    }
-    LABEL_BYTES.check(what, name.len())
 }

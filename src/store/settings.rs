@@ -24,6 +24,9 @@ use crate::rt::sync::os::Mutex;
 pub(super) struct CollectionSettings {
     /// The key below which each record has one of its own.
     pub(super) guard: Option<Key>,
+    /// Whether the end of each id, after its last slash, names a group of reservations that is to be
+    /// released when the record expires.
+    pub(super) releases_groups: bool,
     pub(super) indexes: Vec<StoredIndex>,
     /// How often an index has been added or removed.
     pub(super) generation: u64,

@@ -16,9 +16,10 @@ use serde::de::DeserializeOwned;
 pub(super) use self::build::drop_index;
 use self::entry::IndexDefinition;
 use super::collection::Collection;
-use super::raw::{RawCollection, check_label};
+use super::raw::RawCollection;
 use super::read::Find;
 use super::selection::Selection;
+use crate::bounds::LABEL_BYTES;
 use crate::error::Result;
 use crate::request::{Options, Request, RequestFuture, request};
 
@@ -175,7 +176,8 @@ impl<T: 'static> DeclareIndex<T> {
         name: &str,
         pointers: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Self {
-        let definition = check_label("an index's name", name)
+        let definition = LABEL_BYTES
+            .check_given("an index's name", name)
             .and_then(|()| IndexDefinition::new(name, pointers));
         Self { raw, definition, options: Options::default(), values: PhantomData }
     }

@@ -40,7 +40,7 @@ pub(super) struct AttemptState {
     /// The grants that the closure has added to the request's own.
     pub(super) under: Grants,
     /// The database's time at the last read.
-    now: Time,
+    pub(super) now: Time,
     /// The records that the read which was overtaken had asked for.
     pub(super) wanted: Vec<Address>,
 }

@@ -255,7 +255,8 @@ impl Transaction {
         self.0.parent().await
     }
 
-    /// Puts a record that expires at a time of the database's.
+    /// Puts a record that expires at a time of the database's, or as much later as the commit is than
+    /// the last read. There has to have been a read.
     pub(crate) fn put_until<T: Serialize>(
         &self,
         collection: &Collection<T>,
@@ -265,10 +266,9 @@ impl Transaction {
     ) -> Result<()> {
         let (raw, text) = (&collection.raw, json::serialize(value, RECORD_BYTES)?);
         let edit = raw.edit(self.address(raw, id)?, Action::Put(text.into()));
-        self.0
-            .running()?
-            .writes
-            .add(Edit { expiry: expires_at.map_or(Expiry::Never, Expiry::At), ..edit })
+        let mut state = self.0.running()?;
+        let life = expires_at.filter(|&at| at < Time::LAST).map(|at| at.since(state.now));
+        state.writes.add(Edit { expiry: life.map_or(Expiry::Never, Expiry::After), ..edit })
     }
 }
 
