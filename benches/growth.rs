@@ -1,4 +1,5 @@
-//! The cost of one operation at two sizes, the second ten times the first.
+//! The cost of one operation at two sizes, the second ten times the first. An argument picks the cases
+//! whose names contain it.
 
 mod common;
 
@@ -6,7 +7,7 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use common::{filled, folder, is_measuring, keys, task};
+use common::{add_finished_jobs, filled, folder, is_measuring, keys, push_jobs, task};
 use futures::StreamExt;
 use futures::executor::block_on;
 use futures::stream::FuturesUnordered;
@@ -23,7 +24,7 @@ fn main() {
         let folder = folder();
         case(open(folder.path()))
     };
-    let cases: [(&str, usize, Case); 16] = [
+    let cases: [(&str, usize, Case); 19] = [
         ("lease, beside holders of other roots", 1_000, &|n| {
             beside_holders(&LockManager::new(), "", n)
         }),
@@ -77,6 +78,19 @@ fn main() {
                 each(&[()], 3, |()| tasks.checkout().wait().unwrap()) / n as u32
             })
         }),
+        ("20 records by an index on SQLite", 10_000, &|n| {
+            on_sqlite(&|db| {
+                let by_votes = filled(&db, &keys(n)).index("by_votes", ["/votes"]).wait().unwrap();
+                each(&[0], 2_000, |votes| by_votes.find(votes).limit(20).wait().unwrap())
+            })
+        }),
+        ("job on SQLite, beside waiting jobs", 100_000, &|n| on_sqlite(&|db| work(&db, n))),
+        ("job on SQLite, beside finished jobs", 100_000, &|n| {
+            on_sqlite(&|db| {
+                add_finished_jobs(&db, n);
+                work(&db, 0)
+            })
+        }),
         ("cache insert that evicts", 1_000, &|n| {
             let cache = Cache::builder().capacity(n).build();
             each(&keys(10 * n), 500_000, |key| cache.insert(key.clone(), 0))
@@ -103,7 +117,8 @@ fn main() {
         "{:<42}{:>8}{:>12}{:>12}{:>7}  (target: at most 1.5)",
         "", "size", "at size", "at 10 times", "ratio"
     );
-    for (name, size, case) in cases {
+    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    for (name, size, case) in cases.into_iter().filter(|(name, ..)| name.contains(&filter)) {
         let (size, runs) = if is_measuring() { (size, 3) } else { (10, 1) };
         let [small, large] =
             [size, 10 * size].map(|size| (0..runs).map(|_| case(size)).min().unwrap());
@@ -112,6 +127,13 @@ fn main() {
             large.div_duration_f64(small)
         );
     }
+}
+
+/// The time to take and complete a job, while this many others are waiting.
+fn work(db: &Database, waiting: usize) -> Duration {
+    push_jobs(db, waiting + common::sized(2_000, 3));
+    let queue = db.queue::<String, ()>("jobs");
+    each(&[()], 2_000, |()| queue.take().wait().unwrap().complete(&()).wait().unwrap())
 }
 
 /// Opens a database without the sync, which would hide everything else.

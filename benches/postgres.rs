@@ -17,6 +17,8 @@ mod measure;
 mod plain_sql;
 #[path = "postgres/processes.rs"]
 mod processes;
+#[path = "postgres/queue.rs"]
+mod queue;
 #[path = "postgres/relay.rs"]
 mod relay;
 #[path = "postgres/round_trips.rs"]
@@ -31,6 +33,7 @@ const MEASURES: &[(&str, fn())] = &[
     ("scaling", processes::eight_over_one),
     ("upsert", plain_sql::put_beside_an_upsert),
     ("hand_off", plain_sql::hand_off_beside_an_advisory_lock),
+    ("queue", queue::beside_skip_locked),
     ("ceilings", processes::ceilings),
     // This comes last, since the server goes on to vacuum the rows that it makes.
     ("reservations", growth::with_many_reservations),

@@ -4,6 +4,8 @@ mod cache;
 pub mod handoff;
 mod limit;
 mod lock;
+mod queue;
+mod records;
 mod session;
 mod snapshot;
 mod store;
@@ -15,6 +17,8 @@ use std::time::{Duration, Instant};
 use criterion::Criterion;
 
 use crate::common::keys;
+
+const TASKS: usize = 64;
 
 pub fn criterion() -> Criterion {
     Criterion::default()
@@ -31,7 +35,34 @@ pub fn run(criterion: &mut Criterion) {
     cache::run(criterion);
     snapshot::run(criterion);
     store::run(criterion);
+    records::run(criterion);
+    queue::run(criterion);
     limit::run(criterion);
+}
+
+/// Measures the calls of many tasks, each of which gets its own from `new_call`. One iteration is a call
+/// by every task.
+fn concurrent<C, F>(criterion: &mut Criterion, name: &str, new_call: impl Fn() -> C)
+where
+    C: Fn() -> F + Send + 'static,
+    F: Future + Send,
+{
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    criterion.bench_function(name, |bencher| {
+        bencher.iter_custom(|calls| {
+            let own_calls: Vec<_> = (0..TASKS).map(|_| new_call()).collect();
+            let start = Instant::now();
+            let tasks = own_calls.into_iter().map(|call| {
+                runtime.spawn(async move {
+                    for _ in 0..calls {
+                        call().await;
+                    }
+                })
+            });
+            runtime.block_on(futures::future::try_join_all(tasks)).unwrap();
+            start.elapsed()
+        });
+    });
 }
 
 /// The time that two threads take to run `work(thread)` side by side, for `iter_custom`.

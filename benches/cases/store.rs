@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use criterion::Criterion;
 use leasehold::Database;
-use tokio::runtime::Runtime;
 
+use super::concurrent;
 use crate::common::{Plain, filled, folder, keys, task};
-
-const TASKS: usize = 64;
 
 pub fn run(criterion: &mut Criterion) {
     let (folder, ids) = (folder(), Arc::<[String]>::from(keys(10_000)));
@@ -45,40 +42,23 @@ pub fn run(criterion: &mut Criterion) {
         File::open(folder.path()).unwrap().sync_all().unwrap();
     });
 
-    concurrent(criterion, "leasehold", &ids, move |id, serial| {
-        let put = tasks.put(id, &task(serial));
-        async move { drop(put.await.unwrap()) }
+    let any_write =
+        move || (ids[fastrand::usize(..ids.len())].clone(), task(fastrand::u64(..1 << 32)));
+    concurrent(criterion, "store_write_64/leasehold", || {
+        let (tasks, any_write) = (tasks.clone(), any_write.clone());
+        move || {
+            let (id, task) = any_write();
+            let put = tasks.put(id, &task);
+            async move { drop(put.await.unwrap()) }
+        }
     });
     let plain = Arc::new(Mutex::new(plain));
-    concurrent(criterion, "rusqlite", &ids, move |id, serial| {
-        let (plain, id) = (Arc::clone(&plain), id.to_owned());
-        let put =
-            tokio::task::spawn_blocking(move || plain.lock().unwrap().put(&id, &task(serial)));
-        async move { put.await.unwrap() }
-    });
-}
-
-/// One iteration is a write by every task.
-fn concurrent<F: Future + Send>(
-    criterion: &mut Criterion,
-    name: &str,
-    ids: &Arc<[String]>,
-    put: impl Fn(&str, u64) -> F + Clone + Send + 'static,
-) {
-    let runtime = Runtime::new().unwrap();
-    criterion.bench_function(&format!("store_write_64/{name}"), |bencher| {
-        bencher.iter_custom(|writes| {
-            let start = Instant::now();
-            let tasks = (0..TASKS).map(|_| {
-                let (put, ids) = (put.clone(), Arc::clone(ids));
-                runtime.spawn(async move {
-                    for _ in 0..writes {
-                        put(&ids[fastrand::usize(..ids.len())], fastrand::u64(..1 << 32)).await;
-                    }
-                })
-            });
-            runtime.block_on(futures::future::try_join_all(tasks)).unwrap();
-            start.elapsed()
-        });
+    concurrent(criterion, "store_write_64/rusqlite", || {
+        let (plain, any_write) = (Arc::clone(&plain), any_write.clone());
+        move || {
+            let (plain, (id, task)) = (Arc::clone(&plain), any_write());
+            let put = tokio::task::spawn_blocking(move || plain.lock().unwrap().put(&id, &task));
+            async move { put.await.unwrap() }
+        }
     });
 }

@@ -18,6 +18,11 @@ pub fn is_measuring() -> bool {
     env::args().any(|arg| arg == "--bench")
 }
 
+/// `full` under `cargo bench`, and `brief` under `cargo test`.
+pub fn sized<T>(full: T, brief: T) -> T {
+    if is_measuring() { full } else { brief }
+}
+
 /// Distinct keys of 36 characters, shaped like UUIDs.
 pub fn keys(count: usize) -> Vec<String> {
     (0..count as u64)
@@ -52,8 +57,37 @@ pub fn filled(db: &Database, ids: &[String]) -> Collection<Task> {
     tasks
 }
 
+/// Adds jobs of 100 bytes to the queue `jobs`.
+pub fn push_jobs(db: &Database, count: usize) {
+    let (queue, payload) = (db.queue::<String, ()>("jobs"), "x".repeat(100));
+    queue.stats().wait().unwrap();
+    for first in (0..count).step_by(10_000) {
+        let push = db.transact_blocking(|tx| {
+            (first..count.min(first + 10_000))
+                .try_for_each(|_| queue.push(&payload).inside(tx).wait().map(drop))
+        });
+        push.wait().unwrap();
+    }
+}
+
+/// Adds finished jobs to the queue `jobs`, which has no other: one that is really run, and copies of
+/// its record.
+pub fn add_finished_jobs(db: &Database, count: usize) {
+    push_jobs(db, 1);
+    db.queue::<String, ()>("jobs").take().wait().unwrap().complete(&()).wait().unwrap();
+    let records = db.collection::<serde_json::Value>("leasehold-queue-1/jobs");
+    let mut done = records.list().wait().unwrap().records.remove(0).value;
+    for (place, ids) in keys(count - 1).chunks(10_000).enumerate() {
+        let copy = |batch: leasehold::store::Batch, (n, id): (usize, &String)| {
+            done["order"] = serde_json::json!([0, place * 10_000 + n]);
+            batch.put(&records, id, &done).expires_in(std::time::Duration::from_secs(7 * 24 * 3600))
+        };
+        ids.iter().enumerate().fold(db.batch(), copy).wait().unwrap();
+    }
+}
+
 /// The store as one would write it by hand on rusqlite, with our durability, cache and log.
-pub struct Plain(Connection);
+pub struct Plain(pub Connection);
 
 impl Plain {
     pub fn open(path: &Path) -> Self {
@@ -101,8 +135,13 @@ pub struct Helper(Child, BufReader<ChildStdout>);
 impl Helper {
     pub fn spawn(args: &[&str]) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.env(HELPER, args.join("\n")).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        command.env(HELPER, args.join("\n"));
+        Self::of(command)
+    }
+
+    /// Another program that answers lines.
+    pub fn of(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         Self(child, output)
     }
@@ -118,7 +157,11 @@ impl Helper {
     }
 
     pub fn prompt(&mut self) {
-        writeln!(self.0.stdin.as_ref().unwrap()).unwrap();
+        self.say("");
+    }
+
+    pub fn say(&mut self, line: &str) {
+        writeln!(self.0.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     pub fn answer(&mut self) -> String {

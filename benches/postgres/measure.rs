@@ -4,15 +4,10 @@ use std::time::{Duration, Instant};
 
 use leasehold::{Lease, LockManager};
 
-use crate::common::is_measuring;
+pub use crate::common::sized;
 
 /// The timeout of a request that may have to queue. A slow one then shows in a figure, not as an error.
 pub const LONG_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// `full` under `cargo bench`, and `brief` under `cargo test`.
-pub fn sized<T>(full: T, brief: T) -> T {
-    if is_measuring() { full } else { brief }
-}
 
 /// A different path for each number. They share `src/` and the 32 folders in it.
 pub fn path_key(number: usize) -> String {

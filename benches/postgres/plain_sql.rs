@@ -14,24 +14,28 @@ use crate::measure::{blocking_lease, median, path_key, sized, time_each};
 use crate::server::Schema;
 
 /// One connection with prepared statements, driven by its caller's thread.
-struct Plain {
+pub struct Plain {
     client: Client,
     runtime: Runtime,
 }
 
 impl Plain {
-    fn connect(url: &str) -> Self {
+    pub fn connect(url: &str) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let (client, connection) = runtime.block_on(tokio_postgres::connect(url, NoTls)).unwrap();
         runtime.spawn(connection);
         Self { client, runtime }
     }
 
-    fn prepare(&self, sql: &str) -> Statement {
+    pub fn prepare(&self, sql: &str) -> Statement {
         self.runtime.block_on(self.client.prepare(sql)).unwrap()
     }
 
-    fn run(&self, statement: &Statement, params: &[&(dyn ToSql + Sync)]) {
+    pub fn row(&self, statement: &Statement) -> tokio_postgres::Row {
+        self.runtime.block_on(self.client.query_one(statement, &[])).unwrap()
+    }
+
+    pub fn run(&self, statement: &Statement, params: &[&(dyn ToSql + Sync)]) {
         self.runtime.block_on(self.client.execute(statement, params)).unwrap();
     }
 }
