@@ -13,6 +13,7 @@ mod files;
 mod harness;
 mod http;
 mod input;
+mod memory;
 mod processes;
 mod protocol;
 mod sessions;
