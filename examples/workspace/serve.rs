@@ -87,7 +87,7 @@ async fn serve(
         temporary.path().to_owned()
     };
     let session_idle = Duration::from_millis(options.session_idle_ms);
-    let workspace = Workspace::new(&db, files, Analyses::open(&cache).await?, session_idle);
+    let workspace = Workspace::new(&db, files, Analyses::open(&cache).await?, session_idle).await?;
 
     let stop = CancellationToken::new();
     if let Some(address) = options.http {

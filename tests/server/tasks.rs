@@ -54,6 +54,46 @@ fn a_write_that_is_sent_again_to_another_process_is_applied_once() {
 }
 
 #[test]
+fn a_retry_key_that_is_used_again_for_another_edit_is_refused() {
+    let site = Site::new();
+    let (mut first, mut second) = (site.serve(), site.serve());
+    let create = |n| json!({ "id": "t", "value": { "n": n }, "retry_key": "k" });
+    let base = first.call("create_task", create(1)).ok();
+    second.call("create_task", create(2)).fails("invalid_input");
+
+    let save = |n| json!({ "base": base, "edited": { "n": n }, "retry_key": "k" });
+    let saved = first.call("save_task", save(3)).ok();
+    second.call("save_task", save(4)).fails("invalid_input");
+    let mut under_a_claim = save(3);
+    under_a_claim["reservation"] = second.hold("ada", "t");
+    assert_eq!(second.call("save_task", under_a_claim).ok(), saved);
+    assert_eq!(first.call("get_task", json!({ "id": "t" })).ok(), saved);
+}
+
+#[test]
+fn tasks_are_found_by_their_status_as_any_process_changes_it() {
+    let site = Site::new();
+    let (mut writer, mut reader) = (site.serve(), site.serve());
+    let mut create = |id, value| writer.call("create_task", json!({ "id": id, "value": value }));
+    let [d, c, b, a] = ["d", "c", "b", "a"].map(|id| create(id, json!({ "status": "todo" })).ok());
+    let listed = create("listed", json!({ "status": ["todo"] })).ok();
+    create("none", json!({})).ok();
+    let mut find = |arguments| reader.call("find_tasks", arguments);
+
+    let first = find(json!({ "status": "todo", "limit": 2 })).ok();
+    assert_eq!(first["tasks"], json!([a, b]));
+    let done = writer.call("save_task", json!({ "base": c, "edited": { "status": "done" } })).ok();
+    let last = find(json!({ "status": "todo", "after": first["next"] })).ok();
+    assert_eq!(last, json!({ "tasks": [d], "next": null }));
+
+    assert_eq!(find(json!({ "status": "done" })).ok()["tasks"], json!([done]));
+    assert_eq!(find(json!({ "status": ["todo"] })).ok()["tasks"], json!([listed]));
+    assert_eq!(find(json!({ "status": null })).ok()["tasks"], json!([]));
+    find(json!({ "status": "todo", "after": "b" })).fails("invalid_input");
+    find(json!({})).fails("invalid_input");
+}
+
+#[test]
 fn pages_follow_each_other_to_the_last() {
     let site = Site::new();
     let mut server = site.serve();

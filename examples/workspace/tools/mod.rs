@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold::rmcp_3::with_reports;
-use leasehold::{Collection, Database, Files, LockManager};
+use leasehold::store::Index;
+use leasehold::{Collection, Database, Files, LockManager, Result};
 use rmcp::handler::server::tool::ToolRouter;
 use rmcp::{ServerHandler, tool_handler};
 use schemars::JsonSchema;
@@ -27,6 +28,7 @@ pub use self::tasks::Task;
 pub struct Workspace {
     locks: LockManager,
     tasks: Collection<Task>,
+    tasks_by_status: Index<Task>,
     sessions: Sessions,
     files: Option<Files>,
     analyses: Analyses,
@@ -39,26 +41,28 @@ pub struct Workspace {
 struct Nothing {}
 
 impl Workspace {
-    pub fn new(
+    pub async fn new(
         db: &Database,
         files: Option<Files>,
         analyses: Analyses,
         session_idle: Duration,
-    ) -> Self {
+    ) -> Result<Self> {
         let tools = Self::claim_tools()
             + Self::task_tools()
             + Self::session_tools()
             + Self::file_tools()
             + Self::analysis_tools()
             + Self::stats_tools();
-        Self {
+        let tasks = db.collection("tasks");
+        Ok(Self {
             locks: db.locks(),
-            tasks: db.collection("tasks"),
+            tasks_by_status: tasks.index("by_status", ["/status"]).await?,
+            tasks,
             sessions: sessions::registry(db.locks(), session_idle),
             files,
             analyses,
             tools: Arc::new(with_reports(tools)),
-        }
+        })
     }
 }
 

@@ -37,6 +37,17 @@ struct List {
     limit: Option<usize>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Find {
+    /// What a task's `status` has to be, such as "todo".
+    status: Value,
+    /// The last page's `next`.
+    after: Option<String>,
+    /// The most tasks on the page: 100 by default, and never more than 1000.
+    limit: Option<usize>,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct Page {
     tasks: Vec<Record<Task>>,
@@ -81,7 +92,8 @@ impl Workspace {
         Parameters(args): Parameters<Create>,
         call: CancellationToken,
     ) -> Result<Json<Record<Task>>> {
-        let insert = self.tasks.insert(args.id, &args.value).retry_key(args.retry_key);
+        let insert = self.tasks.insert(args.id, &args.value);
+        let insert = insert.retry_key(args.retry_key).arguments(&args.value);
         insert.cancel_on(call.cancelled_owned()).await.map(Json)
     }
 
@@ -108,6 +120,19 @@ impl Workspace {
         Ok(Json(Page { tasks: page.records, next: page.next }))
     }
 
+    /// Lists the tasks that have this `status`, by id, a page at a time.
+    #[tool(annotations(read_only_hint = true))]
+    async fn find_tasks(
+        &self,
+        Parameters(args): Parameters<Find>,
+        call: CancellationToken,
+    ) -> Result<Json<Page>> {
+        // In a tuple, so that a status which is an array is not taken for several fields.
+        let find = self.tasks_by_status.find((args.status,)).after(args.after).limit(args.limit);
+        let page = find.cancel_on(call.cancelled_owned()).await?;
+        Ok(Json(Page { tasks: page.records, next: page.next }))
+    }
+
     /// Saves your changes to a task, and keeps what others have changed since you read it.
     /// If you both changed the same place, nothing is saved and the report shows each such place.
     #[tool]
@@ -116,8 +141,9 @@ impl Workspace {
         Parameters(args): Parameters<Save>,
         call: CancellationToken,
     ) -> Result<Json<Record<Task>>> {
-        let merge = self.tasks.merge(&args.base, &args.edited);
-        let merge = merge.under(args.reservation).retry_key(args.retry_key);
+        let merge = self.tasks.merge(&args.base, &args.edited).under(args.reservation);
+        // The same edit under a new reservation is still a repeat.
+        let merge = merge.retry_key(args.retry_key).arguments(&(&args.base, &args.edited));
         Ok(Json(merge.cancel_on(call.cancelled_owned()).await?.record))
     }
 
@@ -128,7 +154,8 @@ impl Workspace {
         Parameters(args): Parameters<Vote>,
         call: CancellationToken,
     ) -> Result<Json<Record<Task>>> {
-        let update = self.tasks.try_update(args.id, add_vote).retry_key(args.retry_key);
+        let update = self.tasks.try_update(&args.id, add_vote);
+        let update = update.retry_key(args.retry_key).arguments(&args.id);
         update.cancel_on(call.cancelled_owned()).await.map(Json)
     }
 
