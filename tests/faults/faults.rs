@@ -1,4 +1,4 @@
-//! Real processes use leases, records and files while they are killed, stopped and resumed, and the
+//! Real processes use leases, records, transactions and files while they are killed, stopped and resumed, and the
 //! history of their calls is checked against the crate's promise.
 //!
 //! A seed fixes each thread's workload and the order of the faults, though not the scheduling. As a
@@ -55,8 +55,11 @@ fn run_rounds(backend: &str, place: fn() -> Place) {
     }
     println!("totals for {backend}:{totals}");
     // A history in which nothing worked would pass every check.
-    for name in ["kills", "stops", "ok.grants", "ok.reads", "ok.store_writes", "ok.file_writes"] {
-        assert!(totals.get(name) > 0, "the run has no {name}");
+    let calls = ["grants", "reads", "store_writes", "file_writes", "transfers", "sums"];
+    for name in
+        ["kills".into(), "stops".into()].into_iter().chain(calls.map(|it| format!("ok.{it}")))
+    {
+        assert!(totals.get(&name) > 0, "the run has no {name}");
     }
 }
 

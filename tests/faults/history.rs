@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 pub const CELLS: Range<usize> = 0..6;
 /// The records of a cell's collection, and the files of its folder.
 pub const SLOTS: [usize; 2] = [0, 1];
+/// The accounts that transactions move money between. One that is empty has no record.
+pub const ACCOUNTS: Range<usize> = 0..5;
+pub const OPENING_BALANCE: i64 = 10;
 /// A TTL that outlasts any round.
 pub const FOREVER: Duration = Duration::from_secs(3600);
 
@@ -89,6 +92,26 @@ pub struct Seen {
     pub version: Option<Version>,
 }
 
+/// A transaction that moves money, if there is enough, and stores this as its receipt.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub from: usize,
+    pub to: usize,
+    pub amount: i64,
+}
+
+/// All that the transfers have left, once every other process is gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Statement {
+    /// Each account's balance and number, from a scan.
+    pub scanned: Vec<(i64, usize)>,
+    /// The same, from the index on balances.
+    pub indexed: Vec<(i64, usize)>,
+    /// The index's entries, which include any that has outlived its record.
+    pub entries: u64,
+    pub receipts: Vec<(Token, Transfer)>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
     Acquire(Ask),
@@ -99,6 +122,13 @@ pub enum Call {
     Holders,
     Read(Space, usize),
     Write(Write),
+    Transfer(Token, Transfer),
+    /// A transaction that adds up the accounts.
+    Sum,
+    /// A note of what one of its attempts came to, which may be one that is discarded.
+    Summed(i64),
+    /// A note of the last reading of the accounts.
+    Statement(Statement),
     /// A note that fenced work is running.
     Working(Fence, Token),
     /// A note that a lease is about to be dropped.

@@ -9,7 +9,7 @@ use leasehold::Clock;
 use tempfile::TempDir;
 
 use crate::check::check;
-use crate::client::Client;
+use crate::client::{Client, open_accounts};
 use crate::history::{self, Call, Journal};
 use crate::support::{Child, Place, Role, eventually, ms};
 use crate::totals::Totals;
@@ -34,7 +34,9 @@ pub fn run(place: &Place, seed: u64) -> Totals {
     println!("round with seed {seed} in {}", folder.path().display());
 
     // This sets the journal mode. It is closed so that killing every worker forces a recovery.
-    place.open_with(Clock::system()).close().wait().unwrap();
+    let db = place.open_with(Clock::system());
+    open_accounts(&db);
+    db.close().wait().unwrap();
     let journal = Journal::create(&journals, 0);
     let mut crew = Crew { place, folder: folder.path(), journal, started: 0 };
     let stops = crew.harass(&mut Rng::with_seed(seed));

@@ -15,7 +15,9 @@ impl Totals {
         totals.add("stops", stops);
         for operation in history {
             let kind = match &operation.call {
-                Call::Working(..) | Call::Dropping(_) => continue,
+                Call::Working(..) | Call::Dropping(_) | Call::Summed(_) | Call::Statement(_) => {
+                    continue;
+                }
                 Call::Killing(_) => {
                     totals.add("kills", 1);
                     continue;
@@ -24,6 +26,8 @@ impl Totals {
                 Call::Read(..) => "reads",
                 Call::Write(write) if write.space == Space::Store => "store_writes",
                 Call::Write(_) => "file_writes",
+                Call::Transfer(..) => "transfers",
+                Call::Sum => "sums",
                 _ => "other_lease_calls",
             };
             totals.add("operations", 1);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::history::{Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space};
+use crate::history::{ACCOUNTS, Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space, Transfer};
 use crate::support::ms;
 
 pub const SHORT_TTL: Duration = ms(25);
@@ -57,6 +57,16 @@ pub enum Step {
     Stall,
     /// An edit of a file, with time between its read and its commit.
     SlowEdit(usize, Meanwhile),
+    Transfer(Transfer),
+    Sum(Reading),
+}
+
+/// How a transaction reads all the accounts. Each way takes several reads, for others to come between.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    OneByOne,
+    InPages,
+    ByIndex,
 }
 
 /// What happens while a closure of the caller's runs.
@@ -115,6 +125,9 @@ fn hold(rng: &mut Rng, cell: usize) -> Hold {
 fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
     use Action::{Add, AddOrInsert, Delete, Insert, Merge, MoveFrom, Put};
     use Meanwhile::{Sleep, Usurp};
+    if hold.is_none() && rng.u8(..100) < 20 {
+        return step_on_accounts(rng);
+    }
     let (slot, is_conditional) = (pick(rng, SLOTS), rng.u8(..100) < 30);
     let write = |space, action| Step::Write { space, slot, action, is_conditional };
     // A shared grant allows no write.
@@ -149,6 +162,15 @@ fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
         94..99 => Step::Renew,
         _ => Step::Stall,
     }
+}
+
+fn step_on_accounts(rng: &mut Rng) -> Step {
+    if rng.u8(..100) < 35 {
+        return Step::Sum(pick(rng, [Reading::OneByOne, Reading::InPages, Reading::ByIndex]));
+    }
+    // Amounts this large often empty an account.
+    let amount = pick(rng, [5, 5, 10]);
+    Step::Transfer(Transfer { from: rng.usize(ACCOUNTS), to: rng.usize(ACCOUNTS), amount })
 }
 
 fn manner(rng: &mut Rng, timeouts: [u64; 8]) -> Manner {

@@ -1,5 +1,6 @@
 //! Decides whether a history keeps the promise.
 
+mod accounts;
 mod data;
 mod grants;
 mod tests;
@@ -25,6 +26,11 @@ pub enum Rule {
     Linearizable,
     /// The search for such an order has to finish.
     Decidable,
+    /// Every attempt of a transaction finds the same sum in the accounts.
+    SumIsConstant,
+    /// Each acknowledged transfer has its receipt, and the receipts explain the last balances.
+    TransfersAreKeptWhole,
+    IndexEqualsScan,
 }
 
 #[derive(Debug)]
@@ -51,6 +57,7 @@ impl fmt::Display for Violation {
 
 pub fn check(history: &[Operation]) -> Result<(), Violation> {
     errors_apply_nothing(history)?;
+    accounts::check(history)?;
     let grants = grants::Grants::of(history)?;
     grants.check()?;
     data::check(history, &grants)

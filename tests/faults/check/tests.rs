@@ -8,8 +8,8 @@ use super::{Rule, check};
 use crate::history::Outcome::{Failed, Unknown};
 use crate::history::Space::{Files, Store};
 use crate::history::{
-    Action, Ask, CELLS, Call, Edit, FOREVER, Kind, NEVER, Operation, Outcome, Seen, Space, Time,
-    Token, Write,
+    Action, Ask, CELLS, Call, Edit, FOREVER, Kind, NEVER, Operation, Outcome, Seen, Space,
+    Statement, Time, Token, Transfer, Write,
 };
 use crate::support::ms;
 
@@ -226,4 +226,34 @@ fn a_grant_must_not_end_without_a_cause() {
     assert_eq!(taken_over(Kind::Lease, Call::Killing(2)), Some(Rule::GrantsLast));
     assert_eq!(taken_over(Kind::Reservation, Call::Release(FIRST)), None);
     assert_eq!(taken_over(Kind::Reservation, Call::Killing(1)), Some(Rule::GrantsLast));
+}
+
+#[test]
+fn every_attempt_must_find_the_opening_sum() {
+    let finding = |sum| broken([at(0..1, Call::Summed(sum), DONE)]);
+    assert_eq!(finding(50), None);
+    assert_eq!(finding(45), Some(Rule::SumIsConstant));
+}
+
+#[test]
+fn the_last_statement_must_agree_with_the_transfers_and_with_the_index() {
+    let transfer = Transfer { from: 0, to: 1, amount: 10 };
+    let ending = |outcome, spoil: fn(&mut Statement)| {
+        let mut statement = Statement {
+            scanned: vec![(20, 1), (10, 2), (10, 3), (10, 4)],
+            indexed: vec![(10, 2), (10, 3), (10, 4), (20, 1)],
+            entries: 4,
+            receipts: vec![(7, transfer)],
+        };
+        spoil(&mut statement);
+        let audit = at(2..3, Call::Statement(statement), DONE);
+        broken([at(0..1, Call::Transfer(7, transfer), outcome), audit])
+    };
+    assert_eq!(ending(DONE, |_| {}), None);
+    assert_eq!(ending(Unknown, |_| {}), None);
+    assert_eq!(ending(Failed(Code::TimedOut), |_| {}), Some(Rule::ErrorsApplyNothing));
+    assert_eq!(ending(DONE, |it| it.receipts[0].0 = 8), Some(Rule::TransfersAreKeptWhole));
+    assert_eq!(ending(Unknown, |it| it.receipts.clear()), Some(Rule::TransfersAreKeptWhole));
+    assert_eq!(ending(DONE, |it| it.indexed.reverse()), Some(Rule::IndexEqualsScan));
+    assert_eq!(ending(DONE, |it| it.entries += 1), Some(Rule::IndexEqualsScan));
 }

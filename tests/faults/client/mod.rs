@@ -22,6 +22,7 @@ macro_rules! finish_under {
     }};
 }
 
+mod accounts;
 mod files;
 mod leases;
 mod store;
@@ -33,6 +34,8 @@ use std::time::Duration;
 
 use leasehold::{Code, Database, Fence, Files, Lease, Result};
 
+use self::accounts::Accounts;
+pub use self::accounts::open_accounts;
 use self::leases::Grant;
 use crate::history::{
     Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, Outcome, SLOTS, Seen, Space, Write,
@@ -49,6 +52,7 @@ const WITNESS: &str = "witness";
 pub struct Client {
     db: Database,
     files: Files,
+    accounts: Accounts,
     journal: Arc<Journal>,
 }
 
@@ -63,7 +67,7 @@ struct Context<'a> {
 impl Client {
     pub fn new(db: Database, root: &Path, journal: Journal) -> Self {
         let files = Files::open(root, &db.locks()).wait().unwrap();
-        Self { db, files, journal: Arc::new(journal) }
+        Self { accounts: Accounts::new(&db), db, files, journal: Arc::new(journal) }
     }
 
     pub fn visit(&self, Visit { cell, hold, steps }: Visit) {
@@ -99,6 +103,7 @@ impl Client {
                 self.read_file(context, slot).expect("a file cannot be read");
             }
         }
+        self.note_statement().expect("the accounts cannot be read");
     }
 
     fn take_steps(&self, cell: usize, grant: Option<&Grant>, steps: Vec<(Step, Manner)>) {
@@ -129,6 +134,8 @@ impl Client {
             Step::Fenced(meanwhile) => self.fenced(context, meanwhile),
             Step::Revoke => self.revoke(context.grant?.fence(), context.manner),
             Step::SlowEdit(slot, meanwhile) => self.edit_slowly(context, slot, meanwhile),
+            Step::Transfer(transfer) => self.transfer(transfer, context.manner),
+            Step::Sum(reading) => self.sum(reading, context.manner),
             Step::Stall => {
                 thread::sleep(STALL);
                 Some(())
