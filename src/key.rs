@@ -5,14 +5,13 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
-use std::sync::Arc;
 
-use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::bounds::{KEY_BYTES, KEY_SEGMENTS, LABEL_BYTES};
 use crate::error::{Code, Error, Quoted, Result};
+use crate::rt::ShortText;
 
 /// The first segment of the keys that the crate takes for itself. No user's key can start so.
 const INTERNAL: &str = "..";
@@ -43,14 +42,7 @@ const INTERNAL: &str = "..";
     schemars(inline, with = "String", description = "A `/`-separated path.")
 )]
 #[serde(try_from = "String")]
-pub struct Key(Text);
-
-/// Most keys are short, and claiming one of those allocates nothing.
-#[derive(Clone)]
-enum Text {
-    Short(ArrayString<60>),
-    Long(Arc<str>),
-}
+pub struct Key(ShortText);
 
 impl Key {
     /// Normalises a path: empty segments and `.` are dropped, and `..` undoes the one before it.
@@ -80,10 +72,7 @@ impl Key {
     /// The key as text.
     #[inline]
     pub fn as_str(&self) -> &str {
-        match &self.0 {
-            Text::Short(text) => text,
-            Text::Long(text) => text,
-        }
+        &self.0
     }
 
     /// Whether `other` is this key or lies below it.
@@ -98,7 +87,6 @@ impl Key {
         Self::verbatim(&parts.collect::<Vec<_>>().join("/"))
     }
 
-    #[inline]
     pub(crate) fn is_internal(&self) -> bool {
         matches!(self.as_str().as_bytes().strip_prefix(INTERNAL.as_bytes()), Some([b'/', ..]))
     }
@@ -106,7 +94,7 @@ impl Key {
     /// Takes text that is in normal form already.
     #[inline]
     pub(crate) fn verbatim(text: &str) -> Self {
-        Self(ArrayString::from(text).map_or_else(|_| Text::Long(text.into()), Text::Short))
+        Self(text.into())
     }
 
     /// Makes this the key `path`, if that is in normal form already. `visit` is shown each segment
@@ -114,13 +102,8 @@ impl Key {
     #[inline]
     pub(crate) fn replace_if_normal(&mut self, path: &str, visit: impl FnMut(&&[u8])) -> bool {
         let is_normal = is_short_and_normal(path, visit);
-        match &mut self.0 {
-            _ if !is_normal => {}
-            Text::Short(text) if path.len() <= text.capacity() => {
-                text.clear();
-                text.push_str(path);
-            }
-            _ => *self = Self::verbatim(path),
+        if is_normal {
+            self.0.set(path);
         }
         is_normal
     }

@@ -7,12 +7,12 @@ use super::backend::LockBackend;
 use super::claim::{Claims, Mode};
 use super::events::RequestEvents;
 use super::grant::{await_grant, obtain};
-use super::lease::Lease;
-use super::op::LeaseOutput;
+use super::lease::{Lease, LeaseContext};
+use super::op::{Admission, LeaseOutput};
 use super::policy::{Policy, check_ttl};
 use super::reservation::{Reservation, ReservationId};
 use super::state::DeferredEffects;
-use super::table::{Handle, LockRequest, RequestOutcome, ReservationSecrets};
+use super::table::{Handle, LockRequest, ReservationSecrets};
 use crate::error::Result;
 use crate::report::millis;
 use crate::request::{OptionalText, Options, RequestFuture, checked_label, request, retry_key};
@@ -62,7 +62,9 @@ macro_rules! lock_setters {
             #[inline]
             pub fn owner(mut self, owner: impl OptionalText) -> Self {
                 let owner = checked_label("the owner", &owner);
-                self.lock_options.set(owner, |request, owner| request.owner = Some(owner.into()));
+                self.lock_options.set(owner, |request, owner| {
+                    request.owner.get_or_insert_default().set(owner);
+                });
                 self
             }
 
@@ -119,7 +121,7 @@ macro_rules! lock_setters {
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
 pub struct Acquire {
-    backend: ArcShard<LockBackend>,
+    context: ArcShard<LeaseContext>,
     lock_options: LockOptions,
     keep_alive: Option<Duration>,
     options: Options,
@@ -130,9 +132,9 @@ request!(impl[] Acquire => 'static, Lease);
 
 impl Acquire {
     #[inline]
-    pub(super) fn new(backend: ArcShard<LockBackend>, request: Result<Box<LockRequest>>) -> Self {
+    pub(super) fn new(context: ArcShard<LeaseContext>, request: Result<Box<LockRequest>>) -> Self {
         Self {
-            backend,
+            context,
             lock_options: LockOptions::new(request),
             keep_alive: None,
             options: Options::default(),
@@ -149,48 +151,46 @@ impl Acquire {
         self
     }
 
+    /// In one process the first transaction runs here, so that a request which is granted at once
+    /// needs no future and no deadline.
     #[inline]
-    fn start(self) -> RequestFuture<'static, Lease> {
-        let Self { backend, lock_options, keep_alive, mut options } = self;
-        let request = match lock_options.finish(&mut options) {
+    fn start(mut self) -> RequestFuture<'static, Lease> {
+        let request = match self.lock_options.finish(&mut self.options) {
             Ok(request) => request,
             Err(error) => return RequestFuture::ready(Err(error)),
         };
-        let ttl = request.ttl;
-        let LockBackend::Local(core) = &***backend else {
-            let mut deadline = options.start(backend.clock());
+        let (context, ttl) = (self.context, request.ttl);
+        let LockBackend::Local(core) = &*context.backend else {
+            let mut deadline = self.options.start(context.backend.clock());
             return RequestFuture::new(async move {
-                let grant = obtain(&backend, request, &mut deadline).await?;
-                Lease::new(backend, grant).kept_alive(ttl, keep_alive)
+                let grant = obtain(&context.backend, request, &mut deadline).await?;
+                Lease::new(context, grant).kept_alive(ttl, self.keep_alive)
             });
         };
-        // In one process the first transaction runs here, so that a request which is granted at
-        // once needs no future and no deadline.
         let (events, mut effects) = (RequestEvents::of(&request), DeferredEffects::default());
-        let timeout = options.timeout.unwrap_or_default();
-        let mut signal = None;
-        let outcome = core.transact(&mut effects, |state| {
-            let outcome = state.table.request(request, timeout);
-            if let Ok(RequestOutcome::Queued(ticket)) = outcome {
-                signal = Some(state.add_waiter(ticket.id));
-            }
-            outcome
+        let timeout = self.options.timeout.unwrap_or_default();
+        let admission = core.transact(&mut effects, |state| {
+            state.request(request, timeout).map(|admission| admission.map(|grant| grant.fence))
         });
-        match outcome {
-            Ok(RequestOutcome::Granted(grant)) => {
-                let lease = Lease::new(backend, grant);
+        match admission {
+            Ok(Admission::Granted(fence)) => {
+                let lease = Lease::local(context, fence);
                 drop(effects);
-                events.granted(grant.fence);
-                RequestFuture::ready(lease.kept_alive(ttl, keep_alive))
+                events.granted(fence);
+                match self.keep_alive {
+                    None => RequestFuture::ready(Ok(lease)),
+                    max => RequestFuture::ready(lease.kept_alive(ttl, max)),
+                }
             }
-            Ok(RequestOutcome::Queued(ticket)) => {
-                let signal = signal.expect("a waiter has a signal");
-                let queued = Arc::clone(&**backend).guard(LeaseOutput::Queued(ticket, signal));
-                let mut deadline = options.start(backend.clock());
+            Ok(Admission::Queued(ticket, signal)) => {
+                let queued =
+                    Arc::clone(&context.backend).guard(LeaseOutput::Queued(ticket, signal));
+                let mut deadline = self.options.start(&core.clock);
                 drop(effects);
                 RequestFuture::new(async move {
-                    let grant = await_grant(&backend, queued, events, &mut deadline).await?;
-                    Lease::new(backend, grant).kept_alive(ttl, keep_alive)
+                    let grant =
+                        await_grant(&context.backend, queued, events, &mut deadline).await?;
+                    Lease::new(context, grant).kept_alive(ttl, self.keep_alive)
                 })
             }
             Err(error) => {

@@ -69,6 +69,8 @@ pub(crate) struct KeyClaim {
     pub(crate) mode: Mode,
     #[serde(skip)]
     pub(super) path: SmallVec<[SegmentHash; 4]>,
+    #[serde(skip)]
+    is_internal: bool,
 }
 
 /// Stands for one segment of a key, within this process.
@@ -109,7 +111,8 @@ impl KeyClaim {
     }
 
     fn on(key: Key, mode: Mode) -> Self {
-        Self { path: segments(key.as_str()).map(SegmentHash::of).collect(), key, mode }
+        let path = segments(key.as_str()).map(SegmentHash::of).collect();
+        Self { is_internal: key.is_internal(), key, mode, path }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
@@ -139,7 +142,7 @@ impl Claims {
     /// Makes these claims, of which there is one, into [`Claims::one`] without moving them.
     pub(super) fn replace_only(&mut self, key: &str, mode: Mode) -> Result<()> {
         let claim = &mut self.0[0];
-        claim.mode = mode;
+        (claim.mode, claim.is_internal) = (mode, false);
         claim.path.clear();
         if !claim.key.replace_if_normal(key, |segment| claim.path.push(SegmentHash::of(segment))) {
             *claim = KeyClaim::new(key, mode)?;
@@ -170,7 +173,7 @@ impl Claims {
     /// Whether these are the crate's own, which listings and counters leave out.
     #[inline]
     pub(crate) fn are_internal(&self) -> bool {
-        self.first().is_some_and(|claim| claim.key.is_internal())
+        self.first().is_some_and(|claim| claim.is_internal)
     }
 
     /// The keys that these claim exclusively.

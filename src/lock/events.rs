@@ -5,13 +5,19 @@ use super::table::LockRequest;
 use crate::error::Error;
 use crate::report::Fence;
 
-/// A request's owner and first key, copied because the request itself moves into the table. Both are
-/// empty if no subscriber could want them.
+/// The events of one request.
 #[derive(Debug, Default)]
 pub(super) struct RequestEvents {
+    /// `None` if no subscriber could want the events.
     #[cfg(feature = "tracing")]
-    owner: Option<Box<str>>,
-    #[cfg(feature = "tracing")]
+    labels: Option<Box<Labels>>,
+}
+
+/// A request's owner and first key, copied because the request itself moves into the table.
+#[cfg(feature = "tracing")]
+#[derive(Debug)]
+struct Labels {
+    owner: Option<crate::rt::ShortText>,
     key: Option<crate::key::Key>,
 }
 
@@ -45,10 +51,12 @@ impl RequestEvents {
         if level > tracing::level_filters::LevelFilter::current() {
             return Self::default();
         }
-        Self {
-            owner: request.owner.clone(),
-            key: request.claims.first().map(|claim| claim.key.clone()),
-        }
+        Self::labelled(request)
+    }
+
+    fn labelled(request: &LockRequest) -> Self {
+        let key = request.claims.first().map(|claim| claim.key.clone());
+        Self { labels: Some(Box::new(Labels { owner: request.owner.clone(), key })) }
     }
 
     pub(super) fn lost(&self, fence: Fence, loss: &crate::report::Loss) {
@@ -63,10 +71,10 @@ impl RequestEvents {
     }
 
     fn owner(&self) -> impl tracing::Value {
-        self.owner.as_ref().map(tracing::field::debug)
+        self.labels.as_ref().and_then(|labels| labels.owner.as_ref()).map(tracing::field::debug)
     }
 
     fn key(&self) -> impl tracing::Value {
-        self.key.as_ref().map(tracing::field::debug)
+        self.labels.as_ref().and_then(|labels| labels.key.as_ref()).map(tracing::field::debug)
     }
 }

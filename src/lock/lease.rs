@@ -18,6 +18,9 @@ use crate::rt::{Deadline, Effect, Time, Timer, offload};
 /// The least time between two background renewals, so that a tiny TTL cannot occupy the timer thread.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
+/// Takes the place of a lease's fence once its release is recorded. No grant has this fence.
+const RELEASED: Fence = Fence::new(0);
+
 /// Claims that are held until this is dropped, its TTL runs out, or its process dies.
 ///
 /// A lease can be lost while you hold this value. So make writes that check it: the store's
@@ -37,39 +40,66 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 /// ```
 #[must_use = "a lease is released when it is dropped"]
 pub struct Lease {
-    backend: ArcShard<LockBackend>,
+    // It is kept to two words. A larger value is copied at each step on its way to the caller, and
+    // those copies were a tenth of the cost of a lease.
+    context: ArcShard<LeaseContext>,
     fence: Fence,
-    /// The process that holds it, until it has been released.
-    holder: Option<ProcessId>,
+}
+
+/// All of a lease but its fence. Leases share their manager's, until they differ from it.
+#[derive(Clone)]
+pub(super) struct LeaseContext {
+    pub(super) backend: Arc<LockBackend>,
+    /// The process that holds the lease.
+    process: ProcessId,
     keep_alive: Option<Arc<KeepAlive>>,
 }
 
+impl LeaseContext {
+    pub(super) fn new(backend: Arc<LockBackend>) -> Self {
+        let process = backend.core().lock().table.process();
+        Self { backend, process, keep_alive: None }
+    }
+}
+
 impl Lease {
-    #[inline]
-    pub(super) fn new(backend: ArcShard<LockBackend>, Grant { fence, handle, .. }: Grant) -> Self {
-        let Handle::Lease(_, process) = handle else {
+    pub(super) fn new(mut context: ArcShard<LeaseContext>, grant: Grant) -> Self {
+        let Handle::Lease(fence, process) = grant.handle else {
             unreachable!("a request without secrets is granted a lease")
         };
-        Self { backend, fence, holder: Some(process), keep_alive: None }
+        if context.process != process {
+            Arc::make_mut(&mut context).process = process;
+        }
+        Self { context, fence }
     }
 
+    /// A lease from a manager without a database, whose process never changes.
     #[inline]
+    pub(super) fn local(context: ArcShard<LeaseContext>, fence: Fence) -> Self {
+        Self { context, fence }
+    }
+
     pub(super) fn kept_alive(mut self, ttl: Duration, max: Option<Duration>) -> Result<Self> {
         if let Some(max) = max {
-            self.keep_alive =
-                Some(KeepAlive::start(Arc::clone(&**self.backend), self.handle(), ttl, max)?);
+            let keep_alive = KeepAlive::start(Arc::clone(self.backend()), self.handle(), ttl, max)?;
+            Arc::make_mut(&mut self.context).keep_alive = Some(keep_alive);
         }
         Ok(self)
     }
 
     #[inline]
+    fn backend(&self) -> &Arc<LockBackend> {
+        &self.context.backend
+    }
+
+    #[inline]
     pub(crate) fn handle(&self) -> Handle {
-        Handle::Lease(self.fence, self.holder.unwrap_or_default())
+        Handle::Lease(self.fence, self.context.process)
     }
 
     /// Has the lease last for `span` from now, if it is live, without waiting for that to be recorded.
     pub(crate) fn extend(&self, span: Duration) {
-        self.backend.defer(DeferredOp::Extend(self.handle(), span));
+        self.backend().defer(DeferredOp::Extend(self.handle(), span));
     }
 
     /// The number of this grant, which is higher than that of every earlier one it conflicts with.
@@ -79,7 +109,7 @@ impl Lease {
 
     /// Starts the TTL again from now, and gives the time left.
     pub fn renew(&self) -> Renew {
-        Renew::new(Arc::clone(&**self.backend), self.handle())
+        Renew::new(Arc::clone(self.backend()), self.handle())
     }
 
     /// Waits until the lease has ended, and gives the reason. With [`keep_alive`], a lease thus
@@ -116,9 +146,9 @@ impl Lease {
     /// [`keep_alive`]: super::Acquire::keep_alive
     /// [fenced]: super#fencing
     pub fn lost(&self) -> Request<Loss> {
-        let (backend, fence, handle) = (Arc::clone(&**self.backend), self.fence, self.handle());
+        let (backend, fence, handle) = (Arc::clone(self.backend()), self.fence, self.handle());
         let watch = move |deadline| await_loss(backend, fence, handle, deadline);
-        Request::new(self.backend.clock(), watch).timeout(Duration::MAX)
+        Request::new(self.backend().clock(), watch).timeout(Duration::MAX)
     }
 
     /// Runs `work` only if the lease is live, and lets nobody else have its claims until `work`
@@ -140,7 +170,7 @@ impl Lease {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        fenced(Arc::clone(&**self.backend), self.handle(), work)
+        fenced(Arc::clone(self.backend()), self.handle(), work)
     }
 
     /// Releases the lease and waits until that is recorded, which dropping it does not.
@@ -153,10 +183,10 @@ impl Lease {
     ///
     /// The lease is released whether or not the request finishes.
     pub fn release(mut self) -> Request<()> {
-        let (clock, handle) = (self.backend.clock().clone(), self.handle());
+        let (clock, handle) = (self.backend().clock().clone(), self.handle());
         Request::new(&clock, async move |mut deadline| {
-            self.backend.run(LeaseOp::Release(handle), &mut deadline).await?;
-            self.holder = None;
+            self.backend().run(LeaseOp::Release(handle), &mut deadline).await?;
+            self.fence = RELEASED;
             drop(self);
             Ok(())
         })
@@ -166,8 +196,8 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if self.holder.is_some() {
-            self.backend.defer(DeferredOp::Discard(self.handle()));
+        if self.fence != RELEASED {
+            self.backend().defer(DeferredOp::Discard(self.handle()));
         }
     }
 }

@@ -8,7 +8,7 @@ use super::acquire::{Acquire, Reserve, group_id};
 use super::backend::{LeaseDatabase, LockBackend, UndoOnDrop};
 use super::claim::{Claim, Claims, Mode};
 use super::grant::obtain;
-use super::lease::{Lease, Renew, fenced, pin};
+use super::lease::{Lease, LeaseContext, Renew, fenced, pin};
 use super::op::{DeferredOp, LeaseOp, LeaseOutput, expect_output};
 use super::reservation::ReservationId;
 use super::state::LockCore;
@@ -45,7 +45,7 @@ use crate::secret::Secret;
 /// ```
 #[derive(Clone)]
 pub struct LockManager {
-    backend: Arc<ShardedArc<LockBackend>>,
+    context: Arc<ShardedArc<LeaseContext>>,
 }
 
 /// Configures an in-process [`LockManager`].
@@ -90,28 +90,28 @@ impl LockManager {
     /// Requests a lease on `key` that no other may overlap.
     #[inline]
     pub fn exclusive(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(self.backend.take(), LockRequest::for_key(key.as_ref(), Mode::Exclusive))
+        Acquire::new(self.context.take(), LockRequest::for_key(key.as_ref(), Mode::Exclusive))
     }
 
     /// Requests a lease on `key` that other shared claims may overlap.
     #[inline]
     pub fn shared(&self, key: impl AsRef<str>) -> Acquire {
-        Acquire::new(self.backend.take(), LockRequest::for_key(key.as_ref(), Mode::Shared))
+        Acquire::new(self.context.take(), LockRequest::for_key(key.as_ref(), Mode::Shared))
     }
 
     /// Requests one lease on up to 1,024 claims, which are granted together or not at all.
     pub fn acquire(&self, claims: impl IntoIterator<Item = Claim>) -> Acquire {
-        Acquire::new(self.backend.take(), Claims::new(claims).map(LockRequest::new))
+        Acquire::new(self.context.take(), Claims::new(claims).map(LockRequest::new))
     }
 
     /// Requests a reservation on up to 1,024 claims, which are granted together or not at all.
     pub fn reserve(&self, claims: impl IntoIterator<Item = Claim>) -> Reserve {
-        Reserve::new(Arc::clone(self.backend.get()), Claims::new(claims))
+        Reserve::new(Arc::clone(self.backend()), Claims::new(claims))
     }
 
     /// Starts a reservation's TTL again from now, and gives the time left.
     pub fn renew(&self, reservation: ReservationId) -> Renew {
-        Renew::new(Arc::clone(self.backend.get()), reservation.handle())
+        Renew::new(Arc::clone(self.backend()), reservation.handle())
     }
 
     /// Runs `work` under a reservation, as [`Lease::fenced`] does under a lease.
@@ -124,7 +124,7 @@ impl LockManager {
         reservation: ReservationId,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Request<T> {
-        fenced(Arc::clone(self.backend.get()), reservation.handle(), work)
+        fenced(Arc::clone(self.backend()), reservation.handle(), work)
     }
 
     /// Releases a reservation.
@@ -199,7 +199,7 @@ impl LockManager {
         op: impl FnOnce(TimeLimit) -> Result<LeaseOp> + Send + 'static,
         read: fn(LeaseOutput) -> T,
     ) -> Request<T> {
-        let backend = Arc::clone(self.backend.get());
+        let backend = Arc::clone(self.backend());
         Request::new(self.clock(), async move |mut deadline| {
             let (output, _) = backend.run(op(deadline.time_limit())?, &mut deadline).await?;
             Ok(read(output))
@@ -214,15 +214,19 @@ impl LockManager {
     }
 
     fn on(backend: Arc<LockBackend>) -> Self {
-        Self { backend: Arc::new(ShardedArc::new(backend)) }
+        Self { context: Arc::new(ShardedArc::new(&LeaseContext::new(backend))) }
+    }
+
+    fn backend(&self) -> &Arc<LockBackend> {
+        &self.context.get().backend
     }
 
     pub(crate) fn clock(&self) -> &Clock {
-        self.backend.get().clock()
+        self.backend().clock()
     }
 
     pub(crate) fn core(&self) -> &LockCore {
-        self.backend.get().core()
+        self.backend().core()
     }
 
     /// Gets a lease as one step of a larger request.
@@ -234,9 +238,10 @@ impl LockManager {
         deadline: &mut Deadline,
     ) -> Result<Lease> {
         let mut request = LockRequest::new(claims);
-        (request.ttl, request.owner, request.purpose) = (ttl, owner, purpose);
-        let grant = obtain(self.backend.get(), request, deadline).await?;
-        Ok(Lease::new(self.backend.take(), grant))
+        (request.ttl, request.purpose) = (ttl, purpose);
+        request.owner = owner.as_deref().map(Into::into);
+        let grant = obtain(self.backend(), request, deadline).await?;
+        Ok(Lease::new(self.context.take(), grant))
     }
 
     /// The fence of a grant that is live now and claims each of `writes` exclusively.
@@ -246,8 +251,7 @@ impl LockManager {
         writes: Vec<Key>,
         deadline: &mut Deadline,
     ) -> Result<Fence> {
-        let (output, _) =
-            self.backend.get().run(LeaseOp::CheckWrite(handle, writes), deadline).await?;
+        let (output, _) = self.backend().run(LeaseOp::CheckWrite(handle, writes), deadline).await?;
         Ok(expect_output!(output, MayWrite))
     }
 
@@ -264,7 +268,7 @@ impl LockManager {
 
     /// Ends a grant in the background, as dropping a lease does.
     pub(crate) fn discard(&self, handle: Handle) {
-        self.backend.get().defer(DeferredOp::Discard(handle));
+        self.backend().defer(DeferredOp::Discard(handle));
     }
 
     /// The holders that conflict with `claims`.
@@ -274,13 +278,13 @@ impl LockManager {
         deadline: &mut Deadline,
     ) -> Result<Vec<Holder>> {
         let op = LeaseOp::Holders(Some(claims), deadline.time_limit());
-        let (output, _) = self.backend.get().run(op, deadline).await?;
+        let (output, _) = self.backend().run(op, deadline).await?;
         Ok(expect_output!(output, Holders))
     }
 
     /// Keeps a live grant's claims from everyone else, until what this gives is dropped.
     pub(crate) async fn pin(&self, handle: Handle, deadline: &mut Deadline) -> Result<UndoOnDrop> {
-        pin(self.backend.get(), handle, deadline).await
+        pin(self.backend(), handle, deadline).await
     }
 }
 

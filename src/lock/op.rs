@@ -50,6 +50,33 @@ pub(crate) enum LeaseOutput {
     Waiters(Vec<Waiter>),
 }
 
+/// The output of a request. It is a type of its own because a caller in one process gets it without a
+/// [`LeaseOutput`], which is too large to stay in registers.
+#[derive(Debug)]
+pub(super) enum Admission<G = Grant> {
+    Granted(G),
+    Queued(Ticket, Arc<Signal>),
+}
+
+impl Admission {
+    #[inline]
+    pub(super) fn map<G>(self, keep: impl FnOnce(Grant) -> G) -> Admission<G> {
+        match self {
+            Self::Granted(grant) => Admission::Granted(keep(grant)),
+            Self::Queued(ticket, signal) => Admission::Queued(ticket, signal),
+        }
+    }
+}
+
+impl From<Admission> for LeaseOutput {
+    fn from(admission: Admission) -> Self {
+        match admission {
+            Admission::Granted(grant) => Self::Granted(grant),
+            Admission::Queued(ticket, signal) => Self::Queued(ticket, signal),
+        }
+    }
+}
+
 /// An operation that nobody waits for, such as the release of a lease that was dropped. It cannot
 /// fail, and making it twice is harmless.
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::op::{DeferredOp, LeaseOp, LeaseOutput};
+use super::op::{Admission, DeferredOp, LeaseOp, LeaseOutput};
 use super::table::{Handle, LockRequest, RequestOutcome, RowId, Table, Ticket};
 use crate::error::{Error, Result};
 use crate::rt::sync::{HashMap, Mutex, MutexGuard, Wakes, lock_with_backoff, sparse};
@@ -77,9 +77,8 @@ impl LockCore {
         // Another thread may have read the clock later and taken the lock sooner.
         let now = now.max(state.table.now());
         state.table.advance(now);
-        let output = work(&mut state);
-        state.publish(Moment { table: now, local: now }, effects);
-        output
+        let transaction = PublishOnDrop { state: &mut state, now, effects };
+        work(transaction.state)
     }
 
     /// Applies `op` to a table that is the only copy.
@@ -104,18 +103,31 @@ impl LockCore {
     }
 }
 
+/// Ends a transaction. As a guard it lets the output be written straight to the caller, and a copy of
+/// what has just been written would stall the processor.
+struct PublishOnDrop<'a> {
+    state: &'a mut LockState,
+    now: Time,
+    effects: &'a mut DeferredEffects,
+}
+
+impl Drop for PublishOnDrop<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.state.publish(Moment { table: self.now, local: self.now }, self.effects);
+    }
+}
+
 impl LockState {
     #[inline]
     pub(super) fn request(
         &mut self,
         request: Box<LockRequest>,
         timeout: Duration,
-    ) -> Result<LeaseOutput> {
+    ) -> Result<Admission> {
         Ok(match self.table.request(request, timeout)? {
-            RequestOutcome::Granted(grant) => LeaseOutput::Granted(grant),
-            RequestOutcome::Queued(ticket) => {
-                LeaseOutput::Queued(ticket, self.add_waiter(ticket.id))
-            }
+            RequestOutcome::Granted(grant) => Admission::Granted(grant),
+            RequestOutcome::Queued(ticket) => Admission::Queued(ticket, self.add_waiter(ticket.id)),
         })
     }
 
@@ -137,7 +149,7 @@ impl LockState {
         const LISTING: &str = "the listing";
         let table = &mut self.table;
         Ok(match op {
-            LeaseOp::Request(request, timeout) => self.request(request, timeout)?,
+            LeaseOp::Request(request, timeout) => self.request(request, timeout)?.into(),
             LeaseOp::Answer(ticket, timeout) => match table.answer(ticket.id, timeout)? {
                 Some(grant) => {
                     self.forget_waiter(ticket.id);
@@ -249,9 +261,10 @@ impl LockState {
             woken.shrink_to(64);
         }
         // With nobody waiting here, an expiry can wait to be noticed by the next call.
-        if self.has_waiters() {
-            let due = self.table.next_due();
-            let at = if due == Time::NEVER { due } else { now.local + due.since(now.table) };
+        let local =
+            |due: Time| if due == Time::NEVER { due } else { now.local + due.since(now.table) };
+        if self.has_waiters() && !self.timer.is_due_by(local(self.table.nothing_due_before())) {
+            let at = local(self.table.next_due());
             if !self.timer.is_due_by(at) {
                 let earlier = effects.timer.as_ref().map_or(at, |(_, earlier)| at.min(*earlier));
                 effects.timer = Some((Arc::clone(&self.timer), earlier));
@@ -278,6 +291,7 @@ pub(crate) struct DeferredEffects {
 }
 
 impl DeferredEffects {
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         #[cfg(feature = "tracing")]
         if !self.losses.is_empty() {
@@ -290,6 +304,15 @@ impl DeferredEffects {
 impl Drop for DeferredEffects {
     #[inline]
     fn drop(&mut self) {
+        if !self.is_empty() {
+            self.schedule_and_trace();
+        }
+    }
+}
+
+impl DeferredEffects {
+    #[inline(never)]
+    fn schedule_and_trace(&self) {
         if let Some((timer, at)) = &self.timer {
             // Without a timer thread, each waiter fails as it schedules its own deadline.
             let _ = timer.schedule(*at);

@@ -9,12 +9,14 @@
 //! | [`reply`](mod@reply), [`blocking`] | Handing work to another thread, and the threads that may block |
 //! | [`wait_queue`] | Permits that are handed to waiters fairly |
 //! | [`single_flight`] | One caller makes a value while the others wait for it |
+//! | [`short_text`] | Strings that seldom allocate |
 
 mod blocking;
 mod by_hash;
 mod clock;
 mod deadline;
 mod reply;
+mod short_text;
 mod signal;
 pub(crate) mod single_flight;
 mod sweep;
@@ -28,6 +30,7 @@ pub(crate) use self::by_hash::ByHash;
 pub use self::clock::Clock;
 pub(crate) use self::deadline::{Cancel, Deadline, Interrupt, TimeLimit, sleep};
 pub(crate) use self::reply::{Effect, ReplyReceiver, ReplySender, reply};
+pub(crate) use self::short_text::ShortText;
 pub(crate) use self::signal::{Epoch, RESPONSE_TIME, Signal};
 pub(crate) use self::sweep::{Sweep, Sweeper};
 pub(crate) use self::time::Time;

@@ -70,3 +70,15 @@ fn each_way_to_wait_and_to_end_has_its_own_counter(place: Place) {
     let stats = locks.stats();
     assert_eq!([stats.waited, stats.busy, stats.expired, stats.revoked], [2, 3, 2, 0]);
 }
+
+/// A request reuses the memory of the last, which holds a short owner in place and a long one apart.
+#[test]
+fn a_lease_has_its_own_owner_whatever_the_one_before_it_had() {
+    let locks = leasehold::LockManager::new();
+    for length in [Some(60), Some(61), Some(3), None, Some(1024), None, Some(0)] {
+        let owner = length.map(|length| "x".repeat(length));
+        let _lease = locks.exclusive("k").owner(&owner).wait().unwrap();
+        let listed = locks.holders().wait().unwrap().remove(0).owner;
+        assert_eq!(listed, owner);
+    }
+}

@@ -19,7 +19,7 @@ fn assert_leaves_nothing(work: impl FnOnce(&LockManager, &Place)) {
 #[test]
 fn a_lease_that_nobody_contends_allocates_nothing() {
     let locks = LockManager::new();
-    let take = || drop(locks.exclusive("src/main.rs").wait().unwrap());
+    let take = || drop(locks.exclusive("src/main.rs").owner("agent-7").wait().unwrap());
     take();
     assert_eq!(allocation_counter::measure(take).count_total, 0);
 }

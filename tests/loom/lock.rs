@@ -257,7 +257,8 @@ fn a_deadline_that_passes_as_its_waiter_joins_a_line_ends_the_wait() {
 
 #[test]
 fn a_holder_that_begins_to_wait_as_its_lease_ends_hears_of_it() {
-    let ends: [fn(&LockManager, &Clock, Lease) -> Option<Lease>; 3] = [
+    type End = fn(&LockManager, &Clock, Lease) -> Option<Lease>;
+    let ends: [End; 3] = [
         |locks, _, lease| locks.revoke(lease.fence(), "").wait().ok().map(|()| lease),
         |_, clock, lease| {
             clock.advance(TTL);

@@ -134,7 +134,7 @@ impl Table {
     #[inline]
     pub(super) fn advance(&mut self, now: Time) {
         self.now = now;
-        if self.rows.may_be_due(now) {
+        if self.nothing_due_before() <= now {
             self.make_due_changes();
         }
     }
@@ -151,6 +151,12 @@ impl Table {
     /// When [`advance`](Self::advance) next has something to do.
     pub(super) fn next_due(&mut self) -> Time {
         self.rows.first_due(Time::NEVER).map_or(Time::NEVER, |(at, _)| at)
+    }
+
+    /// No later than [`next_due`](Self::next_due), and quicker to find.
+    #[inline]
+    pub(super) fn nothing_due_before(&self) -> Time {
+        self.rows.nothing_due_before()
     }
 
     #[inline]
@@ -538,12 +544,17 @@ impl Table {
         held.request.recycle();
         if !matches!(loss, Loss::Released) || reservation.is_some() {
             let lost = Lost { loss, process, reservation, serial: self.next_id() };
-            self.rows.insert(id, LeaseRow::Lost(lost));
-            if self.rows.losses.len() > LOSSES_REMEMBERED
-                && let Some(&(_, oldest)) = self.rows.losses.first()
-            {
-                self.rows.remove(oldest);
-            }
+            self.remember(id, lost);
+        }
+    }
+
+    #[inline(never)]
+    fn remember(&mut self, id: RowId, lost: Lost) {
+        self.rows.insert(id, LeaseRow::Lost(lost));
+        if self.rows.losses.len() > LOSSES_REMEMBERED
+            && let Some(&(_, oldest)) = self.rows.losses.first()
+        {
+            self.rows.remove(oldest);
         }
     }
 
@@ -630,6 +641,10 @@ impl Table {
 
     pub(super) fn counter(&self) -> u64 {
         self.counter
+    }
+
+    pub(super) fn process(&self) -> ProcessId {
+        self.process
     }
 
     /// Makes the requests that follow those of `process`.

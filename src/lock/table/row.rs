@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::lock::claim::{Claims, Mode};
 use crate::report::{Fence, Loss};
-use crate::rt::Time;
+use crate::rt::{ShortText, Time};
 use crate::secret::Secret;
 
 /// A waiter's place in the queue, or a grant's fence. Both come from one rising counter.
@@ -64,7 +64,7 @@ impl Handle {
 pub(crate) struct LockRequest {
     pub(crate) claims: Claims,
     pub(crate) ttl: Duration,
-    pub(in crate::lock) owner: Option<Box<str>>,
+    pub(in crate::lock) owner: Option<ShortText>,
     pub(in crate::lock) purpose: Option<Box<str>>,
     pub(crate) reservation: Option<Box<ReservationSecrets>>,
 }

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::hash::Hash;
+
+use hashbrown::HashTable;
 
 use super::claim_tree::ClaimTree;
 use super::row::{Held, LeaseRow, ProcessId, RowId, WaitState, Waiting};
@@ -21,7 +22,7 @@ pub(crate) struct TableChanges {
 
 #[derive(Debug, Default)]
 pub(super) struct LeaseRows {
-    by_id: HashMap<RowId, LeaseRow>,
+    by_id: RowsById,
     /// The claims of the leases, of the reservations and of the waiters.
     pub(super) leased: ClaimTree,
     pub(super) reserved: ClaimTree,
@@ -78,12 +79,12 @@ impl IndexOp {
 
 impl LeaseRows {
     pub(super) fn len(&self) -> usize {
-        self.by_id.len()
+        self.by_id.0.len()
     }
 
     #[inline]
     pub(super) fn get(&self, id: RowId) -> Option<&LeaseRow> {
-        self.by_id.get(&id)
+        self.by_id.get(id)
     }
 
     #[inline]
@@ -98,15 +99,15 @@ impl LeaseRows {
 
     /// The rows that `wanted` picks, in order.
     pub(super) fn select(&self, wanted: impl Fn(&LeaseRow) -> bool) -> Vec<RowId> {
-        let picked = self.by_id.iter().filter(|(_, row)| wanted(row));
+        let picked = self.by_id.0.iter().filter(|(_, row)| wanted(row));
         let mut ids: Vec<_> = picked.map(|(id, _)| *id).collect();
         ids.sort_unstable();
         ids
     }
 
     #[inline]
-    pub(super) fn may_be_due(&self, by: Time) -> bool {
-        self.due.peek().is_some_and(|Reverse((at, _))| *at <= by)
+    pub(super) fn nothing_due_before(&self) -> Time {
+        self.due.peek().map_or(Time::NEVER, |&Reverse((at, _))| at)
     }
 
     /// The row that is due first, and when, if that is no later than `by`.
@@ -122,7 +123,7 @@ impl LeaseRows {
     }
 
     /// Adds a row under an id that has none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, id: RowId, row: LeaseRow) {
         self.index_request(IndexOp::Add, id, &row);
         self.note_for_replica(IndexOp::Add, id, &row);
@@ -130,19 +131,19 @@ impl LeaseRows {
         self.by_id.insert(id, row);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: RowId) -> Option<LeaseRow> {
-        let row = self.by_id.remove(&id)?;
+        let row = self.by_id.remove(id)?;
         self.index_request(IndexOp::Remove, id, &row);
         self.note_for_replica(IndexOp::Remove, id, &row);
-        shrink(&mut self.by_id);
+        self.by_id.shrink();
         self.rebuild_due_if_stale();
         Some(row)
     }
 
     /// Changes a row, but neither its kind nor its request.
     pub(super) fn edit(&mut self, id: RowId, edit: impl FnOnce(&mut LeaseRow)) {
-        let Some(mut row) = self.by_id.remove(&id) else { return };
+        let Some(mut row) = self.by_id.remove(id) else { return };
         self.note_for_replica(IndexOp::Remove, id, &row);
         edit(&mut row);
         self.note_for_replica(IndexOp::Add, id, &row);
@@ -207,12 +208,14 @@ impl LeaseRows {
             self.reservations.insert(secret, id);
         } else {
             self.reservations.remove(&secret);
-            shrink(&mut self.reservations);
+            if let Some(capacity) = sparse(self.reservations.len(), self.reservations.capacity()) {
+                self.reservations.shrink_to(capacity);
+            }
         }
     }
 
     /// Notes when a new or changed row is due, and whether whoever waits on it has to be woken.
-    #[inline]
+    #[inline(always)]
     fn note_state(&mut self, id: RowId, row: &LeaseRow) {
         if let Some(at) = row.due() {
             self.due.push(Reverse((at, id)));
@@ -230,9 +233,13 @@ impl LeaseRows {
     /// In a replica, marks a row as dirty and counts the processes that it depends on.
     #[inline]
     fn note_for_replica(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
-        if !self.is_replica {
-            return;
+        if self.is_replica {
+            self.note_change(op, id, row);
         }
+    }
+
+    #[inline(never)]
+    fn note_change(&mut self, op: IndexOp, id: RowId, row: &LeaseRow) {
         self.changes.dirty.push(id);
         for process in row.depends_on() {
             let count = self.processes.entry(process).or_default();
@@ -246,20 +253,55 @@ impl LeaseRows {
     /// Rebuilds `due` once most of it is stale or unused, which keeps the cost of each change constant.
     #[inline]
     fn rebuild_due_if_stale(&mut self) {
-        let most = 4 * self.by_id.len() + 64;
+        let most = 4 * self.by_id.0.len() + 64;
         if self.due.len() > most || self.due.capacity() > 4 * most {
-            self.due.clear();
-            self.due.shrink_to(2 * most);
-            let due = self.by_id.iter().filter_map(|(&id, row)| Some(Reverse((row.due()?, id))));
-            self.due.extend(due);
+            self.rebuild_due(2 * most);
         }
+    }
+
+    #[cold]
+    fn rebuild_due(&mut self, capacity: usize) {
+        self.due.clear();
+        self.due.shrink_to(capacity);
+        let due = self.by_id.0.iter().filter_map(|(id, row)| Some(Reverse((row.due()?, *id))));
+        self.due.extend(due);
     }
 }
 
-#[inline]
-fn shrink<K: Hash + Eq, V>(map: &mut HashMap<K, V>) {
-    if let Some(capacity) = sparse(map.len(), map.capacity()) {
-        map.shrink_to(capacity);
+/// A map that makes use of where ids come from: a counter, which gives none twice and takes no input.
+#[derive(Debug, Default)]
+struct RowsById(HashTable<(RowId, LeaseRow)>);
+
+impl RowsById {
+    #[inline]
+    fn hash(id: RowId) -> u64 {
+        // Fibonacci hashing mixes the high bits best, and the table finds a bucket by the low ones.
+        id.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26)
+    }
+
+    #[inline]
+    fn get(&self, id: RowId) -> Option<&LeaseRow> {
+        self.0.find(Self::hash(id), |(other, _)| *other == id).map(|(_, row)| row)
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, id: RowId, row: LeaseRow) {
+        debug_assert!(self.get(id).is_none());
+        self.0.insert_unique(Self::hash(id), (id, row), |(id, _)| Self::hash(*id));
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, id: RowId) -> Option<LeaseRow> {
+        let entry = self.0.find_entry(Self::hash(id), |(other, _)| *other == id).ok()?;
+        let ((_, row), _) = entry.remove();
+        Some(row)
+    }
+
+    #[inline]
+    fn shrink(&mut self) {
+        if let Some(capacity) = sparse(self.0.len(), self.0.capacity()) {
+            self.0.shrink_to(capacity, |(id, _)| Self::hash(*id));
+        }
     }
 }
 

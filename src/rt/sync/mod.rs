@@ -27,6 +27,7 @@ pub(crate) mod os {
 /// The capacity to shrink a collection to once it is mostly empty, if it is.
 ///
 /// Shrinking at a quarter to a half keeps the cost constant per removal.
+#[inline]
 pub(crate) fn sparse(len: usize, capacity: usize) -> Option<usize> {
     (capacity > 64 && len < capacity / 4).then_some(len * 2)
 }

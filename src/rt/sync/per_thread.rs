@@ -41,16 +41,15 @@ impl Drop for ThreadIndex {
     }
 }
 
-/// An `Arc` with several reference counts, so that threads which clone it seldom write the same
-/// one.
+/// A value in several `Arc`s, so that threads which clone one seldom write the same count.
 pub(crate) struct ShardedArc<T>([ArcShard<T>; 8]);
 
-/// Keeps the value of a [`ShardedArc`] alive through one of its counts.
-pub(crate) type ArcShard<T> = Arc<CachePadded<Arc<T>>>;
+/// One of the copies in a [`ShardedArc`].
+pub(crate) type ArcShard<T> = Arc<CachePadded<T>>;
 
-impl<T> ShardedArc<T> {
-    pub(crate) fn new(value: Arc<T>) -> Self {
-        Self(std::array::from_fn(|_| Arc::new(Arc::clone(&value).into())))
+impl<T: Clone> ShardedArc<T> {
+    pub(crate) fn new(value: &T) -> Self {
+        Self(std::array::from_fn(|_| Arc::new(value.clone().into())))
     }
 
     /// Clones this thread's shard.
@@ -60,7 +59,7 @@ impl<T> ShardedArc<T> {
     }
 
     #[inline]
-    pub(crate) fn get(&self) -> &Arc<T> {
+    pub(crate) fn get(&self) -> &T {
         &self.0[0]
     }
 }
