@@ -26,11 +26,14 @@
 //! |---|---|---|
 //! | keep agents out of each other's work | [`LockManager`] | [`lock`] |
 //! | keep records that many change at once | [`Database`], [`Collection`] | [`database`], [`store`] |
+//! | change several together, and find them by their fields | [`Transaction`], [`Index`] | [`store`] |
+//! | hand out jobs, each to one worker | [`Queue`] | [`queue`] |
 //! | start something once, and close it once | [`SessionRegistry`] | [`session`] |
 //! | load a value once, and never serve it stale | [`Cache`] | [`cache`] |
 //! | replace state while others read it | [`SnapshotCell`] | [`snapshot`] |
 //! | cap concurrent work, with agents taking turns | [`Limiter`], [`Pool`] | [`limit`] |
 //! | cap how often each agent calls | [`RateLimiter`] | [`limit`] |
+//! | share sessions, permits and rates between processes | [`Database`] | [`shared`] |
 #![cfg_attr(
     feature = "files",
     doc = "| edit files in parallel | [`Files`] | [`files`] |",
@@ -118,6 +121,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../docs/records.md")]
+    struct Records;
     #[doc = include_str!("../docs/server.md")]
     struct Server;
     #[doc = include_str!("../docs/testing.md")]

@@ -49,8 +49,8 @@
 //!
 //! # When not to use it
 //!
-//! Sessions belong to one process and end with it. What other processes must see, or what must
-//! survive a restart, goes in the store. Values that need no closing are cheaper in a
+//! Sessions belong to one process and end with it. For those that other processes must see, or that
+//! must survive a restart, there are [shared sessions](crate::shared). Values that need no closing are cheaper in a
 //! [cache](crate::cache).
 //!
 //! [`get_or_init`]: SessionRegistry::get_or_init
