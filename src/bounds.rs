@@ -29,6 +29,10 @@ pub(crate) const CURSOR_BYTES: Bound = Bound::new(8 << 10, "bytes");
 const NAME_BYTES: Bound = Bound::new(256, "bytes");
 pub(crate) const SHARED_PERMITS: Bound = Bound::new(1024, "permits");
 pub(crate) const DEPENDENCIES: Bound = Bound::new(1024, "jobs to come after");
+/// With these, a job's record is within its limit whatever is added to it as it runs.
+pub(crate) const JOB_PART_BYTES: Bound = Bound::new(4 << 20, "bytes");
+pub(crate) const DEPENDENCY_BYTES: Bound = Bound::new(256 << 10, "bytes");
+pub(crate) const SESSION_BYTES: Bound = Bound::new(1 << 20, "bytes");
 pub(crate) const HANDLERS: Bound = Bound::new(4096, "handlers");
 /// A write travels to the server as one message, which cannot have more than 1 GiB.
 pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");

@@ -82,10 +82,14 @@ impl Rate {
         Self { burst: calls.into().unwrap_or(self.burst), ..self }
     }
 
+    pub(crate) fn interval(&self) -> u64 {
+        self.interval
+    }
+
     /// Counts one call at `now`, or refuses it.
     ///
     /// A refusal changes `state` only if that lies further ahead than this rate can put it, as after
-    /// the clock was set back or the rate was raised. Store it then too, or the wait would never end.
+    /// the clock was set back or the rate was raised. Otherwise the wait might never end.
     #[inline]
     pub(crate) fn admit(&self, state: &mut RateState, now: Time) -> Result<(), Refusal> {
         if self.calls == 0 || self.burst == 0 {

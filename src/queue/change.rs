@@ -1,6 +1,6 @@
 //! The transactions that change a job which exists.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,9 +9,7 @@ use serde_json::value::RawValue;
 use super::RawQueue;
 use super::report::JobState;
 use super::state::{self, Gate, StoredJob, rank_of};
-use crate::bounds::RECORD_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::json;
 use crate::lock::{Handle, ReservationId};
 use crate::report::{Fence, Loss};
 use crate::request::{Options, Parent, RequestFuture, Step as _, request};
@@ -56,9 +54,7 @@ impl Step {
     }
 
     pub(super) fn progress(note: &impl Serialize) -> Result<Self> {
-        RawValue::from_string(json::serialize(note, RECORD_BYTES)?)
-            .map(Self::Progress)
-            .map_err(Error::other)
+        state::encode_note(note).map(Self::Progress)
     }
 
     fn name(&self) -> &'static str {
@@ -195,24 +191,26 @@ impl RawQueue {
         let (now, before) = (tx.moment(&self.jobs).await?.now, job.standing());
         change(&mut job, now);
         self.save(tx, &id, &job)?;
-        let mut changed = VecDeque::from([(id, before, job)]);
-        while let Some((dependency_id, before, dependency)) = changed.pop_front() {
-            if !dependency.has_dependents || dependency.standing() == before {
-                continue;
-            }
-            for Record { id, value: mut job, .. } in
-                tx.find(&self.by_dependency, &dependency_id).await?
+        let news_of = |id: &String, before, job: &StoredJob| {
+            (job.has_dependents && job.standing() != before)
+                .then(|| (id.clone(), job.order, job.standing()))
+        };
+        let (mut news, mut dependents) =
+            (VecDeque::from_iter(news_of(&id, before, &job)), BTreeMap::new());
+        while let Some((dependency, order, standing)) = news.pop_front() {
+            for Record { id, value: stored, .. } in
+                tx.find(&self.by_dependency, &dependency).await?
             {
                 // An older job came after another with that id, which has been cancelled and purged.
-                if job.order > dependency.order {
+                if stored.order > order {
+                    let job = dependents.entry(id.clone()).or_insert(stored);
                     let before = job.standing();
-                    job.hear(&dependency_id, dependency.standing(), now);
-                    self.save(tx, &id, &job)?;
-                    changed.push_back((id, before, job));
+                    job.hear(&dependency, standing, now);
+                    news.extend(news_of(&id, before, job));
                 }
             }
         }
-        Ok(())
+        dependents.iter().try_for_each(|(id, job)| self.save(tx, id, job))
     }
 
     pub(super) fn save(&self, tx: &Transaction, id: &str, job: &StoredJob) -> Result<()> {

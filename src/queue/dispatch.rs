@@ -148,7 +148,8 @@ impl<'a> Taker<'a> {
                 let wanted = state.takers + SPARE_JOBS + 2 * self.misses;
                 (state.looks_begun, wanted, state.claiming.clone(), state.recovery_cursor.take())
             };
-            let (mut jobs, lull, cursor) = self.queue.look(wanted, cursor, parent).await?;
+            let (mut jobs, lull, cursor) =
+                self.queue.look((wanted, self.misses > 0), cursor, parent).await?;
             let state = &mut *state.lock();
             busy.extend(state.claiming.iter().cloned());
             jobs.retain(|job| !busy.contains(&job.id));
@@ -207,7 +208,7 @@ impl RawQueue {
     /// the next look goes on with its recovery.
     async fn look(
         &self,
-        wanted: usize,
+        (wanted, has_missed): (usize, bool),
         cursor: Option<String>,
         parent: &Parent,
     ) -> Result<(VecDeque<Record<StoredJob>>, Option<Lull>, Option<String>)> {
@@ -230,7 +231,10 @@ impl RawQueue {
             let held = recovered.running + page.records.len();
             let look_again =
                 (held > 0).then(|| LOOK_EVERY + PAUSE_PER_JOB.saturating_mul(held as u32));
-            let lull = page.next.is_none().then_some(Lull { seen, first_delay, look_again });
+            // Large jobs fill a page early. If others hold them all, looking again at once is no use.
+            let is_stuck = has_missed && page.records.len() < wanted;
+            let lull =
+                (page.next.is_none() || is_stuck).then_some(Lull { seen, first_delay, look_again });
             return Ok((page.records.into(), lull, recovered.next));
         }
     }

@@ -47,8 +47,10 @@
 //!
 //! # Limits
 //!
-//! A queue's name has at most 256 bytes. A job can come after 1,024 others. Its payload, progress and
-//! result are one record of at most 16 MiB, which each step rewrites, so keep large data elsewhere.
+//! A queue's name has at most 256 bytes. A job can come after 1,024 others, whose ids have 256 KiB in
+//! all. Its payload, its progress and its result have at most 4 MiB each. Every step rewrites them, so
+//! keep large data elsewhere. A job that fails or is cancelled blocks all those after it in one
+//! transaction, which takes a read for each link of a chain.
 
 // `state` has a job's record and the rules of its life. `change` and `push` apply them in transactions,
 // `recovery` finds the jobs whose workers are gone, and `dispatch` finds a job for each who asks.
@@ -112,7 +114,7 @@ const PREFIX: &str = "leasehold-queue-1";
 /// ```
 pub struct Queue<J, R = ()> {
     raw: RawQueue,
-    types: PhantomData<fn(J, R) -> (J, R)>,
+    types: PhantomData<fn(J, R) -> J>,
 }
 
 /// A queue without its types.

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::RawQueue;
 use super::state::{Standing, StoredJob};
-use crate::bounds::DEPENDENCIES;
+use crate::bounds::{DEPENDENCIES, DEPENDENCY_BYTES};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::request::{OptionalText, Options, Parent, RequestFuture, Step, label, request};
 use crate::secret::Secret;
@@ -94,10 +94,12 @@ impl Push {
     /// Keeps the job from being taken until these jobs of the same queue are done.
     pub fn after(self, ids: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.set(|job| {
-            ids.into_iter().enumerate().try_for_each(|(before, id)| {
+            for (before, id) in ids.into_iter().enumerate() {
                 job.after.insert(id.as_ref().to_owned());
-                DEPENDENCIES.check("a job", job.after.len().max(before + 1))
-            })
+                DEPENDENCIES.check("a job", job.after.len().max(before + 1))?;
+            }
+            DEPENDENCY_BYTES
+                .check("the list of jobs to come after", job.after.iter().map(String::len).sum())
         })
     }
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::report::JobState;
-use crate::bounds::RECORD_BYTES;
+use crate::bounds::{JOB_PART_BYTES, RECORD_BYTES};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::report::{Fence, Version};
@@ -125,7 +125,19 @@ pub(super) enum Standing {
 }
 
 pub(super) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Box<RawValue>> {
-    RawValue::from_string(json::encode(value, RECORD_BYTES)?).map_err(Error::other)
+    part(json::encode(value, JOB_PART_BYTES)?)
+}
+
+pub(super) fn encode_note(note: &impl Serialize) -> Result<Box<RawValue>> {
+    part(json::serialize(note, JOB_PART_BYTES)?)
+}
+
+/// Refuses now what the job's record would be refused for later, when that would hold up the queue.
+fn part(text: String) -> Result<Box<RawValue>> {
+    let in_a_record = [RawValue::from_string(text).map_err(Error::other)?];
+    json::encode(&in_a_record, RECORD_BYTES)?;
+    let [part] = in_a_record;
+    Ok(part)
 }
 
 impl StoredJob {

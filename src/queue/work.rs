@@ -163,7 +163,9 @@ where
                 Ok(job) => self.handle(job).await,
                 Err(error) => match error.code() {
                     Code::Cancelled | Code::TimedOut | Code::Busy => {}
-                    Code::Storage | Code::OutcomeUnknown => sleep(PAUSE_AFTER_FAILURE).await?,
+                    Code::Storage | Code::OutcomeUnknown => {
+                        drop(parent.deadline().race(sleep(PAUSE_AFTER_FAILURE)).await);
+                    }
                     _ => {
                         failed.fire(&mut Wakes::default());
                         return Err(error);

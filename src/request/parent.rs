@@ -8,7 +8,7 @@ use futures_util::future::Shared;
 use super::options::Options;
 use crate::error::Result;
 use crate::rt::sync::os::Mutex;
-use crate::rt::{Cancel, Clock, Deadline};
+use crate::rt::{Cancel, Clock, Deadline, Interrupt};
 
 /// Passes one deadline and one cancellation signal on to each of a request's steps.
 pub(crate) struct Parent {
@@ -60,6 +60,16 @@ impl Parent {
         // Such a step has a second for its I/O, which may be more than is left.
         let (step, mut deadline) = (step.within(self), self.deadline());
         deadline.race_io(step).await.map_err(|why| why.waiting_for("the database"))?
+    }
+
+    /// Waits for `span` by the request's own clock, unless the request ends first.
+    pub(crate) async fn sleep(&self, span: Duration, what: &str) -> Result<()> {
+        let mut deadline = self.deadline();
+        let mut pause = Deadline::new(deadline.clock(), span, None, false);
+        match deadline.race(pause.race(std::future::pending::<()>())).await {
+            Ok(Ok(()) | Err(Interrupt::TimedOut(_))) => Ok(()),
+            Ok(Err(why)) | Err(why) => Err(why.waiting_for(what)),
+        }
     }
 
     /// Fails if the time is up or the signal has fired, naming `what` the caller is waiting for.

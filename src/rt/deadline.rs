@@ -94,6 +94,10 @@ impl Deadline {
         self.cancelled
     }
 
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     pub(crate) fn at(&self) -> Time {
         self.at
     }

@@ -12,6 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future::{or, pending};
 use futures_util::future::select_all;
 
 use super::checked_owner;
@@ -25,6 +26,9 @@ use crate::request::{Parent, Request, Step};
 
 /// What a refused caller is told, since nobody knows when a permit will be dropped.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// The longest that a waiter which has stalled holds up the others.
+const LINE_TTL: Duration = Duration::from_secs(6);
 
 /// Caps how much work runs at once, over all the processes of a database.
 ///
@@ -174,8 +178,18 @@ impl Cap<'_> {
         if self.permits == 0 || parent.deadline().remaining().is_zero() {
             return Err(Error::new(Code::Busy, "no permit is free"));
         }
-        let _first_in_line = self.request(&line).within(parent).await?;
-        select_all(keys().map(|key| self.request(&key).within(parent))).await.0
+        let first_in_line =
+            self.locks.exclusive(line).owner(self.owner).ttl(LINE_TTL).within(parent).await?;
+        let any_key =
+            async { select_all(keys().map(|key| self.request(&key).within(parent))).await.0 };
+        // It keeps its place only for as long as it is polled.
+        let keep_place = async {
+            while parent.sleep(LINE_TTL / 3, "a permit").await.is_ok() {
+                first_in_line.extend(LINE_TTL);
+            }
+            pending().await
+        };
+        or(any_key, keep_place).await
     }
 
     fn request(&self, key: &str) -> Acquire {

@@ -1,7 +1,9 @@
 //! A rate limit whose state is a record for each owner, which expires when it has nothing to say.
 
 use std::fmt;
-use std::future::pending;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::checked_owner;
 use crate::bounds::check_name;
@@ -9,14 +11,15 @@ use crate::database::Database;
 use crate::error::Result;
 use crate::limit::{Rate, RateState, Refusal};
 use crate::request::{Parent, Request, Step};
-use crate::rt::{Deadline, Interrupt};
+use crate::rt::Time;
 use crate::secret::Secret;
 use crate::store::Collection;
 
 /// Caps how often each owner may start a call, over all the processes of a database.
 ///
 /// Each process judges its own calls by its own [`Rate`]. So while two use one name with different
-/// rates, as during an upgrade, their calls together pass no faster than the higher rate allows.
+/// rates, as during an upgrade, their calls together pass no more than the higher rate and the
+/// higher burst allow.
 ///
 /// # Examples
 ///
@@ -37,7 +40,31 @@ pub struct SharedRateLimiter {
     name: std::sync::Arc<str>,
     rate: Rate,
     db: Database,
-    owners: Collection<RateState>,
+    owners: Collection<Used>,
+}
+
+/// What an owner had used at its last call, in a form that any rate can go on from. Its JSON is part of
+/// the stored format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Used {
+    at: Time,
+    full_at: Time,
+    /// The nanoseconds that one call counts for in `full_at`.
+    interval: u64,
+}
+
+impl Used {
+    /// The state that as many calls leave under `rate`.
+    fn state(self, rate: &Rate, now: Time) -> RateState {
+        let ahead = self.full_at.since(self.at).as_nanos() * u128::from(rate.interval());
+        let ahead = ahead.div_ceil(self.interval.max(1).into()).try_into().unwrap_or(u64::MAX);
+        RateState { full_at: self.at.min(now) + Duration::from_nanos(ahead) }
+    }
+
+    /// The same calls, as if they had been made at `now`. That is for a clock which has been set back.
+    fn moved_to(self, now: Time) -> Self {
+        Self { at: now, full_at: now + self.full_at.since(self.at), ..self }
+    }
 }
 
 impl Database {
@@ -66,16 +93,11 @@ impl SharedRateLimiter {
             check_name("a rate limit's name", &this.name)?;
             let owner = owner?;
             while let Err(refusal) = this.admit(&owner, &parent).await? {
-                let mut deadline = parent.deadline();
-                let Some(wait) = refusal.retry_after.filter(|&wait| wait < deadline.remaining())
-                else {
+                let left = parent.deadline().remaining();
+                let Some(wait) = refusal.retry_after.filter(|&wait| wait < left) else {
                     return Err(refusal.error(&owner, &this.rate));
                 };
-                let mut pause = Deadline::new(this.db.clock(), wait, None, false);
-                match deadline.race(pause.race(pending::<()>())).await {
-                    Ok(Ok(()) | Err(Interrupt::TimedOut(_))) => {}
-                    Ok(Err(why)) | Err(why) => return Err(why.waiting_for("the rate limit")),
-                }
+                parent.sleep(wait, "the rate limit").await?;
             }
             Ok(())
         })
@@ -85,11 +107,20 @@ impl SharedRateLimiter {
         // An owner may be empty, which an id may not.
         let id = Secret::digest([owner]).expose();
         let admit = self.db.transact(async |tx| {
-            let before = tx.get(&self.owners, &id).await?.map(|record| record.value);
-            let mut state = before.unwrap_or_default();
-            let verdict = self.rate.admit(&mut state, tx.moment(&self.owners).await?.now);
-            if state != before.unwrap_or_default() {
-                tx.put_until(&self.owners, &id, &state, Some(state.full_at))?;
+            let stored = tx.get(&self.owners, &id).await?.map(|record| record.value);
+            let now = tx.moment(&self.owners).await?.now;
+            let mut state =
+                stored.map_or_else(RateState::default, |used| used.state(&self.rate, now));
+            let verdict = self.rate.admit(&mut state, now);
+            // A refusal stores nothing, or one process's small burst would write off another's calls.
+            let used = match verdict {
+                Ok(()) => {
+                    Some(Used { at: now, full_at: state.full_at, interval: self.rate.interval() })
+                }
+                Err(_) => stored.filter(|used| used.at > now).map(|used| used.moved_to(now)),
+            };
+            if let Some(used) = used {
+                tx.put_until(&self.owners, &id, &used, Some(used.full_at))?;
             }
             Ok(verdict)
         });

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::checked_owner;
-use crate::bounds::{RECORD_BYTES, check_name};
+use crate::bounds::{SESSION_BYTES, check_name};
 use crate::database::Database;
 use crate::error::{Error, Result};
 use crate::json::{self, merge};
@@ -39,7 +39,7 @@ const SLACK_DIVISOR: u32 = 8;
 /// Sessions that any process of a database can resume, and that outlive the one that opened them.
 ///
 /// Handles and owners work as those of a [`SessionRegistry`](crate::SessionRegistry) do. The value is
-/// stored as JSON, so it is plain data, such as a cart or a cursor.
+/// stored as JSON, of at most 1 MiB, so it is plain data such as a cart or a cursor.
 ///
 /// A session ends when it is closed or has gone unused for its idle time. That also releases the
 /// reservations whose [`group`](crate::lock::Reserve::group) is its handle. Any process that has this
@@ -180,7 +180,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> SharedSessions<T> {
     pub fn open(&self, owner: impl AsRef<str>, value: &T) -> Request<SessionId> {
         let input = checked_owner(owner.as_ref()).and_then(|owner| {
             let value =
-                RawValue::from_string(json::encode(value, RECORD_BYTES)?).map_err(Error::other)?;
+                RawValue::from_string(json::encode(value, SESSION_BYTES)?).map_err(Error::other)?;
             Ok((SessionName { owner, handle: Secret::random()? }, value))
         });
         self.raw.request(input, async |raw, (name, value), parent| {
@@ -236,11 +236,11 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> SharedSessions<T> {
                     let (mut session, now) = raw.find(&tx, &name).await?;
                     let stored = session.value.get();
                     let mut value: T = json::decode_as(stored, "the session's value")?;
-                    let seen = json::serialize(&value, json::for_views(RECORD_BYTES))?;
+                    let seen = json::serialize(&value, json::for_views(SESSION_BYTES))?;
                     (change.lock())(&mut value);
-                    let edited = json::serialize(&value, json::for_edit_of(&seen, RECORD_BYTES))?;
+                    let edited = json::serialize(&value, json::for_edit_of(&seen, SESSION_BYTES))?;
                     if edited != seen || session.ends_at < (now + raw.idle).min(Time::LAST) {
-                        let text = merge::patch::<T>(stored, &seen, &edited, RECORD_BYTES)?;
+                        let text = merge::patch::<T>(stored, &seen, &edited, SESSION_BYTES)?;
                         session.value = RawValue::from_string(text).map_err(Error::other)?;
                         raw.save(&tx, &name, session, now)?;
                     }

@@ -116,6 +116,9 @@ pub(super) struct Tries<'a> {
     pub(super) under: Grants,
     retry: Option<Retry>,
     contender: Contender<'a>,
+    /// The keys that guard its last plan, and its own leases on them. It keeps those for its next try,
+    /// or it would lose to each holder that it has waited for.
+    guards: (Vec<Key>, Vec<Lease>),
     races_lost: u32,
     /// Whether a plan is sent again after a wait for a turn, since it is costly to make and may
     /// have nothing to do with the writer whose turn it was.
@@ -151,6 +154,7 @@ impl<'a> Tries<'a> {
             under,
             retry,
             contender,
+            guards: Default::default(),
             races_lost,
             keeps_plans,
             has_new_turn,
@@ -221,33 +225,42 @@ impl<'a> Tries<'a> {
                     continue;
                 }
             };
-            let guards = match self.claim(guard_keys, has_read_settings, deadline).await {
-                Ok(guards) => guards,
-                Err(error)
-                    if matches!(error.code(), Code::Busy | Code::TimedOut)
-                        && !has_read_settings =>
-                {
-                    if let Some(earlier) = self.recall(deadline).await? {
-                        return Ok(Some(earlier));
+            // The holder of a guard may be waiting for this writer's turn to end.
+            let may_wait = has_read_settings && !self.has_turn();
+            let guards_are_old = !guard_keys.is_empty() && guard_keys == self.guards.0;
+            if !guards_are_old {
+                match self.claim(guard_keys, may_wait, deadline).await {
+                    Ok(()) => {}
+                    Err(error)
+                        if matches!(error.code(), Code::Busy | Code::TimedOut) && !may_wait =>
+                    {
+                        if let Some(earlier) = self.recall(deadline).await? {
+                            return Ok(Some(earlier));
+                        }
+                        self.contender.leave();
+                        self.has_new_turn = false;
+                        has_read_settings = read_settings(store, &plan, deadline).await?;
+                        continue;
                     }
-                    // The holder of the guard may be waiting for this writer's turn to end.
-                    self.contender.leave();
-                    self.has_new_turn = false;
-                    has_read_settings = read_settings(store, &plan, deadline).await?;
-                    continue;
+                    Err(error) => return self.fail(error, deadline).await.map(Some),
                 }
-                Err(error) => return self.fail(error, deadline).await.map(Some),
-            };
+            }
 
             let written = keys_of_records(plan.written());
             let intent = Intent {
                 turn: (!written.is_empty())
                     .then(|| (Claims::exclusive(written), self.contender.handle())),
-                under: self.under.iter().copied().chain(guards.iter().map(Lease::handle)).collect(),
+                under: self
+                    .under
+                    .iter()
+                    .copied()
+                    .chain(self.guards.1.iter().map(Lease::handle))
+                    .collect(),
                 retry: self.retry.map(|retry| retry.key),
                 limit: Some(limit.clone()),
                 plan,
                 settings,
+                retry_spans_collections: self.keeps_plans,
                 purges: false,
             };
             if intent.retry.is_some() {
@@ -257,7 +270,12 @@ impl<'a> Tries<'a> {
             let answer = store.submit(intent, Effect::Write, deadline).await;
             // A write whose outcome is unknown may have left such a record too.
             first_expiry.into_iter().for_each(|delay| store.reclaimer.schedule(delay));
-            drop(guards);
+            if guards_are_old && answer.as_ref().is_err_and(|error| error.code() == Code::LeaseLost)
+            {
+                // They may have run out during a slow try. If a grant of the caller's has, the next says so.
+                self.guards = Default::default();
+                return self.lose(deadline).await.map(|()| None);
+            }
 
             let verdict;
             (verdict, plan) = answer?;
@@ -286,17 +304,20 @@ impl<'a> Tries<'a> {
         }
     }
 
-    /// Gives the leases that the write needs besides its own grants.
+    /// Takes the leases that the write needs besides its own grants, in place of those that it had.
     async fn claim(
-        &self,
+        &mut self,
         keys: Vec<Key>,
         may_wait: bool,
         deadline: &mut Deadline,
-    ) -> Result<Vec<Lease>> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
+    ) -> Result<()> {
+        self.guards = Default::default();
+        if !keys.is_empty() {
+            let claim =
+                guard::claim(&self.store.locks, keys.clone(), &self.under, may_wait, deadline);
+            self.guards = (keys, Box::pin(claim).await?);
         }
-        Box::pin(guard::claim(&self.store.locks, keys, &self.under, may_wait, deadline)).await
+        Ok(())
     }
 
     /// The result of a write that could not be made. An earlier attempt stands all the same, and may be

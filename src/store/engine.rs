@@ -98,7 +98,7 @@ impl Store {
     }
 
     fn is_purge_due(&self) -> bool {
-        let (mut purge, now) = (self.purge.lock(), self.locks.clock().now());
+        let (now, mut purge) = (self.locks.clock().now(), self.purge.lock());
         let is_due = purge.next <= now;
         if is_due {
             purge.next = now + PURGE_EVERY;
@@ -116,7 +116,7 @@ impl Store {
 
     fn purge(&self) {
         let (slot, reply) = reply();
-        let (mut purge, now) = (self.purge.lock(), self.locks.clock().now());
+        let (now, mut purge) = (self.locks.clock().now(), self.purge.lock());
         let (_earlier_job, has_more) = (purge.job.replace(reply), purge.last_own_expiry > now);
         drop(purge);
         let intent = Intent { purges: true, ..Intent::default() };

@@ -18,9 +18,11 @@ use crate::rt::{Deadline, Epoch, Signal};
 /// Tells those who wait for a collection that it may have changed.
 #[derive(Debug, Default)]
 pub(crate) struct Feed {
-    /// The signal of each collection that is watched, and how many watch it.
-    watched: Mutex<HashMap<Arc<str>, (Arc<Signal>, usize)>>,
+    watched: Mutex<HashMap<Arc<str>, Watchers>>,
 }
+
+/// The signal of a collection, and how many watch it.
+type Watchers = (Arc<Signal>, usize);
 
 /// Counts as a watcher of one collection until it is dropped.
 struct FeedWatcher<'a> {

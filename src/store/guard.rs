@@ -1,7 +1,7 @@
 //! Ties the records of a guarded collection to lock keys.
 //!
 //! A write to such a record is always made under an exclusive claim that covers its key. If none of the
-//! caller's grants has one, the write takes a lease for as long as it commits, and so waits in the
+//! caller's grants has one, the write takes a lease until it has finished, and so waits in the
 //! key's queue like anybody else. A grant's claims never change, so they can be looked at beforehand.
 //! That the grants are still live is checked with the commit.
 

@@ -103,15 +103,17 @@ impl RawCollection {
         deadline: &mut Deadline,
         change: impl Fn(&mut CollectionSettings) -> Result<()> + Send + Sync,
     ) -> Result<()> {
+        let mut to = Arc::default();
         let plan = |_, _: &_| {
             let mut settings = CollectionSettings::clone(&self.store.settings.get(&self.name));
             let (collection, from) = (Arc::clone(&self.name), Arc::clone(&settings.json));
             change(&mut settings)?;
-            let new_settings = Some(SettingsChange { collection, from, to: settings.to_json()? });
+            to = settings.to_json()?;
+            let new_settings = Some(SettingsChange { collection, from, to: Arc::clone(&to) });
             Ok(Plan { new_settings, ..Plan::default() })
         };
         self.store.write(WriteScope::default(), deadline, plan).await?;
-        self.read_settings(deadline).await.map(drop)
+        self.store.settings.learn(&self.name, &to).map(drop)
     }
 
     /// The row with its value in this program's schema. Its number stays as it is stored.

@@ -110,6 +110,8 @@ pub(crate) struct Intent {
     pub(crate) settings: BTreeMap<Arc<str>, Arc<str>>,
     pub(crate) under: Grants,
     pub(crate) retry: Option<Secret>,
+    /// Whether another write with the same retry key may be to other collections, as a transaction's may.
+    pub(crate) retry_spans_collections: bool,
     /// The claims of a turn at the records that it changes, and this writer's own turn if it holds one.
     pub(crate) turn: Option<(Claims, Option<Handle>)>,
     /// Whether to remove the idempotency records that have expired.

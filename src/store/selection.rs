@@ -119,7 +119,9 @@ impl Selection {
             None => Some(cursor.as_bytes().to_vec()),
             Some(_) => (cursor.trim().strip_prefix(&self.fingerprint()))
                 .and_then(|digits| hex::decode(digits).ok())
-                .filter(|position| self.span.contains(position)),
+                .filter(|position| {
+                    position.len() > self.equal.0.len() && position.starts_with(&self.equal.0)
+                }),
         };
         let position = position.ok_or_else(|| {
             Error::new(Code::InvalidInput, format!("{} is no cursor of this query", Quoted(cursor)))

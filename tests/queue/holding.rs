@@ -16,6 +16,7 @@ on_every_backend!(
     a_failure_is_retried_with_backoff_until_the_attempts_are_used_up,
     a_job_that_keeps_losing_its_workers_ends_as_failed,
     a_dropped_job_goes_to_a_waiting_worker_with_its_progress,
+    nothing_that_a_job_is_given_can_hold_up_its_queue,
     a_lost_job_is_found_among_many_that_are_running,
     a_cancelled_job_is_lost_to_its_worker,
     a_cancel_that_races_a_completion_leaves_one_final_state,
@@ -118,6 +119,22 @@ fn a_dropped_job_goes_to_a_waiting_worker_with_its_progress(place: Place) {
     let job = worker.finish().unwrap();
     assert_eq!((job.attempt(), job.last_progress().unwrap()), (2, Some(40)));
     assert_eq!(code(job.last_progress::<String>()), Code::TypeMismatch);
+}
+
+fn nothing_that_a_job_is_given_can_hold_up_its_queue(place: Place) {
+    let (queue, largest) = (queue(&place.open()), "x".repeat((4 << 20) - 2));
+    assert_eq!(code(queue.push(&format!("{largest}x")).wait()), Code::LimitExceeded);
+    queue.push(&largest).wait().unwrap();
+    let job = try_take(&queue).unwrap();
+    for note in ["1e999".to_owned(), "[".repeat(100) + &"]".repeat(100), format!("\"{largest}x\"")]
+    {
+        assert!(
+            job.progress(&serde_json::value::RawValue::from_string(note).unwrap()).wait().is_err()
+        );
+    }
+    job.progress(&largest).wait().unwrap();
+    drop(job);
+    assert_eq!(queue.take().wait().unwrap().attempt(), 2);
 }
 
 fn a_lost_job_is_found_among_many_that_are_running(place: Place) {

@@ -13,6 +13,7 @@ use crate::support::{
 on_every_backend!(
     the_total_and_each_owners_cap_hold_over_all_processes,
     a_waiter_gets_whichever_permit_comes_free_and_no_other,
+    a_waiter_that_is_no_longer_polled_does_not_stop_the_limiter,
     no_more_than_the_cap_ever_run_at_once,
     caps_that_differ_or_make_no_sense_give_stated_results,
 );
@@ -62,6 +63,20 @@ fn a_waiter_gets_whichever_permit_comes_free_and_no_other(place: Place) {
     assert_eq!(code(late.finish()), Code::LimitExceeded);
     drop(first);
     eventually("only one is out", || db.locks().holders().wait().unwrap().len() == 1);
+}
+
+fn a_waiter_that_is_no_longer_polled_does_not_stop_the_limiter(place: Place) {
+    let db = place.open();
+    let limiter = db.limiter("l").total(1);
+    let held = limiter.acquire("ada").wait().unwrap();
+    let mut stalled = Task::pending(limiter.acquire("eve").timeout(Duration::MAX));
+    queued(&db, 1, &mut stalled);
+    drop(held);
+    for _ in 0..7 {
+        db.locks().holders().wait().unwrap();
+        place.clock.advance(secs(1));
+    }
+    limiter.acquire("bob").timeout(Duration::ZERO).wait().map(drop).unwrap();
 }
 
 fn no_more_than_the_cap_ever_run_at_once(place: Place) {

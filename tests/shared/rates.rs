@@ -65,7 +65,28 @@ fn two_rates_under_one_name_pass_no_more_than_the_higher(place: Place) {
         .cycle()
         .take(20)
         .map(|limit| limit.acquire("ada").timeout(Duration::ZERO).wait());
-    assert!((2..=5).contains(&calls.filter(Result::is_ok).count()));
+    assert_eq!(calls.filter(Result::is_ok).count(), 5);
+
+    // A refusal by the smaller burst gives the larger nothing back.
+    let bursts =
+        [10, 1].map(|burst| place.open().rate_limit("bursts", Rate::per_minute(60).burst(burst)));
+    let calls = bursts
+        .iter()
+        .cycle()
+        .take(60)
+        .map(|limit| limit.acquire("ada").timeout(Duration::ZERO).wait());
+    assert_eq!(calls.filter(Result::is_ok).count(), 10);
+
+    // A rate that has been raised holds from then on.
+    place.open().rate_limit("raised", Rate::per_hour(1)).acquire("ada").wait().unwrap();
+    place.clock.advance(secs(1));
+    place
+        .open()
+        .rate_limit("raised", Rate::per_second(1))
+        .acquire("ada")
+        .timeout(Duration::ZERO)
+        .wait()
+        .unwrap();
 }
 
 fn eight_processes_that_share_a_rate_of_120_pass_exactly_120(place: Place) {

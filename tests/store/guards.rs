@@ -10,6 +10,7 @@ use crate::value;
 on_every_backend!(
     no_write_of_any_process_gets_past_anothers_claim,
     a_write_waits_until_nobody_holds_its_record,
+    a_write_that_has_waited_is_not_overtaken_by_the_next_holder,
     a_claim_covers_its_records_and_a_write_takes_the_rest,
     a_repeat_is_answered_although_the_record_has_been_claimed_since,
     any_id_is_guarded_by_the_key_that_its_claim_has,
@@ -76,6 +77,23 @@ fn a_write_waits_until_nobody_holds_its_record(place: Place) {
     drop(lease);
     assert_eq!(stranger.finish().unwrap().value, 70);
     eventually("its own lease is released", || db.locks().holders().wait().unwrap().is_empty());
+}
+
+fn a_write_that_has_waited_is_not_overtaken_by_the_next_holder(place: Place) {
+    let (db, tasks) = guarded(&place);
+    tasks.insert("t1", &1).wait().unwrap();
+    let waiters = || db.locks().waiters().wait().unwrap().len();
+    let first = db.locks().exclusive("tasks/t1").wait().unwrap();
+    let mut stranger = support::Task::pending(tasks.update("t1", |n| *n *= 10));
+    eventually("it queues", || stranger.poll().is_pending() && waiters() == 1);
+    let next = support::Task::pending(db.locks().exclusive("tasks/t1"));
+    eventually("the next queues", || waiters() == 2);
+
+    // This makes the waiting write try again, which must not send it to the back of the queue.
+    tasks.put("t1", &7).under(&first).wait().unwrap();
+    drop(first);
+    assert_eq!(stranger.finish().unwrap().value, 70);
+    next.finish().map(drop).unwrap();
 }
 
 fn a_claim_covers_its_records_and_a_write_takes_the_rest(place: Place) {

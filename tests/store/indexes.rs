@@ -221,6 +221,8 @@ fn bad_pointers_queries_and_cursors_are_invalid_input(place: Place) {
     for garbled in ["n0000", "é", &cursor[..cursor.len() - 1], &cursor[..12]] {
         assert_eq!(code(by_a.find(0).after(garbled).wait()), Code::InvalidInput, "{garbled}");
     }
+    let moved_on = by_a.all().limit(1).wait().unwrap().next;
+    assert_eq!(by_a.all().range(1..).after(moved_on).wait().unwrap().records.len(), 2);
     assert_eq!(by_a.find(0).after("").wait().unwrap().records.len(), 2);
 }
 

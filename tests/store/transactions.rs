@@ -24,6 +24,8 @@ on_every_backend!(
     another_transactions_turn_does_not_make_an_unrelated_one_run_again,
     concurrent_transfers_keep_the_sum,
     a_repeat_gets_the_first_result_whatever_it_would_do_now,
+    repeats_that_race_on_different_collections_commit_once,
+    a_limited_read_gets_past_many_of_its_own_deletions,
     a_transaction_under_a_lost_lease_writes_nothing,
     the_deadline_ends_a_closure_that_waits_for_something_else,
     a_transaction_cannot_be_used_after_its_closure_or_on_another_database,
@@ -315,6 +317,43 @@ fn a_repeat_gets_the_first_result_whatever_it_would_do_now(place: Place) {
     assert_eq!(count().unwrap(), 2);
     accounts.delete("0").wait().unwrap();
     assert_eq!(count().unwrap(), 2);
+}
+
+fn repeats_that_race_on_different_collections_commit_once(place: Place) {
+    let (dbs, barrier) = ([place.open(), place.open()], std::sync::Barrier::new(2));
+    let [left, right] = thread::scope(|scope| {
+        let race = |side: usize| {
+            let (db, barrier) = (&dbs[side], &barrier);
+            let own = db.collection::<u32>(side.to_string());
+            let attempt = move |n: u32| {
+                let put = db.transact_blocking(|tx| {
+                    barrier.wait();
+                    tx.put(&own, n.to_string(), &n).map(|()| side)
+                });
+                put.retry_key(n.to_string()).wait().unwrap()
+            };
+            scope.spawn(|| (0..20).map(attempt).collect::<Vec<_>>())
+        };
+        [race(0), race(1)].map(|racer| racer.join().unwrap())
+    });
+    assert_eq!(left, right);
+}
+
+fn a_limited_read_gets_past_many_of_its_own_deletions(place: Place) {
+    let db = place.open();
+    let accounts = accounts(&db);
+    fill(&db, &accounts, 40, i64::from);
+    let mut runs = 0;
+    let first_left = db.transact_blocking(|tx| {
+        runs += 1;
+        (0..20).try_for_each(|n| tx.delete(&accounts, format!("n{n:04}")))?;
+        let first = tx.list(&accounts).limit(1).wait()?;
+        // The last page may have had this one, but the closure has not been shown it.
+        accounts.put("n0021", &0).wait()?;
+        Ok(ids(first))
+    });
+    assert_eq!(first_left.wait().unwrap(), ["n0020"]);
+    assert_eq!(runs, 1);
 }
 
 fn a_transaction_under_a_lost_lease_writes_nothing(place: Place) {

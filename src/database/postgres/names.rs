@@ -17,6 +17,9 @@ use crate::secret::Secret;
 /// for 64 locks a connection by default.
 pub(super) const MOST_LOCKS: usize = 60;
 
+/// Retry keys share this many locks, so that a group of writes with a key each stays within that.
+const RETRY_KEY_LOCKS: u64 = 32;
+
 pub(super) struct Names {
     schema: String,
     pub(super) channel: String,
@@ -67,9 +70,11 @@ impl Names {
         Self { schema: schema.to_owned(), channel, leases, store, watchers }
     }
 
-    pub(super) fn lock_collections(&self, names: &[Arc<str>]) -> Locks {
-        let keys = names.iter().map(|name| (lock_key(&self.schema, "collection", name), false));
-        Locks::under(self.store, keys)
+    pub(super) fn lock_collections(&self, names: &[Arc<str>], retry_keys: &[Secret]) -> Locks {
+        let keys = names.iter().map(|name| lock_key(&self.schema, "collection", name));
+        let share = |key: &Secret| (key.first_bits() % RETRY_KEY_LOCKS).to_string();
+        let shares = retry_keys.iter().map(|key| lock_key(&self.schema, "retry keys", &share(key)));
+        Locks::under(self.store, keys.chain(shares).map(|key| (key, false)))
     }
 
     /// Locks each key, and shares the folders above it.

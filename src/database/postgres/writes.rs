@@ -153,7 +153,7 @@ impl Writes {
         request: &Request<'_>,
         caller: &Caller,
     ) -> Result<Row, CallError> {
-        let locks = self.server.schema.names.lock_collections(names);
+        let locks = self.server.schema.names.lock_collections(names, &request.keys_to_lock);
         let names: Vec<_> = names.iter().map(|name| name.as_bytes()).collect();
         let writes = serde_json::to_string(&request.writes).map_err(Error::other)?;
         let params: [Param<'_>; _] = [
@@ -190,6 +190,8 @@ impl Writes {
 struct Request<'a> {
     call: i64,
     purges: bool,
+    /// The retry keys that the locks on the collections do not cover. They are not a parameter.
+    keys_to_lock: Vec<Secret>,
     writes: Vec<WriteHeader<'a>>,
     collections: Vec<i32>,
     ids: Vec<&'a [u8]>,
@@ -243,6 +245,7 @@ impl<'a> Request<'a> {
         let place = |name: &Arc<str>| names.partition_point(|other| other <= name) as i32;
         let Intent { plan, settings, under, retry, turn, purges, .. } = intent;
         self.purges |= purges;
+        self.keys_to_lock.extend(retry.filter(|_| intent.retry_spans_collections));
         let mut header = WriteHeader {
             first_edit: self.ids.len() + 1,
             retry_key: *retry,

@@ -181,12 +181,16 @@ impl IndexDefinition {
                 let reason = format!("for {}, {}", Quoted(&self.name), error.report().message);
                 return Err(refusal(error.code(), id, Some(index), reason));
             }
-            let extend = |(key, is_whole): &(Vec<u8>, bool), field: Option<Json<'_>>| {
-                let mut key = key.clone();
-                self.encode(field, &mut key);
-                (key, *is_whole && field.is_some_and(|field| field.text() != "null"))
+            let encode = |field: Option<Json<'_>>| {
+                let mut bytes = Vec::new();
+                self.encode(field, &mut bytes);
+                (bytes, field.is_some_and(|field| field.text() != "null"))
             };
-            keys = keys.iter().flat_map(|key| fields.iter().map(|&it| extend(key, it))).collect();
+            let fields: Vec<_> = fields.into_iter().map(encode).collect();
+            let pairs = keys.iter().flat_map(|key| fields.iter().map(move |field| (key, field)));
+            keys = pairs
+                .map(|(key, field)| ([&key.0[..], &field.0].concat(), key.1 && field.1))
+                .collect();
         }
         entries.extend(keys.into_iter().map(|(key, is_whole)| IndexEntry {
             unique: (self.is_unique && is_whole).then(|| (key.len(), Arc::clone(&self.name))),

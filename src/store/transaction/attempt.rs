@@ -129,10 +129,11 @@ impl Attempt {
         let deadline = &mut *self.reading.lock().await;
         let (collection, is_reversed) = (&selection.raw.name, selection.is_reversed);
         let span = selection.stored_span(deadline).await?;
-        let (mut rest, mut found) = (span.clone(), Vec::new());
+        let (mut rest, mut found, mut skipped) = (span.clone(), Vec::new(), 0);
         loop {
-            let size =
-                ScanSize { rows: (most - found.len()).min(LONGEST_PAGE.rows), ..LONGEST_PAGE };
+            // Pages grow with the rows that the transaction has rewritten, of which there may be many.
+            let rows = (most - found.len()).saturating_add(skipped).min(LONGEST_PAGE.rows);
+            let size = ScanSize { rows, ..LONGEST_PAGE };
             let order = Order::within(rest.clone(), is_reversed);
             let page = PageQuery { collection: Arc::clone(collection), order, size };
             let Scanned { head, rows, more } = self
@@ -148,21 +149,27 @@ impl Attempt {
                 state.phase = Phase::Overtaken;
                 return Err(overtaken());
             }
-            let last = rows.last().filter(|_| more || rows.len() == size.rows);
-            let is_at_end = last.is_none();
-            let passed = match last {
-                Some(last) => rest.advance_past(last.position(), is_reversed),
-                None => rest.clone(),
-            };
-            state.reads.add_span(collection, passed)?;
+            // What comes after the last record that is needed does not count as read.
+            let mut last_position = None;
             for stored in rows {
                 let address =
                     Address { collection: Arc::clone(collection), id: stored.id.as_str().into() };
                 let is_rewritten = state.writes.has(&address);
                 state.reads.add_record(collection, address.id, Some(&stored.row))?;
+                let position = last_position.get_or_insert_with(Vec::new);
+                stored.position().clone_into(position);
+                skipped += usize::from(is_rewritten);
                 found.extend((!is_rewritten).then_some(stored));
+                if found.len() == most {
+                    break;
+                }
             }
-            if !is_at_end && found.len() < most {
+            let passed = match last_position.filter(|_| more || found.len() == most) {
+                Some(position) => rest.advance_past(&position, is_reversed),
+                None => rest.clone(),
+            };
+            state.reads.add_span(collection, passed)?;
+            if more && found.len() < most {
                 continue;
             }
 
