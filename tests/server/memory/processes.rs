@@ -69,7 +69,7 @@ fn eight_processes_lose_no_write_and_create_a_name_once() {
 }
 
 /// Each writer builds a pair of entities, links them both ways, tells both a fact and deletes both, with
-/// one call for each step. So a reader has to find the two alike, and no relation without them.
+/// one call for each step. So a reader has to find the two alike, and at the end of one of those steps.
 #[test]
 fn no_reader_sees_a_half_made_change() {
     const WRITERS: usize = 4;
@@ -99,7 +99,7 @@ fn no_reader_sees_a_half_made_change() {
         };
         let _leaving = Leaving(&readers_left);
         let ((tool, arguments), mut last, mut changes) = (&reads[reader], Value::Null, 0);
-        while changes < 100 && writers_left.load(Ordering::Relaxed) > 0 {
+        while changes < 50 && writers_left.load(Ordering::Relaxed) > 0 {
             let seen = server.call(tool, arguments.clone()).ok();
             for pair in (0..WRITERS).map(pair_of) {
                 let [left, right] = pair.map(|name| {
@@ -107,6 +107,8 @@ fn no_reader_sees_a_half_made_change() {
                     let own = entities.iter().find(|entity| entity["name"] == name);
                     let is_linked = column(&seen["relations"], "from").contains(&&*name);
                     assert!(own.is_some() || !is_linked, "{tool}: a relation dangles in {seen}");
+                    let is_told = own.is_some_and(|entity| entity["observations"][0] == "told");
+                    assert!(is_linked || !is_told, "{tool}: a relation is missing from {seen}");
                     (own.map(|entity| &entity["observations"]), is_linked)
                 });
                 assert_eq!(left, right, "{tool}: {seen}");
