@@ -19,7 +19,8 @@ URI = "memory://knowledge-graph"
 NAMES = ["Ada", "ada", "Eve", "a", "a/b", "", " ", "\0", "a\0b", "é", "e\u0301", "ΟΔΟΣ", "İz", "😀", "__proto__"]
 NAMES += ["n" * 2000, "n" * 2000 + "!"]
 TYPES = ["person", "Place", "", "ß"]
-FACTS = ["likes TEA", "likes tea", "", 'said "hi"', "one\nΣ two", "C:\\new", "50%_", "\u2028", "Straße", "\u212a", "\x1f"]
+FACTS = ["likes TEA", "likes tea", "", "50%_", "Straße", "\u212a"]
+FACTS += ['said "hi"', "one\nΣ two", "C:\\new", "\u2028", "\x1f"]
 QUERIES = ["name", "entity", '"', '":"', "\\", "\\n", "u001f", "ς", "σ", "SS", "k", "i", ".*", "nothing"]
 WRONG: list[Json] = [None, 7, True, "text", {}, [None], [["a", "b", "c"]], [["a", "b", []]], [["a", []]]]
 
@@ -45,19 +46,18 @@ def random_call(rng: Random) -> tuple[str, Json]:
         text = rng.choice(NAMES + TYPES + FACTS)[rng.randint(0, 2) :][: rng.randint(1, 8)]
         return rng.choice([text, text.upper(), text.lower(), rng.choice(QUERIES)])
 
-    tool, arguments = rng.choice(
-        [
-            ("create_entities", {"entities": some(entity, 6)}),
-            ("create_relations", {"relations": some(relation, 6)}),
-            ("add_observations", {"observations": some(lambda: {"entityName": name(), "contents": facts()})}),
-            ("delete_entities", {"entityNames": some(name)}),
-            ("delete_observations", {"deletions": some(lambda: {"entityName": name(), "observations": facts()})}),
-            ("delete_relations", {"relations": some(relation)}),
-            ("read_graph", {}),
-            ("search_nodes", {"query": query()}),
-            ("open_nodes", {"names": some(name, 5)}),
-        ]
-    )
+    calls: list[tuple[str, Json]] = [
+        ("create_entities", {"entities": some(entity, 6)}),
+        ("create_relations", {"relations": some(relation, 6)}),
+        ("add_observations", {"observations": some(lambda: {"entityName": name(), "contents": facts()})}),
+        ("delete_entities", {"entityNames": some(name)}),
+        ("delete_observations", {"deletions": some(lambda: {"entityName": name(), "observations": facts()})}),
+        ("delete_relations", {"relations": some(relation)}),
+        ("read_graph", {}),
+        ("search_nodes", {"query": query()}),
+        ("open_nodes", {"names": some(name, 5)}),
+    ]
+    tool, arguments = rng.choice(calls)
     if rng.random() < 0.1:
         spoil(rng, arguments)
     return tool, arguments
