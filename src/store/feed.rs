@@ -73,8 +73,8 @@ impl FeedWatcher<'_> {
 }
 
 impl<T> Collection<T> {
-    /// The version of the collection's last change.
-    pub(crate) fn version(&self) -> Request<Version> {
+    /// The version of the collection's last change: a cursor for the changes from now on.
+    pub fn version(&self) -> Request<Version> {
         let raw = self.raw.clone();
         Request::new(self.raw.clock(), async move |mut deadline| raw.version(&mut deadline).await)
     }

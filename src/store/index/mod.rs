@@ -87,7 +87,8 @@ impl<T: DeserializeOwned + 'static> Index<T> {
     /// Finds the records whose first field has this value, or whose leading fields have the values in
     /// this tuple.
     ///
-    /// `None` finds a field that is `null`, and not one that is missing.
+    /// `None` finds a field that is `null`, and not one that is missing. An array counts as a tuple, so pass
+    /// a value that may be one as `(value,)`.
     pub fn find(&self, values: impl Serialize) -> Find<T> {
         Find::new(self.raw.clock(), self.selection().equal_to(&values))
     }

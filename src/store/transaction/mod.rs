@@ -40,7 +40,8 @@ use crate::rt::Time;
 /// It is given to the closure of [`Database::transact`](crate::Database::transact). Reads go to the
 /// database, and end in `.await` or `.wait()`. Writes are kept here until the closure has returned.
 ///
-/// - The closure sees its own writes. Such a record is at [`Version::ZERO`] until the commit.
+/// - The closure sees its own writes. Such a record is at [`Version::ZERO`] until the commit, at which
+///   the versions in each collection rise in the order of the writes.
 /// - It never sees a state that did not exist. If others have changed what it has read, its next read
 ///   fails with `conflict`. Pass that on with `?`, and it runs again.
 /// - What it has looked for and not found counts as read too.
