@@ -13,6 +13,7 @@ use crate::{ids, value};
 on_every_backend!(
     from_its_moment_an_expired_record_is_absent_to_every_read_and_write,
     a_put_takes_an_expiry_away_and_an_update_keeps_it,
+    a_transaction_does_not_see_one_of_two_records_that_expire_together,
     the_feed_shows_a_deletion_with_no_call,
     a_record_that_is_created_again_before_the_sweep_stays,
     more_records_than_one_sweep_takes_are_all_reclaimed,
@@ -84,6 +85,22 @@ fn a_put_takes_an_expiry_away_and_an_update_keeps_it(place: Place) {
     assert_eq!(ids(notes.list().wait().unwrap().records), ["extended", "made lasting", "put"]);
     place.clock.advance(secs(1));
     assert_eq!(ids(notes.list().wait().unwrap().records), ["made lasting", "put"]);
+}
+
+fn a_transaction_does_not_see_one_of_two_records_that_expire_together(place: Place) {
+    let db = place.open();
+    let notes = notes(&db);
+    pause_sweeps(&place, &db);
+    let both = db.batch().put(&notes, "a", &1).expires_in(ms(10)).put(&notes, "b", &1);
+    both.expires_in(ms(10)).wait().unwrap();
+    let read = db.transact_blocking(|tx| {
+        // After so many reads the next is checked against the changes, and an expiry is none.
+        tx.get_many(&notes, (0..40).map(|n| n.to_string())).wait()?;
+        let a = tx.get(&notes, "a").wait()?;
+        place.clock.advance(ms(10));
+        Ok([a, tx.get(&notes, "b").wait()?])
+    });
+    assert_eq!(read.wait().unwrap(), [None, None]);
 }
 
 fn the_feed_shows_a_deletion_with_no_call(place: Place) {
