@@ -33,6 +33,7 @@ pub(super) enum Step {
     Complete(Box<RawValue>),
     Fail(String),
     Progress(Box<RawValue>),
+    Suspend,
 }
 
 impl Holder {
@@ -62,6 +63,7 @@ impl Step {
             Self::Complete(_) => "complete",
             Self::Fail(_) => "fail",
             Self::Progress(_) => "progress",
+            Self::Suspend => "suspend",
         }
     }
 }
@@ -177,6 +179,7 @@ impl RawQueue {
             Step::Complete(result) => job.complete(result, now),
             Step::Fail(reason) => job.fail(reason, now),
             Step::Progress(note) => job.progress = Some(note),
+            Step::Suspend => job.suspend(now),
         })
         .await
     }

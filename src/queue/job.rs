@@ -122,6 +122,11 @@ impl<J, R> Job<J, R> {
         self.held.lease.lost()
     }
 
+    /// Gives the job up until it is [resumed](super::Queue::resume), without using up an attempt.
+    pub(crate) fn suspend(&self) -> JobChange {
+        self.change(Ok(Step::Suspend))
+    }
+
     fn change(&self, step: Result<Step>) -> JobChange {
         let HeldJob { queue, id, lease, .. } = &*self.held;
         let holder = Holder::Lease { id: id.clone(), fence: lease.fence(), handle: lease.handle() };

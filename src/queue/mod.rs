@@ -89,7 +89,7 @@ use crate::key::Key;
 use crate::lock::{LockManager, ReservationId};
 use crate::request::{Parent, Request, Step};
 use crate::rt::Clock;
-use crate::store::{Collection, Index};
+use crate::store::{Collection, Index, Transaction};
 
 /// What the names of a queue's collection and of its lock keys start with. The number is the format.
 const PREFIX: &str = "leasehold-queue-1";
@@ -218,6 +218,12 @@ impl<J, R> Queue<J, R> {
     /// `not_found` if there is no such job, and `conflict` if it is in another state.
     pub fn retry(&self, id: impl AsRef<str>) -> Request<()> {
         self.raw.request_on(id.as_ref(), async |queue, id, parent| queue.retry(&id, &parent).await)
+    }
+
+    /// Makes a job ready that has been [suspended](Job::suspend).
+    pub(crate) async fn resume(&self, tx: &Transaction, id: &str) -> Result<()> {
+        let job = tx.get(&self.raw.jobs, id).await?.ok_or_else(|| self.raw.no_such_job(id))?;
+        self.raw.change(tx, job, StoredJob::resume).await
     }
 
     /// Counts the jobs in each state. The counts need not be of one instant.

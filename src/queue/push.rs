@@ -10,6 +10,7 @@ use super::state::{Standing, StoredJob};
 use crate::bounds::{DEPENDENCIES, DEPENDENCY_BYTES};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::request::{OptionalText, Options, Parent, RequestFuture, Step, label, request};
+use crate::rt::Time;
 use crate::secret::Secret;
 use crate::store::{Outcome, Transaction, TransactionRead, WriteOptions, write_setters};
 
@@ -52,6 +53,7 @@ struct NewJob {
     id: Option<Box<str>>,
     priority: i32,
     delay: Duration,
+    deadline: Option<Time>,
     after: BTreeSet<String>,
 }
 
@@ -65,6 +67,7 @@ impl Push {
             id: None,
             priority: 0,
             delay: Duration::ZERO,
+            deadline: None,
             after: BTreeSet::new(),
         });
         let (write_options, options) = Default::default();
@@ -88,6 +91,13 @@ impl Push {
     /// Keeps the job from being taken until this long after the push, by the database's clock.
     pub fn delay(mut self, delay: impl Into<Option<Duration>>) -> Self {
         self.job.iter_mut().zip(delay.into()).for_each(|(job, delay)| job.delay = delay);
+        self
+    }
+
+    /// Has the job expire at this time of the database's, whatever its state. No job may come after
+    /// it, since that would not hear of its end.
+    pub(crate) fn deadline(mut self, deadline: Time) -> Self {
+        self.job.iter_mut().for_each(|job| job.deadline = Some(deadline));
         self
     }
 
@@ -160,6 +170,7 @@ impl RawQueue {
         let mut job =
             StoredJob::new(new.payload.clone(), self.policy, (moment.version, moment.writes));
         (job.priority, job.ready_at) = (new.priority, moment.now + new.delay);
+        job.deadline = new.deadline;
         for (id, dependency) in new.after.iter().zip(dependencies) {
             let mut dependency = dependency.ok_or_else(|| self.no_such_job(id))?.value;
             job.hear(id, dependency.standing(), moment.now);
@@ -173,6 +184,11 @@ impl RawQueue {
             .id
             .as_deref()
             .map_or_else(|| Secret::random().map(Secret::expose), |id| Ok(id.into()))?;
-        tx.insert(&self.jobs, &id, &job).map(|()| id)
+        tx.insert(&self.jobs, &id, &job)?;
+        // An insert cannot say when its record expires.
+        if job.expires_at().is_some() {
+            self.save(tx, &id, &job)?;
+        }
+        Ok(id)
     }
 }

@@ -4,11 +4,14 @@
 //! |---|---|---|
 //! | waiting, behind | Some of the jobs that it comes after are not done | they are, or one gets stuck (blocked) |
 //! | waiting, delayed | Its delay or backoff has not passed | a taker sees that it has (ready) |
+//! | waiting, suspended | Its worker has given it a delay without end | it is resumed (ready) |
 //! | waiting, ready | It can be taken | a worker gets its lease, and marks it (running) |
 //! | running | The grant with its fence has it, if that is still live | it is completed or failed, or the grant is found to have ended |
 //! | failed | It has no attempt left | it is retried |
 //! | blocked | A job that it comes after is *stuck*: failed, cancelled or blocked | none is any more |
 //! | done, cancelled | It expires after its time. Any job that is not done can be cancelled | a cancelled one is retried |
+//!
+//! A job with a deadline expires then, whatever its state, and not before.
 //!
 //! A job's dependents learn of its changes in the same transaction, so their records are always right.
 
@@ -61,6 +64,8 @@ pub(super) struct StoredJob {
     pub(super) error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     finished_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) deadline: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) progress: Option<Box<RawValue>>,
     /// A result of `null` is stored as none.
@@ -163,6 +168,7 @@ impl StoredJob {
             owner: None,
             error: None,
             finished_at: None,
+            deadline: None,
             progress: None,
             result: None,
             payload,
@@ -178,7 +184,8 @@ impl StoredJob {
     }
 
     pub(super) fn expires_at(&self) -> Option<Time> {
-        self.finished_at.map(|at| at + self.policy.keep).filter(|&at| at < Time::LAST)
+        let kept_until = self.finished_at.map(|at| at + self.policy.keep);
+        self.deadline.or(kept_until).filter(|&at| at < Time::LAST)
     }
 
     pub(super) fn is_held_by(&self, fence: Fence) -> bool {
@@ -231,6 +238,20 @@ impl StoredJob {
         let doublings = self.attempts.saturating_sub(1).min(MOST_DOUBLINGS);
         self.ready_at = now + self.policy.backoff.saturating_mul(1 << doublings);
         self.end_attempt(reason, now);
+    }
+
+    /// Ends an attempt that cannot go on for now, and does not count it.
+    pub(super) fn suspend(&mut self, now: Time) {
+        (self.attempts, self.ready_at) = (self.attempts.saturating_sub(1), Time::LAST);
+        self.wait(now);
+    }
+
+    /// Ends the delay of a job that is waiting.
+    pub(super) fn resume(&mut self, now: Time) {
+        if self.state == JobState::Waiting {
+            self.ready_at = now;
+            self.wait(now);
+        }
     }
 
     /// Ends an attempt whose grant has ended first. The next worker may do better at once.

@@ -113,8 +113,8 @@ impl<J: DeserializeOwned + Send + 'static, R: 'static> Take<J, R> {
                 let Some(lease) = unless_beaten(lease)? else { continue };
 
                 job.start(lease.fence(), owner.clone());
-                let mark =
-                    queue.db.batch().put(&queue.jobs, &id, &job).if_version(version).under(&lease);
+                let mark = queue.db.batch().put(&queue.jobs, &id, &job).if_version(version);
+                let mark = mark.expires_at(job.expires_at()).under(&lease);
                 // Without its lease the job is ready again, whether or not it has been marked.
                 let marked = mark.within(&parent).await.map_err(|error| match error.code() {
                     Code::OutcomeUnknown => {

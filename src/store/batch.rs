@@ -18,6 +18,7 @@ use crate::error::{Code, Error, Result};
 use crate::json;
 use crate::report::Version;
 use crate::request::{Options, RequestFuture, request};
+use crate::rt::Time;
 
 /// A request to make several writes, in any collections of one database, together or not at all.
 ///
@@ -104,6 +105,11 @@ impl Batch {
     /// Has the record of the write that was added last [expire](super::Write::expires_in).
     pub fn expires_in(self, life: impl Into<Option<Duration>>) -> Self {
         self.set("expires_in", life.into(), |edit, life| edit.expiry = Expiry::After(life))
+    }
+
+    /// Like [`expires_in`](Self::expires_in), at a time of the database's.
+    pub(crate) fn expires_at(self, time: Option<Time>) -> Self {
+        self.set("expires_at", time, |edit, time| edit.expiry = Expiry::At(time))
     }
 
     retry_key_setter!();
