@@ -47,6 +47,10 @@
 //! granted a reservation that nobody hears of. The token also fires after a normal reply, which
 //! does no harm: `cancel_on` never ends what was granted.
 //!
+//! # Slow tools
+//!
+//! [`Tasks`] turns a slow tool into an MCP task that outlives its server.
+//!
 //! # Versions
 //!
 //! rmcp's types appear in no other module, so that a module for another major version of rmcp can
@@ -54,9 +58,11 @@
 
 mod errors;
 mod serve;
+pub mod tasks;
 mod tools;
 
 #[cfg(feature = "share")]
 pub use self::serve::serve_client;
 pub use self::serve::{MAX_MESSAGE_BYTES, serve_stdio};
+pub use self::tasks::Tasks;
 pub use self::tools::{Parameters, with_reports};

@@ -7,6 +7,7 @@ mod analysis;
 mod claims;
 mod commands;
 mod copying;
+mod durable;
 mod edits;
 mod errors;
 mod files;
