@@ -6,12 +6,19 @@ use std::sync::Arc;
 use anyhow::{anyhow, ensure};
 use axum::serve::ListenerExt;
 use leasehold::rmcp_3::MAX_MESSAGE_BYTES;
+use rmcp::ServerHandler;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::Workspace;
+/// Whether a client of a revision before 2026-07-28 gets a session, which ties it to this process.
+#[derive(PartialEq)]
+#[allow(dead_code, reason = "the `jobs` example shares this file, and each uses one")]
+pub enum Sessions {
+    InMemory,
+    None,
+}
 
 /// Parses the value of `--http`.
 pub fn loopback(text: &str) -> anyhow::Result<SocketAddr> {
@@ -26,8 +33,9 @@ pub fn loopback(text: &str) -> anyhow::Result<SocketAddr> {
 
 /// Serves in the background until `stop` fires.
 pub async fn start(
-    workspace: Workspace,
+    server: impl ServerHandler + Clone,
     address: SocketAddr,
+    sessions: Sessions,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).await;
@@ -39,10 +47,11 @@ pub async fn start(
     let config = StreamableHttpServerConfig::default()
         .with_allowed_hosts([address.ip().to_string(), "localhost".into()])
         .with_allowed_origins(own_origins)
+        .with_legacy_session_mode(sessions == Sessions::InMemory)
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES)
         .with_cancellation_token(stop.clone());
     let connections = Arc::new(LocalSessionManager::default());
-    let mcp = StreamableHttpService::new(move || Ok(workspace.clone()), connections, config);
+    let mcp = StreamableHttpService::new(move || Ok(server.clone()), connections, config);
 
     // A reply is several small writes, which Nagle's algorithm would hold back.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

@@ -16,7 +16,7 @@ impl Http {
 
     pub fn of(server: &Server) -> Self {
         let line = server.log_line();
-        let url = line.strip_prefix("workspace: listening on http://").expect(&line);
+        let url = line.split_once(": listening on http://").expect(&line).1;
         Self(url.strip_suffix("/mcp").unwrap().parse().unwrap())
     }
 
@@ -24,14 +24,23 @@ impl Http {
         self.post(&format!("Host: {}", self.0), tool, arguments)
     }
 
-    /// HTTP/1.0, so that the response is not chunked and ends with its connection.
+    /// Sends any request. `name` is that of its tool, or the id of its task.
+    pub fn send(&self, name: &str, message: &Value) -> Response {
+        self.post_message(&format!("Host: {}", self.0), name, message)
+    }
+
     fn post(&self, headers: &str, tool: &str, arguments: Value) -> Response {
         let call = json!({ "name": tool, "arguments": arguments });
-        let body = request(1, "tools/call", call).to_string();
+        self.post_message(headers, tool, &request(1, "tools/call", call))
+    }
+
+    /// HTTP/1.0, so that the response is not chunked and ends with its connection.
+    fn post_message(&self, headers: &str, name: &str, message: &Value) -> Response {
+        let (body, method) = (message.to_string(), message["method"].as_str().unwrap());
         let message = format!(
             "POST /mcp HTTP/1.0\r\n{headers}\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: 2026-07-28\r\n\
-             Mcp-Method: tools/call\r\nMcp-Name: {tool}\r\nContent-Length: {}\r\n\r\n{body}",
+             Mcp-Method: {method}\r\nMcp-Name: {name}\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         );
         let mut stream = TcpStream::connect(self.0).unwrap();
@@ -56,8 +65,9 @@ impl Response {
 
     pub fn reply(self) -> Reply {
         let text = self.text();
-        let event = text.lines().rev().find_map(|line| line.strip_prefix("data: ")).expect(&text);
-        Reply(serde_json::from_str(event).unwrap())
+        // A protocol error comes as plain JSON, and not as an event.
+        let event = text.lines().rev().find_map(|line| line.strip_prefix("data: "));
+        Reply(serde_json::from_str(event.or(text.lines().last()).unwrap()).expect(&text))
     }
 }
 

@@ -14,6 +14,7 @@ mod files;
 mod harness;
 mod http;
 mod input;
+mod jobs;
 mod memory;
 mod processes;
 mod protocol;
