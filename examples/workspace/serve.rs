@@ -19,6 +19,9 @@ pub struct Options {
     /// The folder that the file tools work in. Give every server on one database the same.
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// The queue that the work tools use, for a database that has several.
+    #[arg(long, value_name = "NAME", default_value = "work")]
+    queue: String,
     /// Also serve streamable HTTP at /mcp on this loopback address. Port 0 picks a free one.
     #[arg(long, value_name = "127.0.0.1:PORT", value_parser = http::loopback)]
     http: Option<SocketAddr>,
@@ -87,7 +90,8 @@ async fn serve(
         temporary.path().to_owned()
     };
     let session_idle = Duration::from_millis(options.session_idle_ms);
-    let workspace = Workspace::new(&db, files, Analyses::open(&cache).await?, session_idle).await?;
+    let analyses = Analyses::open(&cache).await?;
+    let workspace = Workspace::new(&db, &options.queue, files, analyses, session_idle).await?;
 
     let stop = CancellationToken::new();
     if let Some(address) = options.http {

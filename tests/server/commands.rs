@@ -61,7 +61,7 @@ fn a_newer_database_is_refused_and_kept() {
 
 #[track_caller]
 fn assert_nothing_is_lost(table: &str) {
-    for count in ["200 of 200", "400 of 400", "40 of 40", "1 of 1", "50 of 50"] {
+    for count in ["200 of 200", "400 of 400", "40 of 40", "1 of 1", "50 of 50", "100 of 100"] {
         assert!(table.lines().any(|line| line.ends_with(count)), "{table}");
     }
 }
@@ -71,10 +71,12 @@ fn the_demo_loses_nothing_and_leaves_a_board_as_it_found_it() {
     let site = Site::new();
     let mut server = site.serve();
     let task = server.call("create_task", json!({ "id": "mine", "value": {} })).ok();
+    server.call("add_work", json!({ "id": "mine", "value": {} })).ok();
 
     let table = stdout_of(&mut site.command("demo"));
     assert_nothing_is_lost(&table);
     assert_eq!(server.call("list_tasks", json!({})).ok()["tasks"], json!([task]));
+    assert_eq!(server.call("get_work", json!({ "id": "mine" })).ok()["attempts"], 0);
     assert!(server.holders().is_empty());
 }
 

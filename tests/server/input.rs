@@ -18,6 +18,10 @@ fn every_argument_of_every_tool_is_refused_by_name_if_it_is_of_the_wrong_type() 
     for tool in server.reply(list).0["result"]["tools"].as_array().unwrap() {
         let (name, schema) = (tool["name"].as_str().unwrap(), &tool["inputSchema"]);
         let known = schema["properties"].as_object().into_iter().flat_map(|known| known.keys());
+        // These are any JSON, so no type is wrong for them.
+        let takes_anything =
+            [("add_work", "value"), ("finish_work", "result"), ("find_tasks", "status")];
+        let known = known.filter(|argument| !takes_anything.contains(&(name, argument.as_str())));
         for argument in known.map(String::as_str).chain(["misspelt"]) {
             let report = server.call(name, json!({ argument: -0.5 })).fails("invalid_input");
             assert!(report["message"].as_str().unwrap().contains(argument), "{name}: {report}");

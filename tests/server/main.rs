@@ -22,3 +22,4 @@ mod sessions;
 #[cfg(all(feature = "share", target_os = "linux"))]
 mod sharing;
 mod tasks;
+mod work;

@@ -3,6 +3,7 @@
 mod agent;
 pub mod plain;
 mod scenes;
+mod work;
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -30,9 +31,10 @@ pub async fn run(db: Option<PathBuf>) -> Result<()> {
     let plain = [stage.creates().await?, stage.votes().await?, stage.edits(root).await?];
     try_join_all(agents.into_iter().map(Agent::stop)).await?;
 
-    let mut agents =
-        start(&["serve".as_ref(), "--db".as_ref(), db.as_ref(), "--root".as_ref(), root.as_ref()])
-            .await?;
+    // A queue of its own, so that the demo takes nobody's real work.
+    let queue = format!("--queue=demo-{:016x}", getrandom::u64()?);
+    let (db, folder) = (["--db".as_ref(), db.as_ref()], ["--root".as_ref(), root.as_ref()]);
+    let mut agents = start(&[["serve".as_ref(), queue.as_ref()], db, folder].concat()).await?;
     let stage = Stage::new(&agents)?;
     let ours = [
         stage.creates().await?,
@@ -40,6 +42,7 @@ pub async fn run(db: Option<PathBuf>) -> Result<()> {
         stage.edits(root).await?,
         stage.expired_holder().await?,
         stage.killed_server(agents.remove(AGENTS - 1)).await?,
+        work::killed_workers(agents.split_off(AGENTS - 3), &agents).await?,
     ];
     stage.clear().await?;
     try_join_all(agents.into_iter().map(Agent::stop)).await?;

@@ -7,17 +7,19 @@ mod replace;
 mod sessions;
 mod stats;
 mod tasks;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold::rmcp_3::with_reports;
 use leasehold::store::Index;
-use leasehold::{Collection, Database, Files, LockManager, Result};
+use leasehold::{Collection, Database, Files, LockManager, Queue, Result};
 use rmcp::handler::server::tool::ToolRouter;
 use rmcp::{ServerHandler, tool_handler};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use self::analysis::Analyses;
 use self::sessions::Sessions;
@@ -32,6 +34,7 @@ pub struct Workspace {
     sessions: Sessions,
     files: Option<Files>,
     analyses: Analyses,
+    work: Queue<Value, Value>,
     tools: Arc<ToolRouter<Self>>,
 }
 
@@ -43,12 +46,14 @@ struct Nothing {}
 impl Workspace {
     pub async fn new(
         db: &Database,
+        queue: &str,
         files: Option<Files>,
         analyses: Analyses,
         session_idle: Duration,
     ) -> Result<Self> {
         let tools = Self::claim_tools()
             + Self::task_tools()
+            + Self::work_tools()
             + Self::session_tools()
             + Self::file_tools()
             + Self::analysis_tools()
@@ -61,6 +66,7 @@ impl Workspace {
             sessions: sessions::registry(db.locks(), session_idle),
             files,
             analyses,
+            work: db.queue(queue),
             tools: Arc::new(with_reports(tools)),
         })
     }
