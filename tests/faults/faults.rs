@@ -1,6 +1,8 @@
 //! Real processes use leases, records, transactions and files while they are killed, stopped and resumed, and the
 //! history of their calls is checked against the crate's promise.
 //!
+//! Each such round is followed by one on the work queue, which `jobs` describes.
+//!
 //! A seed fixes each thread's workload and the order of the faults, though not the scheduling. As a
 //! test this runs one round on each backend. `scripts/faults` runs many.
 //!
@@ -13,6 +15,7 @@ mod support;
 mod check;
 mod client;
 mod history;
+mod jobs;
 mod round;
 mod totals;
 mod workload;
@@ -43,12 +46,13 @@ fn the_promise_holds_on_postgres() {
 
 fn run_rounds(backend: &str, place: fn() -> Place) {
     if let Some(role) = child_role() {
-        return round::work(&role);
+        return if role.part() == jobs::PART { jobs::work(&role) } else { round::work(&role) };
     }
     let (began, span) = (Instant::now(), secs(setting("LEASEHOLD_FAULTS_SECONDS")));
     let mut totals = Totals::default();
     for seed in setting("LEASEHOLD_FAULTS_SEED").. {
         totals.absorb(round::run(&place(), seed));
+        totals.absorb(jobs::run(&place(), seed));
         if began.elapsed() >= span {
             break;
         }

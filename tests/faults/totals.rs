@@ -48,7 +48,7 @@ impl Totals {
         other.0.into_iter().for_each(|(name, count)| self.add(name, count));
     }
 
-    fn add(&mut self, name: impl Into<String>, count: u64) {
+    pub fn add(&mut self, name: impl Into<String>, count: u64) {
         *self.0.entry(name.into()).or_default() += count;
     }
 }
