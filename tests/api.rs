@@ -98,3 +98,12 @@ fn no_schema_holds_rust_examples_or_links() {
     }
     each_data!(is_plain);
 }
+
+#[cfg(feature = "rmcp-3")]
+#[test]
+fn the_task_types_cross_threads() {
+    use rmcp_3::tasks::{RunningTask, StartTask, TaskReply, Tasks};
+    each!(handle: Tasks<u8>, RunningTask<u8>);
+    each!(guard: TaskReply);
+    each!(request: StartTask<'_, u8>);
+}
