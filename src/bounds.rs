@@ -34,6 +34,9 @@ pub(crate) const JOB_PART_BYTES: Bound = Bound::new(4 << 20, "bytes");
 pub(crate) const DEPENDENCY_BYTES: Bound = Bound::new(256 << 10, "bytes");
 pub(crate) const SESSION_BYTES: Bound = Bound::new(1 << 20, "bytes");
 pub(crate) const HANDLERS: Bound = Bound::new(4096, "handlers");
+/// The resources that one subscriber follows.
+pub(crate) const SUBSCRIPTIONS: Bound = Bound::new(1024, "resources");
+pub(crate) const URI_BYTES: Bound = Bound::new(4 << 10, "bytes");
 /// A write travels to the server as one message, which cannot have more than 1 GiB.
 pub(crate) const POSTGRES_WRITE_BYTES: Bound = Bound::new(768 << 20, "bytes");
 /// Below serde_json's 128, so that what was written can be read back inside an envelope.

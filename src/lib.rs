@@ -54,6 +54,7 @@
 //! | `files` (default) | `Files`, `JsonFile`, `DiskCache`, and importing a JSON document |
 //! | `postgres` | [`Database::open`] on a `postgres://` URL |
 //! | `rmcp-3` | The module `rmcp_3`, and [`Error`] as the result of an rmcp 3 tool |
+//! | `rmcp-3-http` | `rmcp_3::HttpSessions`: HTTP sessions that any replica can go on with |
 //! | `share` | The module `share`: one process behind many launches of a stdio server |
 //! | `schemars-1` | `JsonSchema` for every type that serialises |
 //! | `tracing` | Events for grants, waits, losses, conflicts and evictions |
@@ -115,7 +116,13 @@ pub use snapshot::{Snapshot, SnapshotCell};
 pub use store::{Collection, Index, Record, Transaction};
 
 /// Runs the code in the manual.
-#[cfg(all(doctest, feature = "files", feature = "sqlite", feature = "rmcp-3", feature = "share"))]
+#[cfg(all(
+    doctest,
+    feature = "files",
+    feature = "sqlite",
+    feature = "rmcp-3-http",
+    feature = "share"
+))]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;

@@ -9,7 +9,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use futures::{Stream, StreamExt, stream};
+use leasehold::rmcp_3::ResourceSource;
 use leasehold::store::{Index, Transaction};
 use leasehold::{Collection, Database, Error, Record, Result, Version};
 use serde::{Deserialize, Serialize};
@@ -38,10 +38,6 @@ pub struct Graph {
     by_source: Index<Relation>,
     by_target: Index<Relation>,
 }
-
-/// The versions of the two collections.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Cursor(Version, Version);
 
 impl Graph {
     pub async fn open(db: &Database) -> Result<Self> {
@@ -155,17 +151,10 @@ impl Graph {
         self.with_relations(tx, found).await
     }
 
-    pub async fn cursor(&self) -> Result<Cursor> {
-        let entities = self.entities.list().limit(1).await?;
-        Ok(Cursor(entities.version, self.relations.list().limit(1).await?.version))
-    }
-
-    /// Gives an item for each burst of changes after `cursor`, whichever process makes them.
-    pub fn watch(&self, cursor: Cursor) -> impl Stream<Item = Result<()>> + use<> {
-        let entities = self.entities.watch(cursor.0).map(|event| event.map(drop));
-        let relations = self.relations.watch(cursor.1).map(|event| event.map(drop));
-        let bursts = stream::select(entities, relations).ready_chunks(2_000);
-        bursts.map(|burst| burst.into_iter().collect())
+    /// Says that the resource `uri` changes whenever the graph does.
+    pub fn as_resource(&self, uri: &str) -> [ResourceSource; 2] {
+        let entities = ResourceSource::collection(&self.entities, uri);
+        [entities, ResourceSource::collection(&self.relations, uri)]
     }
 
     async fn copies_of(&self, tx: &Transaction, it: &Relation) -> Result<Vec<Record<Relation>>> {

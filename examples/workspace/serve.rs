@@ -95,7 +95,7 @@ async fn serve(
 
     let stop = CancellationToken::new();
     if let Some(address) = options.http {
-        http::start(workspace.clone(), address, http::Sessions::InMemory, stop.clone()).await?;
+        http::start(workspace.clone(), &db, address, http::Sessions::Kept, stop.clone()).await?;
     }
     let served = serve_clients(workspace.clone()).await;
     stop.cancel();

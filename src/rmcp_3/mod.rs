@@ -51,16 +51,27 @@
 //!
 //! [`Tasks`] turns a slow tool into an MCP task that outlives its server.
 //!
+//! # Several processes
+//!
+//! [`ResourceUpdates`] tells a resource's subscribers of every process's changes. With the feature
+//! `rmcp-3-http`, `HttpSessions` lets any replica go on with an HTTP session.
+//!
 //! # Versions
 //!
 //! rmcp's types appear in no other module, so that a module for another major version of rmcp can
 //! stand beside this one.
 
 mod errors;
+#[cfg(feature = "rmcp-3-http")]
+mod http_sessions;
+mod resources;
 mod serve;
 pub mod tasks;
 mod tools;
 
+#[cfg(feature = "rmcp-3-http")]
+pub use self::http_sessions::HttpSessions;
+pub use self::resources::{ResourceSource, ResourceUpdates};
 #[cfg(feature = "share")]
 pub use self::serve::serve_client;
 pub use self::serve::{MAX_MESSAGE_BYTES, serve_stdio};

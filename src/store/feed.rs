@@ -1,5 +1,6 @@
 //! The change feed: reading what has changed in a collection, and waiting until something has.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -89,6 +90,30 @@ impl<T> Collection<T> {
             }
             Ok(())
         })
+    }
+
+    /// Waits for changes after `since`. Gives a cursor past all that there are, and the ids of their
+    /// records unless those are more than a page or older than the history.
+    pub(crate) fn changed_ids(
+        &self,
+        since: Version,
+    ) -> Request<(Version, Option<BTreeSet<String>>)> {
+        let raw = self.raw.clone();
+        Request::new(self.raw.clock(), async move |mut deadline| {
+            match raw.changed(since, &mut deadline).await {
+                Ok(Scanned { rows, more: false, .. }) => {
+                    let cursor = rows.last().map_or(since, |last| last.row.version);
+                    Ok((cursor, Some(rows.into_iter().map(|found| found.id).collect())))
+                }
+                Err(error) if error.code() != Code::Expired => Err(error),
+                _ => Ok((raw.version(&mut deadline).await?, None)),
+            }
+        })
+    }
+
+    /// A handle for a caller that reads no values.
+    pub(crate) fn untyped(&self) -> Collection<()> {
+        Collection::new(Arc::clone(&self.raw.store), &self.raw.name)
     }
 }
 

@@ -13,11 +13,14 @@ mod errors;
 mod files;
 mod harness;
 mod http;
+#[cfg(feature = "rmcp-3-http")]
+mod http_sessions;
 mod input;
 mod jobs;
 mod memory;
 mod processes;
 mod protocol;
+mod resource_updates;
 mod sessions;
 #[cfg(all(feature = "share", target_os = "linux"))]
 mod sharing;
