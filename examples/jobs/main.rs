@@ -52,7 +52,7 @@ fn run(options: Options) -> anyhow::Result<()> {
 async fn serve(db: &Database, address: SocketAddr) -> anyhow::Result<()> {
     let (tasks, signalled) = (Tasks::new(db, "jobs"), signalled()?);
     let server = tools::Jobs::new(tasks.clone());
-    http::start(server, &db, address, http::Sessions::None, CancellationToken::new()).await?;
+    http::start(server, db, address, http::Sessions::None, CancellationToken::new()).await?;
     tokio::select! {
         failed = tasks.work(TASKS_AT_ONCE, work::run).into_future() => Ok(failed?),
         () = signalled => Ok(()),

@@ -29,6 +29,9 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 30 * 60 * 1000)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     session_idle_ms: u64,
+    /// Let each agent claim this often, over all servers. It may use a minute's claims at once.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    claims_per_minute: Option<u32>,
     /// Let one process serve all the launches that have these arguments.
     #[arg(long)]
     share: bool,
@@ -92,6 +95,7 @@ async fn serve(
     let session_idle = Duration::from_millis(options.session_idle_ms);
     let analyses = Analyses::open(&cache).await?;
     let workspace = Workspace::new(&db, &options.queue, files, analyses, session_idle).await?;
+    let workspace = workspace.with_claims_per_minute(&db, options.claims_per_minute);
 
     let stop = CancellationToken::new();
     if let Some(address) = options.http {

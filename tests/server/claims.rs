@@ -1,8 +1,10 @@
 //! The claim tools.
 
+use std::time::Instant;
+
 use serde_json::json;
 
-use crate::harness::{LONG, Site};
+use crate::harness::{LONG, Site, at_once, complaint_of};
 
 #[test]
 fn a_busy_claim_names_who_is_in_the_way_and_no_secret() {
@@ -102,4 +104,34 @@ fn renewing_sets_the_time_left_and_a_revoked_holder_learns_why() {
     server.call("revoke", revoke).fails("not_found");
     let report = server.call("renew", renew(LONG)).fails("lease_lost");
     assert_eq!(report["loss"], json!({ "cause": "revoked", "reason": "stuck" }));
+}
+
+#[test]
+fn an_agents_claims_are_limited_over_all_servers() {
+    let site = Site::new();
+    let mut servers = [(); 4].map(|()| site.serve_with(&["--claims-per-minute", "2"]));
+    servers.iter_mut().for_each(|server| drop(server.holders()));
+    let start = Instant::now();
+    at_once(&mut servers, |number, server| {
+        for n in 0..3 {
+            let claim =
+                json!({ "agent": "ada", "paths": [format!("{number}/{n}")], "ttl_ms": LONG });
+            let reply = server.call("claim", claim);
+            if reply.0["result"]["isError"] == true {
+                let retry_after = reply.fails("limit_exceeded")["retry_after_ms"].as_u64();
+                assert!((1..=30_000).contains(&retry_after.unwrap()));
+            }
+        }
+    });
+    // The burst, and one more for each half minute that a busy machine has taken.
+    let allowed = 2..=2 + start.elapsed().as_secs() as usize / 30;
+    assert!(allowed.contains(&servers[0].holders().len()));
+    servers[0].hold("bob", "other");
+}
+
+#[test]
+fn a_rate_of_no_claims_is_refused_at_the_start() {
+    let site = Site::new();
+    let complaint = complaint_of(site.command("serve").arg("--claims-per-minute=0"));
+    assert!(complaint.contains("--claims-per-minute"), "{complaint}");
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use leasehold::report::{Holder, Waiter};
-use leasehold::{Claim, Code, Error, Fence, Key, Policy, ReservationId, Result, Session};
+use leasehold::{Claim, Code, Database, Error, Fence, Key, Policy, Rate, ReservationId, Result};
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use rmcp::{Json, RoleServer, tool, tool_router};
@@ -91,10 +91,10 @@ impl Workspace {
         Parameters(args): Parameters<ClaimPaths>,
         call: RequestContext<RoleServer>,
     ) -> Result<Json<Granted>> {
-        // While this is held the session cannot finish closing, so the grant cannot outlast it.
-        let session = args.session.map(|id| self.sessions.resume(&args.agent, id)).transpose()?;
-        let closing = session.as_deref().cloned().unwrap_or_default();
-
+        if let Some(rate) = &self.claim_rate {
+            let admit = rate.acquire(&args.agent).timeout(Duration::ZERO);
+            admit.cancel_on(call.ct.clone().cancelled_owned()).await?;
+        }
         let claim = if args.shared == Some(true) { Claim::shared } else { Claim::exclusive };
         let claims: Vec<_> =
             self.keys(args.paths, &call.ct).await?.into_iter().map(claim).collect();
@@ -102,14 +102,18 @@ impl Workspace {
         let request = self
             .locks
             .reserve(claims.clone())
-            .owner(args.agent)
+            .owner(&args.agent)
             .purpose(args.purpose)
             .ttl(args.ttl_ms.map(Millis::duration))
-            .group(session.as_ref().map(Session::id))
             .retry_key(args.retry_key)
             .timeout(wait)
-            .cancel_on(call.ct.clone().cancelled_owned())
-            .cancel_on(closing.cancelled_owned());
+            .cancel_on(call.ct.clone().cancelled_owned());
+        let request = async {
+            match &args.session {
+                Some(session) => self.reserve_in(&args.agent, session, request).await,
+                None => request.await,
+            }
+        };
 
         let held = tokio::select! {
             held = request => held?,
@@ -166,6 +170,11 @@ impl Workspace {
 }
 
 impl Workspace {
+    pub fn with_claims_per_minute(self, db: &Database, claims: Option<u32>) -> Self {
+        let limit = |claims| db.rate_limit("claims", Rate::per_minute(claims).burst(claims));
+        Self { claim_rate: claims.map(limit), ..self }
+    }
+
     /// With a shared folder, the keys that the file tools would take for these paths.
     async fn keys(&self, paths: Vec<String>, call: &CancellationToken) -> Result<Vec<Key>> {
         if paths.len() > MOST_PATHS {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold::rmcp_3::with_reports;
+use leasehold::shared::SharedRateLimiter;
 use leasehold::store::Index;
 use leasehold::{Collection, Database, Files, LockManager, Queue, Result};
 use rmcp::handler::server::tool::ToolRouter;
@@ -32,6 +33,7 @@ pub struct Workspace {
     tasks: Collection<Task>,
     tasks_by_status: Index<Task>,
     sessions: Sessions,
+    claim_rate: Option<SharedRateLimiter>,
     files: Option<Files>,
     analyses: Analyses,
     work: Queue<Value, Value>,
@@ -63,7 +65,8 @@ impl Workspace {
             locks: db.locks(),
             tasks_by_status: tasks.index("by_status", ["/status"]).await?,
             tasks,
-            sessions: sessions::registry(db.locks(), session_idle),
+            sessions: Sessions::new(db, session_idle),
+            claim_rate: None,
             files,
             analyses,
             work: db.queue(queue),

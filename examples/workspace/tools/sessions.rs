@@ -1,9 +1,14 @@
 //! Sessions, which release an agent's claims when it finishes or goes quiet.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
+use leasehold::lock::Reserve;
 use leasehold::session::WhenFull;
-use leasehold::{LockManager, Result, Session, SessionId, SessionRegistry};
+use leasehold::shared::SharedSessions;
+use leasehold::{
+    Code, Database, Error, LockManager, Reservation, Result, Session, SessionId, SessionRegistry,
+};
 use rmcp::{Json, tool, tool_router};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,10 +17,40 @@ use tokio_util::sync::CancellationToken;
 use super::{Nothing, Workspace};
 use crate::arguments::Parameters;
 
-/// A session's value fires when it is closed, to stop its claims that are still waiting.
-pub type Sessions = SessionRegistry<CancellationToken>;
+/// How often a waiting claim looks whether its shared session has been closed.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-pub fn registry(locks: LockManager, idle: Duration) -> Sessions {
+/// A handle does not show its kind, so it is looked for in this process first.
+#[derive(Clone)]
+pub struct Sessions {
+    /// A session's value fires when it is closed, to stop its claims that are still waiting.
+    pub local: SessionRegistry<CancellationToken>,
+    shared: SharedSessions<()>,
+    idle: Duration,
+}
+
+impl Sessions {
+    pub fn new(db: &Database, idle: Duration) -> Self {
+        let shared = db.sessions("workspace").idle(idle).per_owner(1_000);
+        Self { local: registry(db.locks(), idle), shared, idle }
+    }
+
+    /// Keeps a shared session from going idle, and fires `ended` if it ends all the same.
+    async fn keep_using(&self, agent: &str, handle: &str, ended: &CancellationToken) -> Infallible {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL.min(self.idle / 2)).await;
+            if self.shared.resume(agent, handle).await.is_err_and(|error| has_ended(&error)) {
+                ended.cancel();
+            }
+        }
+    }
+}
+
+fn has_ended(error: &Error) -> bool {
+    matches!(error.code(), Code::NotFound | Code::Expired)
+}
+
+fn registry(locks: LockManager, idle: Duration) -> SessionRegistry<CancellationToken> {
     SessionRegistry::builder()
         .idle(idle)
         .capacity(10_000)
@@ -36,6 +71,8 @@ pub fn registry(locks: LockManager, idle: Duration) -> Sessions {
 struct Open {
     /// Your name. The session works only together with it.
     agent: String,
+    /// Make the session work on every server, and outlive this one.
+    shared: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,11 +90,20 @@ struct Close {
 #[tool_router(router = session_tools, vis = "pub(super)")]
 impl Workspace {
     /// Opens a session to pass to `claim`. Its claims are released together when you close it,
-    /// when you have not claimed with it for a long time, or when this server stops.
+    /// when you have not claimed with it for a long time, or, unless it is `shared`, when this
+    /// server stops.
     #[tool(annotations(destructive_hint = false))]
-    fn open_session(&self, Parameters(args): Parameters<Open>) -> Result<Json<Opened>> {
-        let session = self.sessions.open(&args.agent, CancellationToken::new())?;
-        Ok(Json(Opened { session: Session::id(&session).clone() }))
+    async fn open_session(
+        &self,
+        Parameters(Open { agent, shared }): Parameters<Open>,
+        call: CancellationToken,
+    ) -> Result<Json<Opened>> {
+        let session = if shared == Some(true) {
+            self.sessions.shared.open(agent, &()).cancel_on(call.cancelled_owned()).await?
+        } else {
+            Session::id(&self.sessions.local.open(&agent, CancellationToken::new())?).clone()
+        };
+        Ok(Json(Opened { session }))
     }
 
     /// Closes a session, and releases its claims.
@@ -67,17 +113,68 @@ impl Workspace {
         Parameters(Close { agent, session }): Parameters<Close>,
         call: CancellationToken,
     ) -> Result<Json<Nothing>> {
-        if let Ok(live) = self.sessions.resume(&agent, &session) {
+        let Sessions { local, shared, .. } = &self.sessions;
+        if let Ok(live) = local.resume(&agent, &session) {
             live.cancel();
         }
-        self.sessions.close(&agent, session).cancel_on(call.cancelled_owned()).await?;
+        match local.close(&agent, &session).cancel_on(call.clone().cancelled_owned()).await {
+            Err(error) if error.code() == Code::NotFound => {
+                shared.close(agent, session).cancel_on(call.cancelled_owned()).await?;
+            }
+            closed => closed?,
+        }
         Ok(Json(Nothing {}))
     }
 }
 
 impl Workspace {
-    /// Sessions end with their process, so their claims must not stay behind.
+    /// Makes a reservation that ends with a session of either kind.
+    pub(super) async fn reserve_in(
+        &self,
+        agent: &str,
+        handle: &str,
+        request: Reserve,
+    ) -> Result<Reservation> {
+        // While this is held the session cannot finish closing, so the grant cannot outlast it.
+        let session = match self.sessions.local.resume(agent, handle) {
+            Err(error) if error.code() == Code::NotFound => {
+                return self.reserve_in_shared(agent, handle, request).await;
+            }
+            session => session?,
+        };
+        let closing = CancellationToken::clone(&session).cancelled_owned();
+        request.group(Session::id(&session)).cancel_on(closing).await
+    }
+
+    async fn reserve_in_shared(
+        &self,
+        agent: &str,
+        handle: &str,
+        request: Reserve,
+    ) -> Result<Reservation> {
+        // A session is found however its handle is spelt, but its group has only one name.
+        let handle = handle.trim().to_ascii_lowercase();
+        self.sessions.shared.resume(agent, &handle).await?;
+
+        let ended = CancellationToken::new();
+        let outcome = tokio::select! {
+            outcome = request.group(&handle).cancel_on(ended.clone().cancelled_owned()) => outcome,
+            never = self.sessions.keep_using(agent, &handle, &ended) => match never {},
+        };
+
+        // A session's group is released after its end. So if it is live now, that will cover this grant.
+        let Err(error) = self.sessions.shared.resume(agent, &handle).await else { return outcome };
+        if has_ended(&error) {
+            // Even a request that was cancelled may have left a grant, for its retry key.
+            self.locks.release_group(&handle).await?;
+        } else {
+            self.locks.release(outcome?.id()).await?;
+        }
+        Err(error)
+    }
+
+    /// Sessions that are not shared end with their process, so their claims must not stay behind.
     pub async fn close_sessions(&self) -> Result<()> {
-        self.sessions.shutdown().await
+        self.sessions.local.shutdown().await
     }
 }

@@ -36,7 +36,7 @@ impl Workspace {
         Ok(Json(Stats {
             pid: std::process::id(),
             locks: self.locks.stats(),
-            sessions: self.sessions.stats(),
+            sessions: self.sessions.local.stats(),
             limiter: self.analyses.limiter.stats(),
             cache: self.analyses.memory.stats(),
             disk_cache: self.analyses.disk.stats().cancel_on(call.cancelled_owned()).await?,
