@@ -1,4 +1,4 @@
-"""Drives the workspace server, whose path is the one argument, with the official Python client.
+"""Drives `workspace` and `memory`, whose paths are the arguments, with the official Python client.
 
 Run it through `scripts/python-client`.
 """
@@ -10,17 +10,21 @@ import os
 import signal
 import sys
 import tempfile
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import jsonschema
 from mcp import Client, MCPError, StdioServerParameters
+from mcp.shared.subscriptions import ResourceUpdated
+from mcp.types import ResourceUpdatedNotification
 
 # The client's ways to connect, and the revision that each has to agree on.
 REVISIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 AGENTS = 4
 LONG_MS = 600_000
+GRAPH = "memory://knowledge-graph"
 
 
 def expect(found, wanted):
@@ -94,6 +98,8 @@ async def tasks(agents):
 
     await asyncio.gather(*(work(*each) for each in enumerate(agents)))
     expect(len((await bob.call("list_tasks"))["tasks"]), 10 * AGENTS + 1)
+    new = await ada.call("create_task", id="new", value={"status": "open"})
+    expect((await bob.call("find_tasks", status="open"))["tasks"], [new])
 
     saved = await ada.call("save_task", base=base, edited={"title": "Fix it"})
     expect(saved["value"], {"title": "Fix it", "votes": 10 * AGENTS})
@@ -122,7 +128,7 @@ async def claims(agents):
     async def on_progress(_waited, _total, message):
         progress.put_nowait(message)
 
-    claim = dict(agent="bob", paths=["src"], ttl_ms=LONG_MS, wait_ms=LONG_MS)
+    claim = {"agent": "bob", "paths": ["src"], "ttl_ms": LONG_MS, "wait_ms": LONG_MS}
     waiting = asyncio.create_task(bob.call("claim", **claim, on_progress=on_progress))
     expect(await progress.get(), 'waiting for "ada"')
     await ada.until_waiting(1)
@@ -144,7 +150,7 @@ async def files(agents):
         return agents[n % AGENTS].call("edit_file", path="a.txt", old=f"<{n}>\n", new=f"{n}\n")
 
     await asyncio.gather(*map(edit, range(40)))
-    stale = dict(path="a.txt", content="", expected_sha256=first["sha256"])
+    stale = {"path": "a.txt", "content": "", "expected_sha256": first["sha256"]}
     await ada.call("write_file", **stale, fails="conflict")
     await ada.call("move_file", **{"from": "a.txt", "to": "b.txt"})
 
@@ -195,11 +201,69 @@ async def check(server, transport, mode):
     print(f"ok: revision {REVISIONS[mode]}, {transport.__name__.replace('_', ' ')}")
 
 
-async def main(server):
+@asynccontextmanager
+async def connect(server: StdioServerParameters, mode: str) -> AsyncIterator[Agent]:
+    async with Client(server, mode=mode) as client:
+        expect(client.protocol_version, REVISIONS[mode])
+        yield Agent(client, (await client.list_tools()).tools)
+
+
+async def shared_session_and_rate(workspace: str, mode: str, folder: str) -> None:
+    args = ["serve", "--db", f"{folder}/state.db", "--claims-per-minute", "2"]
+    server = StdioServerParameters(command=workspace, args=args)
+    async with connect(server, mode) as second:
+        async with connect(server, mode) as first:
+            session = (await first.call("open_session", agent="ada", shared=True))["session"]
+            await first.call("claim", agent="ada", paths=["a"], session=session, ttl_ms=LONG_MS)
+            await first.call("claim", agent="bob", paths=["b"], ttl_ms=LONG_MS)
+            await second.call("claim", agent="bob", paths=["c"], ttl_ms=LONG_MS)
+            report = await second.call("claim", agent="bob", paths=["d"], fails="limit_exceeded")
+            expect(0 < report["retry_after_ms"] <= 30_000, True)
+
+        await second.call("claim", agent="ada", paths=["e"], session=session, ttl_ms=LONG_MS)
+        await second.call("close_session", agent="ada", session=session)
+        held = (await second.call("list_claims"))["claims"]
+        expect([claim["owner"] for claim in held], ["bob", "bob"])
+
+
+async def resource_update(memory: str, mode: str, folder: str) -> None:
+    server = StdioServerParameters(command=memory, args=["--db", f"{folder}/memory.db"])
+    heard: asyncio.Queue[str] = asyncio.Queue()
+
+    async def on_message(message: object) -> None:
+        if isinstance(message, ResourceUpdatedNotification):
+            heard.put_nowait(str(message.params.uri))
+
+    async def change_in_another_process() -> None:
+        async with connect(server, mode) as writer:
+            entity = {"name": "lexer", "entityType": "module", "observations": []}
+            await writer.call("create_entities", entities=[entity])
+
+    async with Client(server, mode=mode, message_handler=on_message) as client:
+        expect(client.protocol_version, REVISIONS[mode])
+        if mode == "legacy":
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "resources/subscribe is removed")
+                await client.subscribe_resource(GRAPH)
+            await change_in_another_process()
+            expect(await heard.get(), GRAPH)
+        else:
+            async with client.listen(resource_subscriptions=[GRAPH]) as updates:
+                await change_in_another_process()
+                expect(await anext(updates), ResourceUpdated(GRAPH))
+        expect("lexer" in (await client.read_resource(GRAPH)).model_dump_json(), True)
+
+
+async def main(workspace: str, memory: str) -> None:
     for transport in (over_stdio, over_a_shared_process, over_http):
         for mode in REVISIONS:
-            await asyncio.wait_for(check(server, transport, mode), timeout=120)
+            await asyncio.wait_for(check(workspace, transport, mode), timeout=120)
+    for scene, server in ((shared_session_and_rate, workspace), (resource_update, memory)):
+        for mode, revision in REVISIONS.items():
+            with tempfile.TemporaryDirectory() as folder:
+                await asyncio.wait_for(scene(server, mode, folder), timeout=120)
+            print(f"ok: revision {revision}, {scene.__name__.replace('_', ' ')}")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    asyncio.run(main(*sys.argv[1:]))
