@@ -141,6 +141,19 @@ async def claims(agents):
     expect((await ada.call("stats"))["sessions"]["closed"], 1)
 
 
+async def work(agents: list[Agent]) -> None:
+    ada, bob = agents[:2]
+    await ada.call("add_work", id="first", value={})
+    await ada.call("add_work", id="second", value={}, after=["first"])
+    failed = (await bob.call("take_work", agent="bob", ttl_ms=LONG_MS))["work"]
+    await bob.call("fail_work", reservation=failed["reservation"], reason="not yet")
+    again = (await ada.call("take_work", agent="ada", ttl_ms=LONG_MS, wait_ms=LONG_MS))["work"]
+    expect((again["id"], again["attempt"]), ("first", 2))
+    await bob.call("finish_work", reservation=failed["reservation"], fails="lease_lost")
+    await ada.call("finish_work", reservation=again["reservation"], result=7)
+    expect((await bob.call("get_work", id="first"))["result"], 7)
+
+
 async def files(agents):
     ada, bob = agents[:2]
     old = "".join(f"<{n}>\r\n" for n in range(40))
@@ -193,7 +206,7 @@ async def check(server, transport, mode):
             expect(client.protocol_version, REVISIONS[mode])
             agents.append(Agent(client, (await client.list_tools()).tools))
 
-        for scene in (tasks, claims, files):
+        for scene in (tasks, claims, work, files):
             await scene(agents)
         if transport is over_a_shared_process:
             await death(agents)

@@ -11,6 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::future::or;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -18,11 +19,11 @@ use serde_json::value::RawValue;
 use super::checked_owner;
 use crate::bounds::{SESSION_BYTES, check_name};
 use crate::database::Database;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::json::{self, merge};
-use crate::lock::group_of;
+use crate::lock::{Reservation, Reserve, group_of};
 use crate::report::millis;
-use crate::request::{Parent, Request, Step};
+use crate::request::{DEFAULT_TIMEOUT, Parent, Request, Step};
 use crate::rt::Time;
 use crate::rt::sync::os::Mutex;
 use crate::secret::Secret;
@@ -33,6 +34,8 @@ const DEFAULT_IDLE: Duration = Duration::from_secs(30 * 60);
 const DEFAULT_PER_OWNER: usize = 1_000;
 /// How long after its end an idle session gives `expired`, and not `not_found`.
 const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+/// How often a reservation that is waiting looks whether its session has been closed.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A session is given this part of its idle time on top, so that few resumes have to write.
 const SLACK_DIVISOR: u32 = 8;
 
@@ -42,8 +45,9 @@ const SLACK_DIVISOR: u32 = 8;
 /// stored as JSON, of at most 1 MiB, so it is plain data such as a cart or a cursor.
 ///
 /// A session ends when it is closed or has gone unused for its idle time. That also releases the
-/// reservations whose [`group`](crate::lock::Reserve::group) is its handle. Any process that has this
-/// handle sees to that, so it does not depend on the process that opened the session.
+/// reservations that were made through [`reserve`](Self::reserve). Every process that has called
+/// [`Database::sessions`] sees to that, within its own idle time at the latest, so it does not depend on
+/// the process that opened the session.
 ///
 /// # Examples
 ///
@@ -107,7 +111,7 @@ impl Database {
 }
 
 impl<T> SharedSessions<T> {
-    /// Sets how long a session lasts after its last use through this handle: 30 minutes by default. It
+    /// Sets how long a session lasts after its last use through this value: 30 minutes by default. It
     /// may last an eighth longer.
     #[must_use]
     pub fn idle(mut self, idle: impl Into<Option<Duration>>) -> Self {
@@ -117,7 +121,7 @@ impl<T> SharedSessions<T> {
         self
     }
 
-    /// Sets how many sessions an owner may have before this handle refuses it another: 1,000 by default.
+    /// Sets how many sessions an owner may have before [`open`](Self::open) refuses it another: 1,000 by default.
     #[must_use]
     pub fn per_owner(mut self, sessions: impl Into<Option<usize>>) -> Self {
         self.raw.per_owner = sessions.into().unwrap_or(self.raw.per_owner);
@@ -148,6 +152,54 @@ impl<T> SharedSessions<T> {
                 Ok(())
             },
         )
+    }
+
+    /// Makes a reservation that ends with a session. The session counts as used while `request` waits.
+    ///
+    /// This has no timeout besides that of `request`, unless you set one.
+    ///
+    /// # Errors
+    ///
+    /// Those of `request`, and those of [`resume`](Self::resume) if the session has ended or ends
+    /// meanwhile.
+    ///
+    /// # Cancel safety
+    ///
+    /// A reservation that is granted just as its session ends and this is dropped stays until its TTL.
+    pub fn reserve(
+        &self,
+        owner: impl AsRef<str>,
+        handle: impl AsRef<str>,
+        request: Reserve,
+    ) -> Request<Reservation> {
+        let name = SessionName::parse(owner.as_ref(), handle.as_ref());
+        let reserve = self.raw.request(name, async |raw, name, parent| {
+            let group = name.handle.expose();
+            raw.touch(&name, &parent).await?;
+            let until_it_ends = async {
+                loop {
+                    parent.sleep(CHECK_EVERY.min(raw.idle / 2), "a reservation").await?;
+                    raw.touch(&name, &parent).await?;
+                }
+            };
+            let outcome = or(request.group(&group).into_future(), until_it_ends).await;
+
+            // A session's group is released after its end. So if it is live now, that will cover this grant.
+            let locks = raw.db.locks();
+            match raw.touch(&name, &parent).await {
+                Err(ended) if matches!(ended.code(), Code::NotFound | Code::Expired) => {
+                    // A request that was dropped may have left a grant too, for its retry key.
+                    locks.release_group(&group).timeout(DEFAULT_TIMEOUT).within(&parent).await?;
+                    Err(ended)
+                }
+                Err(error) => outcome.and_then(|granted| {
+                    locks.discard(granted.id().handle());
+                    Err(error)
+                }),
+                Ok(()) => outcome,
+            }
+        });
+        reserve.timeout(Duration::MAX)
     }
 
     /// The live sessions of `owner`, oldest first. Listing one does not count as using it.
@@ -239,7 +291,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> SharedSessions<T> {
                     let seen = json::serialize(&value, json::for_views(SESSION_BYTES))?;
                     (change.lock())(&mut value);
                     let edited = json::serialize(&value, json::for_edit_of(&seen, SESSION_BYTES))?;
-                    if edited != seen || session.ends_at < (now + raw.idle).min(Time::LAST) {
+                    if edited != seen || raw.needs_more_time(&session, now) {
                         let text = merge::patch::<T>(stored, &seen, &edited, SESSION_BYTES)?;
                         session.value = RawValue::from_string(text).map_err(Error::other)?;
                         raw.save(&tx, &name, session, now)?;
@@ -275,6 +327,21 @@ impl RawSessions {
                 tx.get(&self.markers, name.id()).await?.is_some(),
             )),
         }
+    }
+
+    /// Counts as a use of a session.
+    async fn touch(&self, name: &SessionName, parent: &Parent) -> Result<()> {
+        let touch = self.db.transact(async |tx| match self.find(&tx, name).await? {
+            (session, now) if self.needs_more_time(&session, now) => {
+                self.save(&tx, name, session, now)
+            }
+            _ => Ok(()),
+        });
+        touch.timeout(DEFAULT_TIMEOUT).within(parent).await
+    }
+
+    fn needs_more_time(&self, session: &StoredSession, now: Time) -> bool {
+        session.ends_at < (now + self.idle).min(Time::LAST)
     }
 
     /// Stores a session as one that has been used at `now`.

@@ -7,13 +7,14 @@ use leasehold::shared::SharedSessions;
 use leasehold::{Claim, Code, Database, SessionId};
 use serde_json::{Value, json};
 
-use crate::support::{Place, code, eventually, on_every_backend, on_shared_backends, secs};
+use crate::support::{Place, Task, code, eventually, on_every_backend, on_shared_backends, secs};
 
 on_every_backend!(
     a_session_works_in_any_process_and_only_for_its_owner,
     each_use_starts_the_idle_time_again_and_few_write,
     an_owners_cap_holds_against_racing_processes,
     closing_a_session_releases_its_group_and_no_other,
+    a_reservation_that_is_granted_after_its_session_has_ended_does_not_stay,
     an_update_keeps_the_fields_that_its_type_lacks,
 );
 
@@ -24,8 +25,8 @@ fn carts(db: &Database) -> SharedSessions<Vec<u32>> {
 }
 
 fn reserve_in(db: &Database, session: &SessionId, key: &str) {
-    let reserve = db.locks().reserve([Claim::exclusive(key)]).group(session).ttl(secs(3600));
-    reserve.wait().map(drop).unwrap();
+    let reserve = db.locks().reserve([Claim::exclusive(key)]).ttl(secs(3600));
+    carts(db).reserve("ada", session.as_str().to_uppercase(), reserve).wait().map(drop).unwrap();
 }
 
 fn held_keys(db: &Database) -> Vec<String> {
@@ -113,6 +114,21 @@ fn closing_a_session_releases_its_group_and_no_other(place: Place) {
     reserve_in(&db, &kept, "b");
     carts(&place.open()).close("ada", &closed).wait().unwrap();
     assert_eq!(held_keys(&db), ["b"]);
+}
+
+fn a_reservation_that_is_granted_after_its_session_has_ended_does_not_stay(place: Place) {
+    let db = place.open();
+    let (carts, held) = (carts(&db), db.locks().exclusive("a").wait().unwrap());
+    let session = carts.open("ada", &vec![]).wait().unwrap();
+    let mut late =
+        Task::pending(carts.reserve("ada", &session, db.locks().reserve([Claim::exclusive("a")])));
+    eventually("it queues", || {
+        late.poll().is_pending() && db.locks().waiters().wait().unwrap().len() == 1
+    });
+    carts.close("ada", &session).wait().unwrap();
+    drop(held);
+    assert_eq!(code(late.finish()), Code::NotFound);
+    assert!(held_keys(&db).is_empty());
 }
 
 fn an_update_keeps_the_fields_that_its_type_lacks(place: Place) {

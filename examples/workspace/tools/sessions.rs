@@ -1,13 +1,12 @@
 //! Sessions, which release an agent's claims when it finishes or goes quiet.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use leasehold::lock::Reserve;
 use leasehold::session::WhenFull;
 use leasehold::shared::SharedSessions;
 use leasehold::{
-    Code, Database, Error, LockManager, Reservation, Result, Session, SessionId, SessionRegistry,
+    Code, Database, LockManager, Reservation, Result, Session, SessionId, SessionRegistry,
 };
 use rmcp::{Json, tool, tool_router};
 use schemars::JsonSchema;
@@ -17,37 +16,19 @@ use tokio_util::sync::CancellationToken;
 use super::{Nothing, Workspace};
 use crate::arguments::Parameters;
 
-/// How often a waiting claim looks whether its shared session has been closed.
-const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-
 /// A handle does not show its kind, so it is looked for in this process first.
 #[derive(Clone)]
 pub struct Sessions {
     /// A session's value fires when it is closed, to stop its claims that are still waiting.
     pub local: SessionRegistry<CancellationToken>,
     shared: SharedSessions<()>,
-    idle: Duration,
 }
 
 impl Sessions {
     pub fn new(db: &Database, idle: Duration) -> Self {
         let shared = db.sessions("workspace").idle(idle).per_owner(1_000);
-        Self { local: registry(db.locks(), idle), shared, idle }
+        Self { local: registry(db.locks(), idle), shared }
     }
-
-    /// Keeps a shared session from going idle, and fires `ended` if it ends all the same.
-    async fn keep_using(&self, agent: &str, handle: &str, ended: &CancellationToken) -> Infallible {
-        loop {
-            tokio::time::sleep(CHECK_INTERVAL.min(self.idle / 2)).await;
-            if self.shared.resume(agent, handle).await.is_err_and(|error| has_ended(&error)) {
-                ended.cancel();
-            }
-        }
-    }
-}
-
-fn has_ended(error: &Error) -> bool {
-    matches!(error.code(), Code::NotFound | Code::Expired)
 }
 
 fn registry(locks: LockManager, idle: Duration) -> SessionRegistry<CancellationToken> {
@@ -138,39 +119,12 @@ impl Workspace {
         // While this is held the session cannot finish closing, so the grant cannot outlast it.
         let session = match self.sessions.local.resume(agent, handle) {
             Err(error) if error.code() == Code::NotFound => {
-                return self.reserve_in_shared(agent, handle, request).await;
+                return self.sessions.shared.reserve(agent, handle, request).await;
             }
             session => session?,
         };
         let closing = CancellationToken::clone(&session).cancelled_owned();
         request.group(Session::id(&session)).cancel_on(closing).await
-    }
-
-    async fn reserve_in_shared(
-        &self,
-        agent: &str,
-        handle: &str,
-        request: Reserve,
-    ) -> Result<Reservation> {
-        // A session is found however its handle is spelt, but its group has only one name.
-        let handle = handle.trim().to_ascii_lowercase();
-        self.sessions.shared.resume(agent, &handle).await?;
-
-        let ended = CancellationToken::new();
-        let outcome = tokio::select! {
-            outcome = request.group(&handle).cancel_on(ended.clone().cancelled_owned()) => outcome,
-            never = self.sessions.keep_using(agent, &handle, &ended) => match never {},
-        };
-
-        // A session's group is released after its end. So if it is live now, that will cover this grant.
-        let Err(error) = self.sessions.shared.resume(agent, &handle).await else { return outcome };
-        if has_ended(&error) {
-            // Even a request that was cancelled may have left a grant, for its retry key.
-            self.locks.release_group(&handle).await?;
-        } else {
-            self.locks.release(outcome?.id()).await?;
-        }
-        Err(error)
     }
 
     /// Sessions that are not shared end with their process, so their claims must not stay behind.
