@@ -92,6 +92,7 @@ pub mod share;
 pub mod shared;
 pub mod snapshot;
 pub mod store;
+mod unexpanded;
 
 pub use cache::{Cache, Cached};
 pub use database::Database;

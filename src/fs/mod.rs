@@ -5,4 +5,5 @@ pub mod disk_cache;
 pub mod document;
 pub mod files;
 pub mod json_file;
+mod spelling;
 mod sys;

@@ -9,6 +9,9 @@ use crate::error::{Code, Error, Quoted, Result};
 /// What messages call the thing that is being written.
 pub(crate) const VALUE: &str = "the value";
 
+const CONFLICT_MARKER: &str = "it has the conflict markers of an unfinished git merge";
+const SEVERAL_VALUES: &str = "it has more than one value, as a JSON Lines file does";
+
 /// Reads stored text. A failure is `corrupt`, and names `what` and the line and column.
 pub(crate) fn decode<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
     serde_json::from_str(text).map_err(|cause| corrupt(what, text, cause))
@@ -40,9 +43,18 @@ pub(super) fn read_back<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 pub(super) fn corrupt(what: impl Display, text: &str, cause: serde_json::Error) -> Error {
     let (line, column) = (cause.line(), cause.column());
-    let reason = common_mistake(text, &cause).map_or_else(|| reason(&cause), str::to_owned);
+    let mistake = common_mistake(text, &cause);
+    let reason = mistake.map_or_else(|| reason(&cause), str::to_owned);
     let place = if line == 0 { String::new() } else { format!(" at line {line} column {column}") };
-    Error::new(Code::Corrupt, format!("{what} cannot be read{place}: {reason}"))
+    let error = Error::new(Code::Corrupt, format!("{what} cannot be read{place}: {reason}"));
+    match mistake {
+        Some(CONFLICT_MARKER) => error.with_next_step("Resolve the merge conflict in the file."),
+        Some(SEVERAL_VALUES) => {
+            error.with_next_step("Read it as JSON Lines, or put its values in one array.")
+        }
+        Some(_) => error.with_next_step("Correct it at that place."),
+        None => error,
+    }
 }
 
 /// Names what people often type into JSON, for which serde says only what it expected.
@@ -54,7 +66,11 @@ fn common_mistake(text: &str, cause: &serde_json::Error) -> Option<&'static str>
     if rest.starts_with(['}', ']']) && before.trim_end().ends_with(',') {
         return Some("trailing comma");
     }
-    let mistakes: [(&[&str], _); 4] = [
+    if rest.starts_with(['{', '[']) && reason(cause) == "trailing characters" {
+        return Some(SEVERAL_VALUES);
+    }
+    let mistakes: [(&[&str], _); 5] = [
+        (&["<<<<<<<", "|||||||", "=======", ">>>>>>>"], CONFLICT_MARKER),
         (&["//", "/*", "#"], "JSON has no comments"),
         (&["NaN", "Infinity"], "JSON has no NaN or Infinity"),
         (&["```"], "a Markdown code fence is not JSON"),

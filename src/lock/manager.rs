@@ -244,6 +244,13 @@ impl LockManager {
         Ok(Lease::new(self.context.take(), grant))
     }
 
+    /// Whether any grant conflicts with `claims`.
+    pub(crate) async fn is_claimed(&self, claims: Claims, deadline: &mut Deadline) -> Result<bool> {
+        let holders = LeaseOp::Holders(Some(claims), deadline.time_limit());
+        let (output, _) = self.backend.get().run(holders, deadline).await?;
+        Ok(!expect_output!(output, Holders).is_empty())
+    }
+
     /// The fence of a grant that is live now and claims each of `writes` exclusively.
     pub(crate) async fn writer_fence(
         &self,

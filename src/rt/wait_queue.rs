@@ -79,28 +79,19 @@ impl FairSemaphore {
         Self::with_caps(Caps::total(permits), clock, what)
     }
 
-    /// Waits for a permit until the deadline. It sets no timer and allocates nothing if one is
-    /// free.
-    pub(crate) async fn acquire(
-        self: &Arc<Self>,
-        deadline: &mut Deadline,
-    ) -> Result<SemaphorePermit> {
-        let permit = deadline.race(self.acquire_without_deadline()).await;
-        permit.map_err(|interrupt| interrupt.waiting_for(self.what))?
-    }
-
-    /// Like [`acquire`](Self::acquire), but a request whose timeout is zero waits too, for as long
-    /// as it may wait for I/O.
+    /// Waits for a permit for as long as the request may wait for I/O, so one whose timeout is zero
+    /// waits too. It sets no timer and allocates nothing if one is free.
     pub(crate) async fn acquire_for_io(
         self: &Arc<Self>,
         deadline: &mut Deadline,
     ) -> Result<SemaphorePermit> {
-        let permit = deadline.race_io(self.acquire_without_deadline()).await;
+        let permit = deadline.race_io(self.acquire_as(&OwnerName::default())).await;
         permit.map_err(|interrupt| interrupt.waiting_for(self.what))?
     }
 
-    async fn acquire_without_deadline(self: &Arc<Self>) -> Result<SemaphorePermit> {
-        let owner = match self.enter(&OwnerName::default(), true)? {
+    /// Waits for a permit in an owner's name, with no deadline, on a semaphore whose queue has no cap.
+    pub(crate) async fn acquire_as(self: &Arc<Self>, name: &OwnerName) -> Result<SemaphorePermit> {
+        let owner = match self.enter(name, true)? {
             Admission::Granted(owner) => owner,
             Admission::Queued(mut call) => {
                 let granted = poll_fn(|cx| call.poll(cx)).await;
@@ -737,16 +728,10 @@ mod tests {
         FairSemaphore::new(permits, Clock::manual(), "a connection")
     }
 
-    fn acquire(semaphore: &Arc<FairSemaphore>, timeout: Duration, for_io: bool) -> Acquiring {
+    fn acquire(semaphore: &Arc<FairSemaphore>, timeout: Duration) -> Acquiring {
         let mut deadline = Deadline::new(&semaphore.clock, timeout, None, false);
         let semaphore = Arc::clone(semaphore);
-        Box::pin(async move {
-            if for_io {
-                semaphore.acquire_for_io(&mut deadline).await
-            } else {
-                semaphore.acquire(&mut deadline).await
-            }
-        })
+        Box::pin(async move { semaphore.acquire_for_io(&mut deadline).await })
     }
 
     fn poll(call: &mut Acquiring) -> Poll<Result<SemaphorePermit>> {
@@ -754,7 +739,7 @@ mod tests {
     }
 
     fn queued(semaphore: &Arc<FairSemaphore>) -> Acquiring {
-        let mut call = acquire(semaphore, 60 * SECOND, false);
+        let mut call = acquire(semaphore, 60 * SECOND);
         assert!(poll(&mut call).is_pending());
         call
     }
@@ -773,16 +758,10 @@ mod tests {
     }
 
     #[test]
-    fn a_timeout_of_zero_waits_only_for_io() {
+    fn a_timeout_of_zero_waits_as_for_io() {
         let semaphore = semaphore(1);
         let permit = semaphore.try_acquire().unwrap();
-        let Poll::Ready(Err(error)) = poll(&mut acquire(&semaphore, Duration::ZERO, false)) else {
-            panic!("the call should have failed at once");
-        };
-        assert_eq!(error.code(), Code::TimedOut);
-        assert!(error.to_string().contains("waiting for a connection"), "{error}");
-
-        let mut for_io = acquire(&semaphore, Duration::ZERO, true);
+        let mut for_io = acquire(&semaphore, Duration::ZERO);
         assert!(poll(&mut for_io).is_pending());
         drop(permit);
         assert!(matches!(poll(&mut for_io), Poll::Ready(Ok(_))));

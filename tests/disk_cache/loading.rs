@@ -141,6 +141,8 @@ fn a_load_dropped_after_any_poll_wedges_nothing_and_never_lands_late() {
     support::eventually("temporary files go", || it.files("tmp").is_empty());
 }
 
+/// Windows may refuse to delete a folder in which a file is open.
+#[cfg(unix)]
 #[test]
 fn a_load_does_not_land_after_an_insert_into_a_folder_that_was_deleted() {
     let it = Fixture::new(None);

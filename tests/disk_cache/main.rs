@@ -4,7 +4,6 @@
 #[cfg(unix)]
 #[path = "../support/full_disk.rs"]
 mod full_disk;
-#[cfg(unix)]
 #[path = "../support/stalls.rs"]
 mod stalls;
 #[path = "../support/mod.rs"]

@@ -99,7 +99,7 @@ fn a_writer_keeps_its_temporary_file_while_it_lives_and_a_hit_needs_no_lock() {
         if killed {
             child.kill();
         } else {
-            lock.unlock().unwrap();
+            support::unlock(&lock);
             child.join();
         }
         open(&it.folder, None);

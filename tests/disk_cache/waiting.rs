@@ -27,7 +27,7 @@ fn waiting_insert(it: &Fixture) -> (fs::File, Task<RequestFuture<'static, ()>>) 
 fn a_change_that_is_no_longer_polled_gets_through_the_ledger_and_delays_nobody() {
     let it = Fixture::new(None);
     let (lock, _stalled) = waiting_insert(&it);
-    lock.unlock().unwrap();
+    support::unlock(&lock);
     eventually("the insert lands", || it.get("key") == Some(2));
     it.disk.insert("other", 1).wait().unwrap();
 }
@@ -37,7 +37,7 @@ fn a_change_that_is_dropped_while_it_waits_is_withdrawn() {
     let it = Fixture::new(None);
     let (lock, dropped) = waiting_insert(&it);
     drop(dropped);
-    lock.unlock().unwrap();
+    support::unlock(&lock);
     eventually("its file goes", || it.files("tmp").is_empty());
     assert_eq!(it.get("key"), Some(1));
 }
@@ -55,30 +55,29 @@ fn more_changes_than_blocking_threads_all_finish() {
     });
 }
 
-#[cfg(unix)]
 #[test]
 fn calls_that_wait_for_the_lock_take_no_thread() {
-    use crate::stalls::{WAITERS, assert_unrelated_calls_succeed, raise_open_file_limit};
+    use crate::stalls::{SLOTS, WAITERS, assert_unrelated_calls_succeed, lower_open_file_limit};
     if child_role().is_none() {
         return Child::spawn([""]).join();
     }
-    raise_open_file_limit();
+    lower_open_file_limit();
     crate::support::with_two_io_threads(|| {
         let it = on_clock(&Clock::manual(), None);
         let (lock, first) = waiting_insert(&it);
         let insert = |key: usize| Task::pending(it.disk.insert(key.to_string(), 0));
         let mut inserts: Vec<_> = (1..WAITERS).map(insert).chain([first]).collect();
-        eventually("every entry is written", || {
+        eventually("as many entries are written as there are slots", || {
             assert!(inserts.iter_mut().all(|insert| insert.poll().is_pending()));
-            it.files("tmp").len() == WAITERS
+            it.files("tmp").len() == SLOTS
         });
         assert_unrelated_calls_succeed();
 
         // Nobody polls the inserts now, and yet each passes the lock on to the next.
-        lock.unlock().unwrap();
-        eventually("every insert lands", || it.files("tmp").is_empty());
+        support::unlock(&lock);
+        eventually("every insert lands", || it.files("entries").len() == WAITERS);
         assert!(inserts.into_iter().all(|insert| insert.finish().is_ok()));
-        assert_eq!(it.files("entries").len(), WAITERS);
+        assert!(it.files("tmp").is_empty());
     });
 }
 

@@ -1,13 +1,14 @@
 //! What each call does to the files.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
+#[cfg(unix)]
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use leasehold::files::{Change, Contents, FilesStats, Rename};
 use leasehold::{Code, Error, Files, Sha256};
 
 use crate::support::code;
-use crate::{LOCKS_FOLDER, Tree, assert_all_fail, names_in};
+use crate::{Tree, assert_all_fail, names_in};
 
 const LIMIT: usize = 64 << 20;
 
@@ -132,14 +133,22 @@ fn a_move_replaces_a_file_only_when_given_its_hash() {
 fn a_file_moved_onto_itself_stays() {
     let tree = Tree::new();
     tree.put("a", "kept");
+    #[cfg(unix)]
     tree.link("link", "a");
-    for spelling in ["a".into(), "./x/../a".into(), "link".into(), tree.path("a")] {
+    let link = cfg!(unix).then(|| "link".into());
+    for spelling in ["a".into(), "./x/../a".into(), tree.path("a")].into_iter().chain(link) {
         tree.files.rename("a", &spelling).wait().unwrap();
         tree.files.rename("a", &spelling).replacing(Sha256::of("kept")).wait().unwrap();
         assert_eq!(tree.text("a"), "kept");
     }
+}
+
+#[test]
+fn a_move_can_change_just_the_letter_case() {
+    let tree = Tree::new();
+    tree.put("a", "kept");
     tree.files.rename("a", "A").wait().unwrap();
-    assert_eq!(tree.names(), ["A", "link"]);
+    assert_eq!((tree.text("A"), tree.names()), ("kept".into(), vec!["A".into()]));
 }
 
 #[test]
@@ -172,13 +181,14 @@ fn of_two_opposite_moves_at_once_one_wins() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_private_or_executable_file_keeps_its_mode() {
     let tree = Tree::new();
     let mode_of = |name| fs::metadata(tree.path(name)).unwrap().mode() & 0o7777;
     for mode in [0o600, 0o755, 0o666, 0o640] {
         tree.put("a", "old");
-        fs::set_permissions(tree.path("a"), Permissions::from_mode(mode)).unwrap();
+        fs::set_permissions(tree.path("a"), fs::Permissions::from_mode(mode)).unwrap();
         tree.files.write("a", "new").wait().unwrap();
         tree.files.append("a", "er").wait().unwrap();
         tree.files.edit("a", |_| Ok("newest")).wait().unwrap();
@@ -195,7 +205,9 @@ fn a_private_or_executable_file_keeps_its_mode() {
 fn a_read_only_file_can_be_read_but_not_changed_by_any_user() {
     let tree = Tree::new();
     tree.put("a", "old");
-    fs::set_permissions(tree.path("a"), Permissions::from_mode(0o444)).unwrap();
+    let mut permissions = fs::metadata(tree.path("a")).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(tree.path("a"), permissions).unwrap();
     assert_all_fail(tree.every_change("a"), Code::InvalidInput, "read-only");
     assert_eq!(tree.files.read("a").wait().unwrap().bytes(), b"old");
 }
@@ -204,8 +216,8 @@ fn a_read_only_file_can_be_read_but_not_changed_by_any_user() {
 fn a_file_past_the_limit_is_refused_before_it_is_read() {
     let tree = Tree::new();
     let (files, hash) = (&tree.files, Sha256::of(""));
-    // Sparse, and far more than could be read into memory.
-    for size in [LIMIT as u64 + 1, 1 << 40] {
+    // On Unix the file is sparse, and can be far larger than memory.
+    for size in [LIMIT as u64 + 1].into_iter().chain(cfg!(unix).then_some(1 << 40)) {
         File::create(tree.path("big")).unwrap().set_len(size).unwrap();
         let calls = || {
             vec![
@@ -234,11 +246,12 @@ fn no_change_makes_a_file_that_could_not_be_read_back() {
     assert_eq!(tree.text("a"), "x");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_released_lock_file_is_not_unlinked() {
     let tree = Tree::new();
     let lock_files = || {
-        let folder = tree.path(LOCKS_FOLDER);
+        let folder = tree.path(crate::LOCKS_FOLDER);
         let locks = names_in(&folder).into_iter().filter(|name| name.ends_with("-lock"));
         locks.map(|name| File::open(folder.join(name)).unwrap()).collect::<Vec<_>>()
     };
@@ -247,7 +260,7 @@ fn a_released_lock_file_is_not_unlinked() {
     tree.files.remove("a").wait().unwrap();
     assert_eq!((first.len(), first[0].metadata().unwrap().nlink()), (1, 1));
 
-    fs::remove_dir_all(tree.path(LOCKS_FOLDER)).unwrap();
+    fs::remove_dir_all(tree.path(crate::LOCKS_FOLDER)).unwrap();
     tree.files.write("a", "after a clean-up").wait().unwrap();
     assert_eq!(lock_files().len(), 1);
 }

@@ -23,6 +23,7 @@ fn hard_link(tree: &Tree, original: &str, link: &str) {
 
 /// A process that finds no lock but its own takes itself for the last user, and removes the log as
 /// it closes. Whatever the others commit after that is lost.
+#[cfg(unix)]
 #[test]
 fn reading_an_open_database_is_refused_and_loses_no_commit() {
     if let Some(role) = child_role() {
@@ -45,6 +46,7 @@ fn reading_an_open_database_is_refused_and_loses_no_commit() {
     assert_all_fail(reads.into(), Code::InvalidInput, "database");
 }
 
+#[cfg(unix)]
 #[test]
 fn every_part_of_a_database_is_refused_by_every_name() {
     let tree = Tree::new();
@@ -106,10 +108,19 @@ fn lock_files_and_temporary_files_are_refused_by_every_name() {
     tree.files.write("a", "plain").wait().unwrap();
     let lock = names_in(&tree.path(LOCKS_FOLDER)).into_iter().find(|name| name.ends_with("lock"));
     let lock = format!("{LOCKS_FOLDER}/{}", lock.unwrap());
+    #[cfg(unix)]
     tree.link("link", &lock);
     hard_link(&tree, &lock, "other/hard");
     let inside = format!("{LOCKS_FOLDER}/new");
-    for path in [&*lock, &inside, "link", "other/hard", ".LEASEHOLD-tmp-1", ".a.leasehold-lock"] {
+    for path in [
+        &*lock,
+        &inside,
+        #[cfg(unix)]
+        "link",
+        "other/hard",
+        ".LEASEHOLD-tmp-1",
+        ".a.leasehold-lock",
+    ] {
         assert_all_fail(tree.every_call(path), Code::InvalidInput, "lock file");
     }
 

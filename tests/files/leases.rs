@@ -19,6 +19,8 @@ on_every_backend!(
     every_grant_that_is_given_has_to_be_live,
     grants_cover_the_paths_between_them,
     changes_under_one_grant_queue_only_among_themselves,
+    a_claim_on_a_path_as_it_is_spelled_guards_it,
+    of_two_who_claim_two_spellings_neither_writes_past_the_other,
 );
 on_shared_backends!(a_lease_revoked_from_elsewhere_at_the_last_moment_does_not_commit);
 
@@ -52,11 +54,13 @@ fn forty_edits_under_one_reservation_all_stand(place: Place) {
 fn a_claimed_file_is_busy_but_can_be_read(place: Place) {
     let tree = tree(&place, "old");
     tree.put("Src/b", "old");
+    #[cfg(unix)]
     tree.link("link", "Src/b");
+    let link = if cfg!(unix) { "link" } else { "src/B" };
     let files = &tree.files;
     let _lease = tree.locks.shared(files.key("Src").wait().unwrap()).owner("ada").wait().unwrap();
     let outcomes = vec![
-        files.write("link", "x").timeout(Duration::ZERO).wait().map(drop),
+        files.write(link, "x").timeout(Duration::ZERO).wait().map(drop),
         files.append("SRC/new", "x").timeout(Duration::ZERO).wait().map(drop),
         files.edit(tree.path("Src/b"), |_| Ok("x")).timeout(Duration::ZERO).wait().map(drop),
         files.remove("Src/b").timeout(Duration::ZERO).wait(),
@@ -64,9 +68,47 @@ fn a_claimed_file_is_busy_but_can_be_read(place: Place) {
         files.rename("a", "Src/c").timeout(Duration::ZERO).wait(),
     ];
     assert_all_fail(outcomes, Code::Busy, "ada");
-    assert_eq!(files.read("link").wait().unwrap().bytes(), b"old");
+    assert_eq!(files.read(link).wait().unwrap().bytes(), b"old");
     files.write("a", "free").timeout(Duration::ZERO).wait().unwrap();
-    assert_eq!(tree.names(), ["Src", "a", "link"]);
+    assert_eq!(tree.names(), ["Src", "a", "link"][..2 + usize::from(cfg!(unix))]);
+}
+
+fn a_claim_on_a_path_as_it_is_spelled_guards_it(place: Place) {
+    let tree = tree(&place, "old");
+    let (composed, decomposed) = ("caf\u{e9}", "cafe\u{301}");
+    tree.put(decomposed, "old");
+    let cases = [
+        ("README.md", "README.md"),
+        ("README.md", "./x/../README.md"),
+        ("Docs", "Docs/New/Guide.md"),
+        (decomposed, composed),
+    ];
+    for (claimed, path) in cases {
+        let lease = tree.locks.exclusive(claimed).owner("ada").wait().unwrap();
+        let write = |text| tree.files.write(path, text).timeout(Duration::ZERO);
+        assert_all_fail(vec![write("stranger").wait().map(drop)], Code::Busy, "ada");
+
+        // The holder also passes a stranger who waits for it.
+        let mut stranger = Task::pending(write("stranger").timeout(Duration::MAX));
+        eventually("the stranger waits", || {
+            stranger.poll().is_pending() && !tree.locks.waiters().wait().unwrap().is_empty()
+        });
+        write("holder").under(&lease).wait().unwrap();
+        assert_eq!(tree.files.read(path).wait().unwrap().bytes(), b"holder");
+        drop(lease);
+        stranger.finish().unwrap();
+    }
+}
+
+/// The folded key is also the one that a process of release 0.1.0 claims.
+fn of_two_who_claim_two_spellings_neither_writes_past_the_other(place: Place) {
+    let tree = tree(&place, "old");
+    let claim = |key| tree.locks.exclusive(key).owner(key).wait().unwrap();
+    let write = |lease| tree.files.write("A.md", "x").under(lease).timeout(Duration::ZERO).wait();
+    let (spelled, folded) = (claim("A.md"), claim("a.md"));
+    assert_all_fail(vec![write(&spelled).map(drop)], Code::Busy, r#"by "a.md""#);
+    assert_all_fail(vec![write(&folded).map(drop)], Code::Busy, r#"by "A.md""#);
+    tree.files.write("A.md", "x").under(&spelled).under(&folded).wait().unwrap();
 }
 
 fn a_change_in_the_way_names_its_owner_and_purpose(place: Place) {
@@ -89,9 +131,11 @@ fn a_grant_has_to_cover_every_path_exclusively(place: Place) {
     let files = &tree.files;
     let lease = tree.locks.acquire([Claim::shared("a"), Claim::exclusive("src")]).wait().unwrap();
     files.write("src/b", "mine").under(&lease).wait().unwrap();
+    #[cfg(unix)]
     tree.link("src/link", "../a");
     let outcomes = vec![
         files.write("a", "x").under(&lease).wait().map(drop),
+        #[cfg(unix)]
         files.write("src/link", "x").under(&lease).wait().map(drop),
         files.write("src2", "x").under(&lease).wait().map(drop),
         files.rename("src/b", "c").under(&lease).wait(),
@@ -194,6 +238,7 @@ fn a_change_under_a_lease_passes_those_who_wait_for_that_lease() {
     assert!(waiter.finish().is_ok());
 }
 
+#[cfg(unix)]
 #[test]
 fn nobody_is_granted_a_path_between_a_commits_last_check_and_its_rename() {
     let tree = Tree::new();
@@ -219,6 +264,7 @@ fn nobody_is_granted_a_path_between_a_commits_last_check_and_its_rename() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_path_is_resolved_again_after_the_grant() {
     let tree = Tree::new();
@@ -243,10 +289,12 @@ fn a_path_is_resolved_again_after_the_grant() {
 fn a_change_made_without_the_lease_is_not_overwritten() {
     let tree = Tree::new();
     let stranger = tree.another_handle(&LockManager::new());
-    let meddlers: [(&(dyn Fn() + Sync), _); 4] = [
+    // Windows does not let a folder be moved while a change has it open.
+    let meddlers: [(&(dyn Fn() + Sync), _); 3 + cfg!(unix) as usize] = [
         (&|| tree.put("d/a", "saved in place"), Some("saved in place")),
         (&|| assert!(stranger.write("d/a", "new").wait().is_ok()), Some("new")),
         (&|| fs::remove_file(tree.path("d/a")).unwrap(), None),
+        #[cfg(unix)]
         (&|| fs::rename(tree.path("d"), tree.outside.path().join("d")).unwrap(), None),
     ];
     for (meddle, left) in meddlers {
@@ -258,6 +306,7 @@ fn a_change_made_without_the_lease_is_not_overwritten() {
         assert_eq!(code(edit.wait()), Code::Conflict);
         assert_eq!(fs::read_to_string(tree.path("d/a")).ok().as_deref(), left);
     }
+    #[cfg(unix)]
     assert_eq!(crate::names_in(&tree.outside.path().join("d")), ["a"]);
 }
 

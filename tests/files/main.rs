@@ -1,6 +1,7 @@
 //! `Files`, through its public API.
-#![cfg(all(unix, feature = "files", not(leasehold_loom)))]
+#![cfg(all(feature = "files", not(leasehold_loom)))]
 
+#[cfg(unix)]
 #[path = "../support/full_disk.rs"]
 mod full_disk;
 #[path = "../support/stalls.rs"]
@@ -8,13 +9,18 @@ mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(target_os = "linux")]
+mod access;
 mod changes;
 #[cfg(feature = "sqlite")]
 mod databases;
 mod leases;
 mod paths;
 mod processes;
+mod spelling;
 mod waiting;
+#[cfg(windows)]
+mod windows;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -59,6 +65,8 @@ impl Tree {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    /// Windows lets few users make a symlink, and Wine none.
+    #[cfg(unix)]
     fn link(&self, name: &str, target: impl AsRef<Path>) {
         std::os::unix::fs::symlink(target, self.path(name)).unwrap();
     }
@@ -117,12 +125,11 @@ struct KernelLocks(Vec<File>);
 
 impl KernelLocks {
     fn release(&self) {
-        // A child that another test is spawning shares the handles, so closing them would not do.
-        self.0.iter().for_each(|file| file.unlock().unwrap());
+        self.0.iter().for_each(support::unlock);
     }
 
     fn is_one_taken(&self) -> bool {
-        self.0.iter().any(|file| file.try_lock().map(|()| file.unlock().unwrap()).is_err())
+        self.0.iter().any(|file| file.try_lock().map(|()| support::unlock(file)).is_err())
     }
 }
 

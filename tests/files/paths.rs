@@ -1,18 +1,18 @@
 //! Where a path leads, and what may be there.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::process::Command;
+#[cfg(unix)]
+use std::{
+    ffi::OsStr, os::unix::ffi::OsStrExt, os::unix::fs::symlink, os::unix::net::UnixListener,
+};
 
-use leasehold::{Code, Files};
+use leasehold::Code;
 
 use crate::support::code;
 use crate::{Tree, assert_all_fail, names_in};
 
+#[cfg(unix)]
 #[test]
 fn every_spelling_reaches_one_file_and_one_key() {
     let tree = Tree::new();
@@ -41,7 +41,7 @@ fn every_spelling_reaches_one_file_and_one_key() {
         "aliased/deep/a.rs",
         "../root/src/deep/a.rs",
     ];
-    let through_alias = Files::open(&alias, &tree.locks).wait().unwrap();
+    let through_alias = leasehold::Files::open(&alias, &tree.locks).wait().unwrap();
     let mut appended = 0;
     for files in [&tree.files, &through_alias] {
         for base in [&PathBuf::new(), &tree.root, &alias] {
@@ -86,10 +86,13 @@ fn nothing_outside_the_root_is_touched() {
     fs::write(outside.join("secret"), "old").unwrap();
     fs::create_dir(outside.join("root2")).unwrap();
     tree.put("src/a", "");
-    tree.link("relative", "../secret");
-    tree.link("absolute", outside.join("secret"));
-    tree.link("dangling", "../new");
-    tree.link("folder", "..");
+    #[cfg(unix)]
+    {
+        tree.link("relative", "../secret");
+        tree.link("absolute", outside.join("secret"));
+        tree.link("dangling", "../new");
+        tree.link("folder", "..");
+    }
     let relative = [
         "..",
         "../secret",
@@ -97,9 +100,13 @@ fn nothing_outside_the_root_is_touched() {
         "../root2/a",
         "src/../../secret",
         "missing/../../secret",
+        #[cfg(unix)]
         "relative",
+        #[cfg(unix)]
         "absolute",
+        #[cfg(unix)]
         "dangling",
+        #[cfg(unix)]
         "folder/secret",
     ];
     let absolute = [outside.join("secret"), outside.join("root2/a"), tree.path("../secret")];
@@ -111,6 +118,7 @@ fn nothing_outside_the_root_is_touched() {
     assert_eq!(fs::read(outside.join("secret")).unwrap(), b"old");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_dangling_symlink_stays_and_its_target_is_created() {
     let tree = Tree::new();
@@ -121,6 +129,7 @@ fn a_dangling_symlink_stays_and_its_target_is_created() {
     assert_eq!(tree.text("folder/target"), "new");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_symlink_is_neither_moved_nor_removed() {
     let tree = Tree::new();
@@ -135,11 +144,14 @@ fn a_symlink_is_neither_moved_nor_removed() {
     assert_eq!(names_in(&tree.path("folder")), [""; 0]);
 }
 
+#[cfg(unix)]
 #[test]
 fn what_is_not_a_regular_file_is_refused_without_blocking() {
     let tree = Tree::new();
     tree.put("folder/file", "");
-    assert!(Command::new("mkfifo").arg(tree.path("pipe")).status().unwrap().success());
+    assert!(
+        std::process::Command::new("mkfifo").arg(tree.path("pipe")).status().unwrap().success()
+    );
     let _socket = UnixListener::bind(tree.path("socket")).unwrap();
     tree.link("to-pipe", "pipe");
     tree.link("loop", "loop");
@@ -163,23 +175,27 @@ fn what_is_not_a_regular_file_is_refused_without_blocking() {
     for (root, refusal) in
         [("pipe", Code::InvalidInput), ("folder/file", Code::InvalidInput), ("no", Code::NotFound)]
     {
-        assert_eq!(code(Files::open(tree.path(root), &tree.locks).wait()), refusal);
+        assert_eq!(code(leasehold::Files::open(tree.path(root), &tree.locks).wait()), refusal);
     }
 }
 
 #[test]
 fn a_malformed_path_is_refused_with_its_cause() {
     let tree = Tree::new();
-    let latin = OsStr::from_bytes(b"caf\xe9");
-    tree.link("link", latin);
-    assert_all_fail(tree.every_call(latin), Code::InvalidInput, "not UTF-8");
-    assert_all_fail(tree.every_call("link"), Code::InvalidInput, "not UTF-8");
+    #[cfg(unix)]
+    {
+        let latin = OsStr::from_bytes(b"caf\xe9");
+        tree.link("link", latin);
+        assert_all_fail(tree.every_call(latin), Code::InvalidInput, "not UTF-8");
+        assert_all_fail(tree.every_call("link"), Code::InvalidInput, "not UTF-8");
+        fs::remove_file(tree.path("link")).unwrap();
+    }
     assert_all_fail(tree.every_call("a\0b"), Code::InvalidInput, "NUL");
     assert_all_fail(tree.every_call(""), Code::InvalidInput, "empty");
     for long in ["./".repeat(2049), "a/".repeat(256) + "a", format!("new/{}", "a".repeat(256))] {
         assert_all_fail(tree.every_call(long), Code::LimitExceeded, "more than");
     }
-    assert_eq!(tree.names(), ["link"]);
+    assert_eq!(tree.names(), [""; 0]);
 }
 
 #[test]
@@ -190,6 +206,7 @@ fn the_root_itself_has_no_key() {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn unusual_names_are_ordinary_files() {
     let tree = Tree::new();

@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use leasehold::{Code, Files, LockManager};
+#[cfg(any(unix, feature = "sqlite"))]
+use leasehold::Code;
+use leasehold::{Files, LockManager};
 
-use crate::full_disk::limit_file_size;
-use crate::support::{Child, child_role, code, eventually};
-use crate::{Tree, names_in};
+use crate::Tree;
+use crate::support::{Child, child_role, eventually};
 
 /// Large enough that a write takes many steps of the kernel's.
 fn filled(with: &str) -> String {
@@ -15,6 +16,11 @@ fn filled(with: &str) -> String {
 
 fn open(root: &str) -> Files {
     Files::open(root, &LockManager::new()).wait().unwrap()
+}
+
+/// Goes by the length, since on Windows the writer's lock keeps others from reading.
+fn is_temporary_of(tree: &Tree, name: &str, bytes: usize) -> bool {
+    name.contains("-tmp-") && fs::metadata(tree.path(name)).is_ok_and(|it| it.len() == bytes as u64)
 }
 
 /// After a writer has died, the file is one of `whole`, can be changed, and is then alone.
@@ -104,7 +110,7 @@ mod sharing_a_database {
         // With its temporary file written.
         let (mut child, kernel_locks) = (start(), tree.hold_kernel_locks());
         child.say("go");
-        let is_whole = |name: &String| tree.text(name) == filled("new");
+        let is_whole = |name: &String| is_temporary_of(&tree, name, filled("new").len());
         eventually("the file is staged", || tree.names().iter().any(is_whole));
         child.kill();
         drop(kernel_locks);
@@ -126,7 +132,9 @@ mod sharing_a_database {
         // As soon as the rename shows.
         let mut child = start();
         child.say("go");
-        eventually("the file is replaced", || tree.text("a") != filled("old"));
+        eventually("the file is replaced", || {
+            tree.files.read("a").wait().unwrap().bytes() != filled("old").as_bytes()
+        });
         child.kill();
         assert_recovers(&tree, &["new"]);
 
@@ -138,6 +146,7 @@ mod sharing_a_database {
     }
 }
 
+#[cfg(unix)]
 #[test]
 fn a_writer_killed_halfway_through_its_bytes_leaves_the_old_file() {
     use rustix::process::{Resource, Rlimit, setrlimit};
@@ -158,6 +167,7 @@ fn a_writer_killed_halfway_through_its_bytes_leaves_the_old_file() {
     assert_recovers(&tree, &["old"]);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_writer_frozen_or_killed_at_any_moment_shows_a_whole_file() {
     if let Some(role) = child_role() {
@@ -194,11 +204,7 @@ fn a_process_that_starts_leaves_a_live_writers_temporary_file_alone() {
     let tree = Tree::new();
     let kernel_locks = tree.hold_kernel_locks();
     let child = Child::spawn([tree.root.display()]);
-    let staged = |text| {
-        tree.names()
-            .iter()
-            .any(|name| fs::read_to_string(tree.path(name)).is_ok_and(|found| found == text))
-    };
+    let staged = |text: &str| tree.names().iter().any(|it| is_temporary_of(&tree, it, text.len()));
     eventually("the child has staged its file", || staged("theirs"));
     let write = tree.files.write("b", "mine");
     let write = std::thread::spawn(|| write.wait());
@@ -209,6 +215,7 @@ fn a_process_that_starts_leaves_a_live_writers_temporary_file_alone() {
     assert_eq!((tree.text("a"), tree.text("b")), ("theirs".into(), "mine".into()));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_full_disk_gives_an_error_and_the_old_file() {
     if child_role().is_none() {
@@ -216,16 +223,16 @@ fn a_full_disk_gives_an_error_and_the_old_file() {
     }
     let tree = Tree::new();
     tree.put("a", "old");
-    limit_file_size(Some(1 << 16));
+    crate::full_disk::limit_file_size(Some(1 << 16));
     let outcomes = [
         tree.files.write("a", filled("new")).wait(),
         tree.files.append("a", filled("new")).wait(),
         tree.files.edit("a", |_| Ok(filled("new"))).wait(),
         futures::executor::block_on(tree.files.write("new/b", filled("new")).into_future()),
     ];
-    assert_eq!(outcomes.map(code), [Code::Storage; 4]);
-    assert_eq!((tree.text("a"), names_in(&tree.root)), ("old".into(), vec!["a".into()]));
+    assert_eq!(outcomes.map(crate::support::code), [Code::Storage; 4]);
+    assert_eq!((tree.text("a"), crate::names_in(&tree.root)), ("old".into(), vec!["a".into()]));
 
-    limit_file_size(None);
+    crate::full_disk::limit_file_size(None);
     tree.files.write("a", filled("new")).wait().unwrap();
 }

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use leasehold::request::RequestFuture;
 use leasehold::{Claim, Clock, Code, LockManager};
 
-use crate::stalls::{WAITERS, assert_unrelated_calls_succeed, raise_open_file_limit};
+use crate::stalls::{SLOTS, WAITERS, assert_unrelated_calls_succeed, lower_open_file_limit};
 use crate::support::{
     Child, PATIENCE, Place, Spawner, Task, child_role, code, eventually, live_databases, ms,
     on_every_backend, on_every_executor, secs,
@@ -203,24 +203,83 @@ fn changes_that_wait_for_a_kernel_lock_take_no_thread() {
     if child_role().is_none() {
         return Child::spawn([""]).join();
     }
-    raise_open_file_limit();
+    lower_open_file_limit();
     crate::support::with_two_io_threads(|| {
         let tree = tree_on(&Clock::manual());
         let kernel_locks = tree.hold_kernel_locks();
         let write = |name: usize| Task::pending(tree.files.write(name.to_string(), "x"));
         let mut writes: Vec<_> = (0..WAITERS).map(write).collect();
-        eventually("every file is staged", || {
+        eventually("as many files are staged as there are slots", || {
             assert!(writes.iter_mut().all(|write| write.poll().is_pending()));
-            tree.names().len() == 1 + WAITERS
+            tree.names().len() == 1 + SLOTS
         });
         assert_unrelated_calls_succeed();
 
-        // Nobody polls the writes now, and yet each passes its lock on to the next.
+        assert_eq!(
+            futures::executor::block_on(tree.files.read("a").into_future()).unwrap().bytes(),
+            b"old"
+        );
+
+        // Nobody polls the writes now, and yet each that is staged passes its lock on to the next.
         drop(kernel_locks);
-        eventually("every write lands", || !tree.has_temporary());
-        assert!(writes.into_iter().all(|write| write.finish().is_ok()));
+        eventually("every staged write lands", || !tree.has_temporary());
+        eventually("every write ends", || {
+            writes.retain_mut(|write| write.poll().map(Result::unwrap).is_pending());
+            writes.is_empty()
+        });
         assert_eq!(tree.names().len(), 1 + WAITERS);
     });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_thousand_calls_at_once_need_few_open_files() {
+    use leasehold::{DiskCache, JsonFile};
+    if child_role().is_none() {
+        return Child::spawn([""]).join();
+    }
+    async fn all<T>(call: impl Fn(usize) -> RequestFuture<'static, T>) -> Vec<T> {
+        try_join_all((0..1000).map(call)).await.unwrap()
+    }
+    lower_open_file_limit();
+    // The clock stands still, so no lease or deadline ends, however slow the disk is.
+    let clock = Clock::manual();
+    let tree = tree_on(&clock);
+    let (files, path) = (&tree.files, |n: usize| format!("deep/in/{}/{n}", n % 7));
+    let doc =
+        |n| JsonFile::<u32>::builder(tree.path(path(n) + ".json")).clock(clock.clone()).open();
+    let disk = DiskCache::builder(tree.outside.path()).clock(clock.clone()).open().wait().unwrap();
+    futures::executor::block_on(async {
+        all(|n| files.write(path(n), "one").into_future()).await;
+        all(|n| files.edit(path(n), |_| Ok("two")).into_future()).await;
+        let read = all(|n| files.read(path(n)).into_future()).await;
+        assert!(read.iter().all(|file| file.bytes() == b"two"));
+
+        // Half of these are to one document.
+        all(|n| doc(n % 2 * n).update(|count| *count += 1).into_future()).await;
+        assert_eq!(all(|n| doc(n).read().into_future()).await.iter().sum::<u32>(), 1000);
+
+        all(|n| disk.insert(path(n), n).into_future()).await;
+        assert!(
+            all(|n| disk.get::<usize>(path(n)).into_future()).await.iter().all(Option::is_some)
+        );
+    });
+}
+
+#[test]
+fn changes_that_are_forgotten_with_their_files_open_give_up_their_slots() {
+    let tree = tree_on(&Clock::manual());
+    let forget = |name: usize| {
+        let mut write = Task::new(tree.files.write(name.to_string(), "x"));
+        while tree.locks.holders().wait().unwrap().len() <= name {
+            assert!(write.poll().is_pending());
+            write.wait_until_woken();
+        }
+        write
+    };
+    let _forgotten: Vec<_> = (0..SLOTS).map(forget).collect();
+    complete(tree.files.write("a", "new").into_future());
+    assert_eq!(tree.text("a"), "new");
 }
 
 /// Fills the root with more temporary files of dead writers than a millisecond can get through.

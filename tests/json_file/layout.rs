@@ -68,7 +68,15 @@ fn a_layout_made_by_hand_survives_and_is_copied() {
 
 #[test]
 fn an_unreadable_file_is_reported_with_its_place_and_never_overwritten() {
-    let cases: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 12] = [
+        (
+            b"{\n<<<<<<< HEAD\n\"tasks\": []\n=======\n>>>>>>> b\n}",
+            "line 2 column 1: it has the conflict",
+        ),
+        (
+            b"{\"tasks\": []}\n{\"tasks\": []}\n",
+            "line 2 column 1: it has more than one value, as a JSON Lines",
+        ),
         (b"{\r\n  \"tasks\": [],\r\n}", "line 3 column 1: trailing comma"),
         (b"{\n  // none\n}", "line 2 column 3: JSON has no comments"),
         (b"{\"ratio\": -Infinity}", "line 1 column 12: JSON has no NaN or Infinity"),

@@ -23,7 +23,7 @@ fn folders_are_made_by_a_change_and_not_by_a_read() {
 fn a_folder_or_one_of_our_own_files_is_refused() {
     let it: Fixture = Fixture::holding(TWO_TASKS);
     fs::create_dir(it.folder.path().join("folder")).unwrap();
-    for name in ["folder", "..", ".data.json.leasehold-lock"] {
+    for name in ["folder", "..", "data.json/", ".data.json.leasehold-lock"] {
         let doc = JsonFile::open(it.folder.path().join(name));
         assert_eq!([code(doc.read().wait()), code(vote(&doc))], [Code::InvalidInput; 2]);
     }
@@ -32,8 +32,9 @@ fn a_folder_or_one_of_our_own_files_is_refused() {
 #[test]
 fn a_file_past_the_limit_is_refused_unread() {
     let it: Fixture = Fixture::missing();
-    // It takes no room on the disk, and no machine could read it into memory.
-    fs::File::create(it.doc.path()).unwrap().set_len(1 << 40).unwrap();
+    // On Unix it takes no room on the disk, and no machine could read it into memory.
+    let size = if cfg!(unix) { 1 << 40 } else { (64 << 20) + 1 };
+    fs::File::create(it.doc.path()).unwrap().set_len(size).unwrap();
     assert_eq!([code(it.doc.read().wait()), code(vote(&it.doc))], [Code::LimitExceeded; 2]);
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use leasehold::{Claim, Clock, Code, LockManager};
+use leasehold::{Claim, Clock, LockManager};
 
-use crate::support::{Child, Place, child_role, code, eventually, ms, on_shared_backends, secs};
+use crate::support::{Child, Place, child_role, eventually, ms, on_shared_backends, secs};
 use crate::{is_free, queue, reserve};
 
 on_shared_backends!(
@@ -12,9 +12,9 @@ on_shared_backends!(
     a_killed_holder_loses_its_leases_and_pins_and_keeps_its_reservations,
     a_killed_waiter_loses_its_place,
     a_child_that_outlives_a_holder_keeps_nothing_held,
-    a_stopped_waiter_is_passed_over,
-    a_stopped_holder_cannot_write_when_it_wakes,
 );
+#[cfg(unix)]
+on_shared_backends!(a_stopped_waiter_is_passed_over, a_stopped_holder_cannot_write_when_it_wakes);
 
 /// Far longer than any test runs, so that nothing here is freed by its TTL.
 const LONG: Duration = secs(3600);
@@ -94,6 +94,7 @@ fn a_killed_waiter_loses_its_place(place: Place) {
     drop(behind.finish().unwrap());
 }
 
+#[cfg(unix)]
 fn a_stopped_waiter_is_passed_over(place: Place) {
     if let Some(role) = child_role() {
         return wait_for_the_key(&role);
@@ -115,6 +116,7 @@ fn a_stopped_waiter_is_passed_over(place: Place) {
 
 /// With a rollback journal, a process that is stopped while it looks for changes blocks writers.
 /// That is a stated limit, and not what these tests are about.
+#[cfg(unix)]
 pub fn stop_outside_a_transaction(child: &Child, locks: &LockManager) {
     eventually("the child is stopped between transactions", || {
         child.stop();
@@ -126,7 +128,11 @@ pub fn stop_outside_a_transaction(child: &Child, locks: &LockManager) {
     });
 }
 
+#[cfg(unix)]
 fn a_stopped_holder_cannot_write_when_it_wakes(place: Place) {
+    use leasehold::Code;
+
+    use crate::support::code;
     if let Some(role) = child_role() {
         let db = role.open();
         let lease = db.locks().exclusive("k").ttl(ms(300)).keep_alive(LONG).wait().unwrap();
@@ -151,8 +157,11 @@ fn a_child_that_outlives_a_holder_keeps_nothing_held(place: Place) {
     if let Some(role) = child_role() {
         let _lease = role.open().locks().exclusive("k").ttl(LONG).wait().unwrap();
         // It shares this process's input, so it lives until the parent closes that.
-        let mut survivor =
-            std::process::Command::new("cat").stdout(std::process::Stdio::null()).spawn().unwrap();
+        let program = if cfg!(windows) { "cmd" } else { "cat" };
+        let mut survivor = std::process::Command::new(program)
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
         role.say("ready");
         survivor.wait().unwrap();
         return;

@@ -90,6 +90,23 @@ fn a_claim_keeps_other_agents_off_a_file_however_either_spells_it() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_claim_on_a_glob_is_refused_unless_a_file_has_that_name() {
+    let site = Site::new();
+    site.write("what?.md", "");
+    fs::create_dir(site.path("a*b")).unwrap();
+    let mut server = site.serve_files();
+    let mut claim = |path| server.call("claim", json!({ "agent": "ada", "paths": [path] }));
+    for glob in ["src/**/*.rs", "src/**", "a?.rs", "src/{a,b}.rs", "part[12].md", "*/mod.rs"] {
+        let refusal = claim(glob).fails("invalid_input");
+        assert!(refusal["next_step"].as_str().unwrap().starts_with("Claim the folder"), "{glob}");
+    }
+    for path in ["what?.md", "a*b/new.rs", "app/[id]/page.tsx"] {
+        claim(path).ok();
+    }
+}
+
 #[test]
 fn a_holder_that_has_lost_its_claim_changes_no_file() {
     let site = Site::new();

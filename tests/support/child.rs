@@ -58,14 +58,17 @@ impl Child {
     /// Like [`spawn`](Self::spawn), by way of a command that runs the rest of its command line.
     pub fn spawn_under(command: &[&str], args: impl IntoIterator<Item: Display>) -> Self {
         let mut line = command.iter().map(Into::into).chain([env::current_exe().unwrap()]);
+        Self::spawn_as(Command::new(line.next().unwrap()).args(line), args)
+    }
+
+    /// Like [`spawn`](Self::spawn), with a command that starts this program.
+    pub fn spawn_as(command: &mut Command, args: impl IntoIterator<Item: Display>) -> Self {
         let args: Vec<_> = args.into_iter().map(|arg| arg.to_string()).collect();
-        let mut command = Command::new(line.next().unwrap());
         command
-            .args(line)
             .arg(thread::current().name().expect("a test's thread bears its name"))
             .args(["--exact", "--nocapture", "--include-ignored"])
             .env(ARGS, serde_json::to_string(&args).unwrap());
-        Self::spawn_program(&mut command)
+        Self::spawn_program(command)
     }
 
     /// Runs another program, which starts the lines that it wants heard as [`Role::say`] does.

@@ -49,6 +49,13 @@ pub fn eventually(what: &str, mut reached: impl FnMut() -> bool) {
     }
 }
 
+/// Releases a kernel lock. Closing the file would not do, since a child that another test is spawning
+/// shares the handle.
+pub fn unlock(file: &std::fs::File) {
+    // Under Wine this reports a failure although it has worked.
+    assert!(file.unlock().is_ok() || cfg!(windows));
+}
+
 /// The variables that Cargo sets for a test. A build that the test starts has to go without them,
 /// since some build scripts run again when they change.
 pub fn cargo_test_variables() -> impl Iterator<Item = std::ffi::OsString> {

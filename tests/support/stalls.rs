@@ -1,18 +1,22 @@
 //! Tools for a test in which many calls wait for one stopped process.
 
 use leasehold::{DiskCache, Files, JsonFile, LockManager};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::support::live_databases;
 
 /// More calls than there are threads for blocking work.
 pub const WAITERS: usize = 600;
 
-/// Lets this process open as many files as the system allows, since each waiter keeps a few open.
-pub fn raise_open_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = Some(limit.maximum.unwrap_or(u64::MAX).min(10_000));
-    setrlimit(Resource::Nofile, limit).unwrap();
+/// How many changes to one root or one cache have their files open at a time.
+pub const SLOTS: usize = 12;
+
+/// Lets this process open only as many files as one on macOS may by default.
+pub fn lower_open_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, setrlimit};
+        setrlimit(Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) }).unwrap();
+    }
 }
 
 /// Checks that async calls succeed on each kind of state that has nothing to do with the stall.

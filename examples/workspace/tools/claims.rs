@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use leasehold::report::{Holder, Waiter};
-use leasehold::{Claim, Code, Database, Error, Fence, Key, Policy, Rate, ReservationId, Result};
+use leasehold::{
+    Claim, Code, Database, Error, Fence, Files, Key, Policy, Rate, ReservationId, Result,
+};
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use rmcp::{Json, RoleServer, tool, tool_router};
@@ -24,7 +26,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 struct ClaimPaths {
     /// Your name, which others see.
     agent: String,
-    /// Paths with `/` between their parts. Each covers everything below it.
+    /// Paths with `/` between their parts. Each covers everything below it. They are not globs.
     paths: Vec<String>,
     /// Let other shared claims overlap this one, as for reading. You cannot write under it.
     shared: Option<bool>,
@@ -186,7 +188,10 @@ impl Workspace {
         let mut keys = Vec::new();
         for path in paths {
             keys.push(match &self.files {
-                Some(files) => files.key(path).cancel_on(call.clone().cancelled_owned()).await?,
+                Some(files) => {
+                    refuse_glob(files, &path).await?;
+                    files.key(path).cancel_on(call.clone().cancelled_owned()).await?
+                }
                 None => Key::new(path)?,
             });
         }
@@ -218,6 +223,26 @@ impl Workspace {
                 .with_message(message);
             let _ = call.peer.notify_progress(progress).await;
         }
+    }
+}
+
+/// Refuses a pattern such as `src/**/*.rs`, which would guard nothing, unless a file has that name.
+async fn refuse_glob(files: &Files, path: &str) -> Result<()> {
+    // Web frameworks name their routes `[id]`, so a bracket at the start of a name is no pattern.
+    let is_pattern = |name: &str| {
+        name.contains(['*', '?'])
+            || name.split_once('{').is_some_and(|(_, rest)| rest.contains(','))
+            || !name.starts_with('[') && name.contains('[')
+    };
+    let names: Vec<_> = path.trim_start_matches(r"\\?\").split('/').collect();
+    let Some(last) = names.iter().rposition(|name| is_pattern(name)) else { return Ok(()) };
+    match files.read(names[..=last].join("/")).await {
+        Err(error) if error.code() == Code::NotFound => {
+            let message = format!("{path:?} looks like a glob, and no file has that name");
+            Err(Error::new(Code::InvalidInput, message)
+                .with_next_step("Claim the folder, which covers all that is in it, or each file."))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -65,6 +65,7 @@ fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
     if fs::metadata(path).is_ok_and(|file| file.len() == 1) {
         return Err(Error::new(Code::Corrupt, "the database is damaged: file is not a database"));
     }
+    crate::unexpanded::check_path(path)?;
     DatabaseFiles::check_before_opening(path)?;
     let sql = Sql::open(&path::absolute(path).map_err(unresolved)?, OpenFlags::SQLITE_OPEN_CREATE)?;
     let path = files::resolve(path).map_err(unresolved)?;

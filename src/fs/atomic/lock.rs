@@ -26,17 +26,17 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use cap_std::fs::{Dir, OpenOptions};
+use cap_std::fs::Dir;
 use dashmap::DashMap;
 
 use super::errors::{if_present, io_error};
 use super::names;
+use super::side_files::{open_existing, open_side_file};
 use crate::error::Result;
-use crate::fs::sys::{FileId, file_id};
+use crate::fs::sys::{FileId, SideFile, file_id};
 use crate::rt::sync::os::Mutex;
-use crate::rt::{
-    Clock, Deadline, FairSemaphore, SemaphorePermit, Time, Timer, sleep, spawn_blocking,
-};
+use crate::rt::wait_queue::OwnerName;
+use crate::rt::{Clock, FairSemaphore, SemaphorePermit, Time, Timer, sleep, spawn_blocking};
 
 /// The pause between tries for the lock file is an eighth of the time waited, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
@@ -112,32 +112,11 @@ impl LockFile {
         Ok(Self { dir: Arc::clone(dir), id, queue_name: queue_name.into() })
     }
 
-    /// Waits for the lock, or fails with `timed_out`, saying that it waited for `what`.
-    ///
-    /// The deadline follows its own clock. The polling always follows the system's.
-    pub(crate) async fn acquire(
-        &self,
-        deadline: &mut Deadline,
-        what: &'static str,
-    ) -> Result<LockFileGuard> {
+    /// Waits for the lock, which events call `what`. The caller races this against its deadline.
+    pub(crate) async fn acquire(&self, what: &'static str) -> Result<LockFileGuard> {
         let queue = LocalQueue::join(&self.id, what);
-        let permit = queue.semaphore.acquire(deadline).await?;
-        let lock = deadline.race(self.poll_kernel(what)).await;
-        let lock = lock.map_err(|interrupt| interrupt.waiting_for(what))??;
-        Ok(LockFileGuard { _lock: lock, _permit: permit, _queue: queue })
-    }
-
-    /// Like [`acquire`](Self::acquire), for a lock that unrelated keys share and hold only briefly.
-    /// Waiting for it counts as I/O, so a request whose timeout is zero waits too.
-    pub(crate) async fn acquire_for_io(
-        &self,
-        deadline: &mut Deadline,
-        what: &'static str,
-    ) -> Result<LockFileGuard> {
-        let queue = LocalQueue::join(&self.id, what);
-        let permit = queue.semaphore.acquire_for_io(deadline).await?;
-        let lock = deadline.race_io(self.poll_kernel(what)).await;
-        let lock = lock.map_err(|interrupt| interrupt.waiting_for(what))??;
+        let permit = queue.semaphore.acquire_as(&OwnerName::default()).await?;
+        let lock = self.poll_kernel(what).await?;
         Ok(LockFileGuard { _lock: lock, _permit: permit, _queue: queue })
     }
 
@@ -180,10 +159,8 @@ impl LockFile {
 
     /// Opens the file anew each time, in case somebody has cleaned the folder.
     fn try_lock(&self, name: &str, create: bool) -> io::Result<Option<KernelLock>> {
-        // Opening a pipe of this name for writing alone would block.
-        let mut options = OpenOptions::new();
-        let file = self.dir.open_with(name, options.read(true).write(true).create(create))?;
-        KernelLock::try_take(file.into_std())
+        let open = if create { open_side_file } else { open_existing };
+        KernelLock::try_take(open(&self.dir, name, SideFile::Lock)?)
     }
 }
 

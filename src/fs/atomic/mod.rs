@@ -5,17 +5,24 @@
 //! too, so it belongs inside `run_io` or `run_task`.
 
 mod errors;
+mod in_use;
 mod lock;
 mod names;
 mod read;
 mod replace;
+mod side_files;
+mod slots;
 #[cfg(all(test, not(leasehold_loom)))]
 mod tests;
 
 pub(crate) use self::errors::{if_present, io_error};
+pub(crate) use self::in_use::{retry_change, retry_read};
 pub(crate) use self::lock::{ExpiringLock, KernelLock, LockFile, LockFileGuard};
 pub(crate) use self::names::is_reserved;
 pub(crate) use self::read::{decode, open_unfollowed, read};
 pub(crate) use self::replace::{
-    TempFile, check_writable, remove_abandoned, stage, stage_new, sync_change,
+    TempFile, check_permitted, check_writable, remove_abandoned, remove_open_file, stage,
+    stage_new, sync_change,
 };
+pub(crate) use self::side_files::{open_side_file, open_side_folder};
+pub(crate) use self::slots::{change_slot, document_slot, look_up};

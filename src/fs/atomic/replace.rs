@@ -6,21 +6,24 @@
 //!
 //! A writer keeps a kernel lock on its temporary file for as long as that has its temporary name.
 //! The kernel releases the locks of a process that dies, so a temporary file that can be locked has
-//! been abandoned, and [`remove_abandoned`] may delete it.
+//! been abandoned, and [`remove_abandoned`] may delete it. On Windows a lock would keep readers out of
+//! the renamed file, so it is released just before the rename. There the open handle protects the file.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::{File, TryLockError};
+use std::path::Path;
 use std::sync::Arc;
 use std::{io, mem};
 
 use cap_std::fs::{Dir, Metadata, OpenOptions};
 
-use super::errors::io_error;
+use super::errors::{if_present, io_error};
+use super::in_use::retry_change;
 use super::names;
 use super::read::regular_file;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::sys;
+use crate::fs::sys::{self, Access};
 use crate::rt::{TimeLimit, spawn_blocking};
 
 /// New content that is on the disk but not yet in its place. Dropping it changes nothing.
@@ -31,16 +34,23 @@ pub(crate) struct StagedFile {
     name: OsString,
 }
 
-/// Has `write` fill a temporary file, sets its mode, and syncs it.
+/// Has `write` fill a temporary file, gives it the access of the old one, and syncs it.
 ///
-/// `name` must be missing or a regular file that is not read-only; else this is `invalid_input`.
+/// `name` must be missing or a regular file that this process may write; else this is `invalid_input`.
 pub(crate) fn stage(
     dir: &Arc<Dir>,
     name: &OsStr,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<StagedFile> {
-    let old = regular_file(dir, name)?;
-    old.iter().try_for_each(|old| check_writable(old, Quoted(&name.to_string_lossy())))?;
+    let shown = name.to_string_lossy();
+    let old = match regular_file(dir, name)? {
+        Some(old) => {
+            check_writable(&old, Quoted(&shown))?;
+            check_permitted(dir, name, Quoted(&shown))?;
+            if_present(Access::of(dir, name, old)).map_err(io_error("inspect", name))?
+        }
+        None => None,
+    };
     fill(dir, name, old, write)
 }
 
@@ -56,24 +66,41 @@ pub(crate) fn stage_new(
 /// Refuses a file whose mode lets nobody write. The kernel would not: a rename needs only the
 /// folder to be writable, and the superuser may write anything.
 pub(crate) fn check_writable(file: &Metadata, what: impl Display) -> Result<()> {
-    if !file.permissions().readonly() {
+    if file.permissions().readonly() { Err(not_writable(what, "is read-only")) } else { Ok(()) }
+}
+
+/// Refuses a file that only others may write. A rename would not, and would make it this user's.
+pub(crate) fn check_permitted(dir: &Dir, name: &OsStr, what: impl Display) -> Result<()> {
+    if sys::may_write(dir, name) {
         return Ok(());
     }
-    Err(Error::new(Code::InvalidInput, format!("{what} is read-only"))
-        .with_next_step("Leave it as it is, or ask its owner to make it writable."))
+    Err(not_writable(what, "is read-only for this user"))
+}
+
+fn not_writable(what: impl Display, why: &str) -> Error {
+    Error::new(Code::InvalidInput, format!("{what} {why}"))
+        .with_next_step("Leave it as it is, or ask its owner to make it writable.")
 }
 
 fn fill(
     dir: &Arc<Dir>,
     name: &OsStr,
-    old: Option<Metadata>,
+    old: Option<Access>,
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<StagedFile> {
-    let (temporary, ()) = TempFile::create(dir, old.is_some(), |file| {
-        write(file)
-            .and_then(|()| old.map_or(Ok(()), |old| sys::copy_access(file, &old)))
-            .and_then(|()| file.sync_all())
-            .map_err(io_error("write", name))
+    let to_error = io_error("write", name);
+    let (temporary, ()) = TempFile::create(dir, old.is_some(), |file, own_name| {
+        write(file).map_err(&to_error)?;
+        if let Some(old) = old
+            && !old.apply(dir, own_name, file).map_err(&to_error)?
+        {
+            let why = "cannot be replaced by this user without changing who has access to it";
+            let message = format!("{} {why}", Quoted(&name.to_string_lossy()));
+            let advice =
+                "Leave it as it is, or ask the operator to give it to this user and group.";
+            return Err(Error::new(Code::InvalidInput, message).with_next_step(advice));
+        }
+        sys::sync_file(file).map_err(&to_error)
     })?;
     Ok(StagedFile { temporary, name: name.to_owned() })
 }
@@ -81,10 +108,30 @@ fn fill(
 impl StagedFile {
     /// Renames the file into its place in `dir`, and syncs that folder.
     ///
-    /// After any error but `outcome_unknown`, the old file stands.
-    pub(crate) fn commit(self, dir: &Dir) -> Result<()> {
-        self.temporary.rename(dir, &self.name)?;
+    /// After any error but `outcome_unknown`, the old file stands. `confirm` is as for
+    /// [`retry_change`].
+    pub(crate) fn commit(
+        self,
+        dir: &Dir,
+        limit: &TimeLimit,
+        confirm: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        self.temporary.rename(dir, &self.name, limit, confirm)?;
         sync_change(dir)
+    }
+
+    /// Like [`commit`](Self::commit), but `confirm` has to pass before the first try too.
+    pub(crate) fn commit_if(
+        self,
+        dir: &Dir,
+        limit: &TimeLimit,
+        mut confirm: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        if let Err(error) = confirm() {
+            self.discard();
+            return Err(error);
+        }
+        self.commit(dir, limit, confirm)
     }
 
     /// Gives up the replace, and removes the temporary file before it returns.
@@ -116,16 +163,16 @@ pub(crate) struct TempFile {
 }
 
 impl TempFile {
-    /// Creates one in `dir` and lets `fill` write it. If that fails, nothing is left behind.
+    /// Creates one in `dir` and gives it to `fill`, with its name. If that fails, nothing is left.
     ///
     /// A `private` one can be opened only by its owner. Others get the mode of any new file.
     pub(crate) fn create<R>(
         dir: &Arc<Dir>,
         private: bool,
-        fill: impl FnOnce(&mut File) -> Result<R>,
+        fill: impl FnOnce(&mut File, &str) -> Result<R>,
     ) -> Result<(Self, R)> {
         let mut temporary = Self::empty(dir, private)?;
-        match fill(&mut temporary.file) {
+        match fill(&mut temporary.file, &temporary.name) {
             Ok(output) => Ok((temporary, output)),
             Err(error) => {
                 temporary.discard();
@@ -142,8 +189,8 @@ impl TempFile {
         }
         loop {
             let name = names::temporary()?;
-            let file =
-                dir.open_with(&name, &options).map_err(io_error("create", &name))?.into_std();
+            let file = dir.open_with(&name, &options);
+            let file = file.map_err(io_error("create the temporary file", &name))?.into_std();
             // Until the file is locked, `remove_abandoned` can take it for a dead writer's. On a file
             // system without locks, that function removes nothing.
             let is_being_removed = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
@@ -155,10 +202,20 @@ impl TempFile {
 
     /// Puts the file in the place of `name`, in one step and without syncing. If that fails, the
     /// file is removed.
-    pub(crate) fn rename(mut self, dir: &Dir, name: &OsStr) -> Result<()> {
-        if let Err(cause) = self.dir.rename(&self.name, dir, name) {
+    pub(crate) fn rename(
+        mut self,
+        dir: &Dir,
+        name: &OsStr,
+        limit: &TimeLimit,
+        confirm: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        if !sys::REPLACES_OPEN_FILES {
+            let _ = self.file.unlock();
+        }
+        let rename = || self.dir.rename(&self.name, dir, name).map_err(io_error("replace", name));
+        if let Err(error) = retry_change(limit, confirm, rename) {
             self.discard();
-            return Err(io_error("replace", name)(cause));
+            return Err(error);
         }
         self.name.clear();
         Ok(())
@@ -182,13 +239,33 @@ impl Drop for TempFile {
     }
 }
 
+/// Removes a file that others may have open, so that its name is free at once.
+///
+/// On Windows a removed file can keep its name until it is closed. So it is first moved into the
+/// folder that `aside` opens, where [`remove_abandoned`] finds it after a crash.
+pub(crate) fn remove_open_file(
+    dir: &Dir,
+    path: &Path,
+    aside: impl FnOnce() -> Result<Dir>,
+) -> Result<()> {
+    let removed = if sys::REPLACES_OPEN_FILES || !dir.exists(path) {
+        dir.remove_file(path)
+    } else {
+        let (aside, name) = (aside()?, names::temporary()?);
+        dir.rename(path, &aside, &name).map(|()| drop(aside.remove_file(&name)))
+    };
+    if_present(removed).map(drop).map_err(io_error("remove", path))
+}
+
 /// Removes from `dir` the temporary files of dead writers, as far as it can in the time.
 pub(crate) fn remove_abandoned(dir: &Dir, limit: &TimeLimit) {
+    let mut options = OpenOptions::new();
+    sys::exclude_writers(options.write(true));
     let entries = dir.entries().into_iter().flatten().map_while(Result::ok);
     for entry in entries.take_while(|_| !limit.has_passed()) {
         if names::is_temporary(&entry.file_name())
             && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = entry.open_with(OpenOptions::new().write(true))
+            && let Ok(file) = entry.open_with(&options)
             && let file = file.into_std()
             && file.try_lock().is_ok()
         {

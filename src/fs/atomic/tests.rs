@@ -39,7 +39,11 @@ fn name() -> &'static OsStr {
 }
 
 fn replace(dir: &Arc<Dir>, bytes: &[u8]) -> Result<()> {
-    stage(dir, name(), |file| file.write_all(bytes))?.commit(dir)
+    stage(dir, name(), |file| file.write_all(bytes))?.commit(
+        dir,
+        &deadline(PATIENCE).time_limit(),
+        || Ok(()),
+    )
 }
 
 fn count(dir: &Dir) -> usize {
@@ -51,7 +55,8 @@ fn deadline(timeout: Duration) -> Deadline {
 }
 
 async fn acquire(dir: &Arc<Dir>, timeout: Duration) -> Result<LockFileGuard> {
-    LockFile::new(dir, name())?.acquire(&mut deadline(timeout), "the lock").await
+    let lock = LockFile::new(dir, name())?;
+    deadline(timeout).race(lock.acquire("it")).await.map_err(|why| why.waiting_for("it"))?
 }
 
 fn wait_until_somebody_queues(dir: &Dir) {
@@ -77,7 +82,7 @@ fn a_writer_killed_at_each_step_leaves_the_old_file_or_the_new() {
             file.write_all(b"w")
         });
         step();
-        staged.unwrap().commit(&dir).unwrap();
+        staged.unwrap().commit(&dir, &deadline(PATIENCE).time_limit(), || Ok(())).unwrap();
         return step();
     }
     for (steps, expected) in ["old", "old", "old", "new"].into_iter().enumerate() {

@@ -16,7 +16,8 @@ use sha2::{Digest, Sha256};
 
 use crate::bounds::FILE_BYTES;
 use crate::error::Result;
-use crate::fs::atomic::{if_present, io_error, remove_abandoned};
+use crate::fs::atomic::{if_present, io_error, open_side_folder, remove_abandoned};
+use crate::fs::sys::SideFile;
 use crate::rt::TimeLimit;
 
 /// What a request says that it was waiting for.
@@ -53,19 +54,20 @@ impl ListedEntry {
 
 impl CacheFolder {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let root = Dir::open_ambient_dir(path, ambient_authority())
-            .or_else(|_| {
-                std::fs::create_dir_all(path)?;
-                Dir::open_ambient_dir(path, ambient_authority())
-            })
-            .map_err(io_error("open", path))?;
+        let make = |_| {
+            let parent = path.parent().unwrap_or(path);
+            std::fs::create_dir_all(parent)?;
+            let parent = Dir::open_ambient_dir(parent, ambient_authority())?;
+            open_side_folder(&parent, NAME, SideFile::Data, |_| ())
+        };
+        let root = Dir::open_ambient_dir(path, ambient_authority()).or_else(make);
+        let root = root.map_err(io_error("open", path))?;
         Ok(Self { root: Arc::new(root) })
     }
 
     /// Opens one of the three inner folders, making it if need be.
     pub(super) fn subfolder(&self, name: &str) -> Result<Dir> {
-        let make = |_| self.root.create_dir_all(name).and_then(|()| self.root.open_dir(name));
-        self.root.open_dir(name).or_else(make).map_err(io_error("open", name))
+        open_side_folder(&self.root, name, SideFile::Data, |_| ()).map_err(io_error("open", name))
     }
 
     pub(super) fn entry(&self, address: EntryAddress) -> Result<Option<ListedEntry>> {

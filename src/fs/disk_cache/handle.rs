@@ -15,9 +15,10 @@ use super::load::GetOrLoad;
 use super::load_lock;
 use super::manifest::{self, Manifest};
 use crate::error::Result;
-use crate::fs::atomic::io_error;
+use crate::fs::atomic::{change_slot, io_error};
 use crate::request::{OptionalText, Request, label};
 use crate::rt::{Clock, Effect, run_io, run_task};
+use crate::unexpanded;
 
 /// A handle to a cache on disk. Clones share their loads and counters.
 ///
@@ -146,7 +147,8 @@ impl DiskCache {
     ) -> Request<()> {
         let (inner, address) = (Arc::clone(&self.0), self.0.address(key.as_ref()));
         Request::new(&self.0.clock, move |mut deadline| async move {
-            run_task(&mut deadline, Effect::Write, CACHE, async move |task| {
+            run_task(&mut deadline, Effect::Write, CACHE, async move |mut task| {
+                let _slot = change_slot(&inner.path, &mut task.deadline).await?;
                 let entry = inner.stage(address, &value)?;
                 drop(value);
                 inner.store(entry, None, task).await.map(|()| inner.disown_flight(address))
@@ -291,6 +293,7 @@ impl DiskCacheBuilder {
             let version = version?.unwrap_or_default();
             let inner = Arc::new(DiskCacheInner::new(path?, version, max_bytes, clock));
             run_task(&mut deadline, Effect::None, CACHE, async move |mut task| {
+                unexpanded::check_path(&inner.path)?;
                 manifest::check_format(&inner.path)?;
                 let (folder, limit) = (CacheFolder::open(&inner.path)?, task.deadline.time_limit());
                 folder.tidy(&limit);

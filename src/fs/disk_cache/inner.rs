@@ -19,10 +19,11 @@ use super::load_lock::{self, LoadLock};
 use super::manifest::{Eviction, EvictionStep, LARGE_ENTRY, Manifest};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Result};
-use crate::fs::atomic::{TempFile, if_present, io_error};
+use crate::fs::atomic::{TempFile, change_slot, if_present, io_error, look_up};
+use crate::fs::sys::{self, SideFile};
 use crate::json;
 use crate::rt::single_flight::Flights;
-use crate::rt::{Clock, Deadline, Effect, TaskContext, TimeLimit, run_io, run_task};
+use crate::rt::{Clock, Deadline, Effect, TaskContext, TimeLimit, run_task};
 
 pub(super) struct DiskCacheInner {
     pub(super) path: PathBuf,
@@ -92,7 +93,7 @@ impl DiskCacheInner {
         deadline: &mut Deadline,
     ) -> Result<Option<T>> {
         let this = Arc::clone(self);
-        run_io(deadline, Effect::None, CACHE, move || {
+        look_up(&self.path, deadline, CACHE, move |_| {
             let path = address.under(this.path.join(ENTRIES));
             let file = if_present(File::options().read(true).write(true).open(&path));
             let Some(file) = file.map_err(io_error("open", &path))? else { return Ok(None) };
@@ -111,7 +112,8 @@ impl DiskCacheInner {
     ) -> Result<StagedEntry> {
         let json = json::encode(value, FILE_BYTES)?;
         let tmp = Arc::new(CacheFolder::open(&self.path)?.subfolder(TMP)?);
-        let (file, bytes) = TempFile::create(&tmp, false, |file| {
+        let (file, bytes) = TempFile::create(&tmp, false, |file, _| {
+            let _ = sys::share_file(file, &tmp, SideFile::Data);
             let bytes = write_entry(file, address, &json)
                 .and_then(|()| file.set_modified(self.time_of_use()))
                 .and_then(|()| Ok(file.metadata()?.len()))
@@ -124,7 +126,7 @@ impl DiskCacheInner {
             // A file system may flush a file when it is renamed over another. That would be under
             // the manifest's lock.
             if bytes >= LARGE_ENTRY {
-                file.sync_data().map_err(io_error("write an entry in", &self.path))?;
+                sys::sync_file(file).map_err(io_error("write an entry in", &self.path))?;
             }
             Ok(bytes)
         })?;
@@ -156,7 +158,7 @@ impl DiskCacheInner {
             let step = eviction.run_batch(&mut manifest, &limit);
             if matches!(step, Ok(EvictionStep::Done)) {
                 let voided = task.begin().and_then(|()| load_lock::void(&manifest, address));
-                let stored = voided.and_then(|()| manifest.put(address, file, bytes));
+                let stored = voided.and_then(|()| manifest.put(address, file, bytes, &limit));
                 drop(manifest);
                 self.count_evictions(&mut eviction);
                 return stored;
@@ -189,6 +191,7 @@ impl DiskCacheInner {
     ) -> Result<R> {
         let this = Arc::clone(self);
         run_task(deadline, effect, CACHE, async move |mut task| {
+            let _slot = change_slot(&this.path, &mut task.deadline).await?;
             let mut manifest = Manifest::lock(&this.path, &mut task.deadline).await?;
             task.begin()?;
             work(&mut manifest, &task.deadline.time_limit())

@@ -7,13 +7,13 @@
 //! Unlinking a lock file is safe here because these files are opened, locked and unlinked only
 //! under the manifest's lock. Nobody can lock a file that has lost its name.
 
-use cap_std::fs::{Metadata, OpenOptions};
+use cap_std::fs::Metadata;
 
-use super::folder::{CACHE, CacheFolder, EntryAddress, LOADS};
+use super::folder::{CACHE, CacheFolder, EntryAddress, LOADS, TMP};
 use super::manifest::Manifest;
 use crate::error::Result;
-use crate::fs::atomic::{KernelLock, if_present, io_error};
-use crate::fs::sys::file_id;
+use crate::fs::atomic::{KernelLock, if_present, io_error, open_side_file, remove_open_file};
+use crate::fs::sys::{SideFile, file_id};
 use crate::rt::TimeLimit;
 
 /// The right to load one key. Dropping it frees the key, and leaves its file to [`remove_unused`].
@@ -25,10 +25,8 @@ pub(super) struct LoadLock {
 impl LoadLock {
     /// Locks `address`, unless somebody is loading it.
     pub(super) fn try_take(manifest: &Manifest, address: EntryAddress) -> Result<Option<Self>> {
-        let (name, mut options) = (address.name(), OpenOptions::new());
-        let loads = manifest.folder.subfolder(LOADS)?;
-        let file = loads.open_with(&name, options.write(true).create(true));
-        let lock = file.and_then(|file| KernelLock::try_take(file.into_std()));
+        let (name, loads) = (address.name(), manifest.folder.subfolder(LOADS)?);
+        let lock = open_side_file(&loads, &name, SideFile::Lock).and_then(KernelLock::try_take);
         Ok(lock.map_err(io_error("lock", &name))?.map(|lock| Self { address, lock }))
     }
 
@@ -50,8 +48,8 @@ impl LoadLock {
 
 /// Keeps any load of `address` that is under way from being stored, and frees the key.
 pub(super) fn void(manifest: &Manifest, address: EntryAddress) -> Result<()> {
-    let path = address.under(LOADS);
-    if_present(manifest.folder.root.remove_file(&path)).map(drop).map_err(io_error("remove", &path))
+    let folder = &manifest.folder;
+    remove_open_file(&folder.root, &address.under(LOADS), || folder.subfolder(TMP))
 }
 
 pub(super) fn void_all(manifest: &Manifest, limit: &TimeLimit) -> Result<()> {

@@ -21,12 +21,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::thread;
 
-use cap_std::fs::OpenOptions;
 use flate2::Crc;
 
 use super::folder::{CACHE, CacheFolder, ENTRIES, EntryAddress, FORMAT, ListedEntry, TMP};
 use crate::error::{Code, Error, Result};
-use crate::fs::atomic::{LockFile, LockFileGuard, TempFile, if_present, io_error};
+use crate::fs::atomic::{
+    LockFile, LockFileGuard, TempFile, if_present, io_error, open_side_file, remove_open_file,
+};
+use crate::fs::sys::{self, SideFile};
 use crate::rt::{Deadline, TimeLimit};
 use crate::secret::Secret;
 
@@ -100,10 +102,10 @@ impl Manifest {
     pub(super) async fn lock(path: &Path, deadline: &mut Deadline) -> Result<Self> {
         let folder = CacheFolder::open(path)?;
         let lock = LockFile::new(&folder.root, "".as_ref())?;
-        let guard = lock.acquire_for_io(deadline, CACHE).await?;
-        let mut options = OpenOptions::new();
-        let file = folder.root.open_with(NAME, options.read(true).write(true).create(true));
-        let file = file.map_err(io_error("open", NAME))?.into_std();
+        let guard = deadline.race_io(lock.acquire(CACHE)).await;
+        let guard = guard.map_err(|why| why.waiting_for(CACHE))??;
+        let file = open_side_file(&folder.root, NAME, SideFile::Data);
+        let file = file.map_err(io_error("open", NAME))?;
         let mut stored = Vec::with_capacity(HEADER_BYTES);
         let read = (&file).take(HEADER_BYTES as u64).read_to_end(&mut stored);
         read.map_err(io_error("read", NAME))?;
@@ -179,19 +181,25 @@ impl Manifest {
         let Some(entry) = self.folder.entry(address)? else { return Ok(false) };
         let path = address.under(ENTRIES);
         self.keep_open_if_large(entry);
-        self.change(|folder| {
-            if_present(folder.root.remove_file(&path)).map_err(io_error("remove", &path))
-        })?;
+        self.change(|folder| remove_open_file(&folder.root, &path, || folder.subfolder(TMP)))?;
         self.totals.entries = self.totals.entries.saturating_sub(1);
         self.totals.bytes = self.totals.bytes.saturating_sub(entry.bytes);
         Ok(true)
     }
 
     /// Renames an entry of `bytes` into its place, so that a reader finds the old one or the new.
-    pub(super) fn put(&mut self, address: EntryAddress, file: TempFile, bytes: u64) -> Result<()> {
+    pub(super) fn put(
+        &mut self,
+        address: EntryAddress,
+        file: TempFile,
+        bytes: u64,
+        limit: &TimeLimit,
+    ) -> Result<()> {
         let old = self.folder.entry(address)?;
         old.into_iter().for_each(|old| self.keep_open_if_large(old));
-        self.change(|folder| file.rename(&folder.subfolder(ENTRIES)?, address.name().as_ref()))?;
+        self.change(|folder| {
+            file.rename(&folder.subfolder(ENTRIES)?, address.name().as_ref(), limit, || Ok(()))
+        })?;
         self.totals.entries += u64::from(old.is_none());
         self.totals.bytes =
             self.totals.bytes.saturating_sub(old.map_or(0, |old| old.bytes)) + bytes;
@@ -208,7 +216,7 @@ impl Manifest {
     }
 
     fn keep_open_if_large(&mut self, entry: ListedEntry) {
-        if entry.bytes >= LARGE_ENTRY {
+        if entry.bytes >= LARGE_ENTRY && sys::REPLACES_OPEN_FILES {
             self.unlinked.extend(self.folder.root.open(entry.address.under(ENTRIES)));
         }
     }

@@ -13,6 +13,7 @@ use super::operation::FilesInner;
 use super::path::{Root, UserPath};
 use super::target::{TargetFile, check_size};
 use crate::error::Result;
+use crate::fs::atomic::look_up;
 use crate::key::Key;
 use crate::lock::LockManager;
 use crate::request::Request;
@@ -70,7 +71,7 @@ impl Files {
 
     /// The lock key of the file or folder that `path` resolves to, which need not exist.
     ///
-    /// Claim this, and not the path as it was spelled, to keep others' changes off it.
+    /// A claim on this keeps others' changes off it, however they [spell](super#paths) the path.
     ///
     /// # Errors
     ///
@@ -87,7 +88,7 @@ impl Files {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn key(&self, path: impl AsRef<Path>) -> Request<Key> {
-        self.inspect(path.as_ref(), |inner, path, _| Ok(inner.root.resolve(path)?.key))
+        self.inspect(path.as_ref(), |inner, path, limit| Ok(inner.root.resolve(path, limit)?.key))
     }
 
     /// Replaces a file, or creates it and any folders above it. Gives the new hash.
@@ -185,9 +186,9 @@ impl Files {
     ) -> Request<T> {
         let (inner, path) = (Arc::clone(&self.inner), UserPath::new(path));
         Request::new(self.inner.locks.clock(), async move |mut deadline| {
-            let (path, limit) = (path?, deadline.time_limit());
-            let work = move || work(&inner, &path, &limit);
-            run_io(&mut deadline, Effect::None, "the disk", work).await
+            let (path, this) = (path?, Arc::clone(&inner));
+            let work = move |limit: &_| work(&this, &path, limit);
+            look_up(&inner.root.path, &mut deadline, "the disk", work).await
         })
     }
 }

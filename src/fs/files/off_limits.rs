@@ -10,10 +10,11 @@ use std::path::Path;
 use cap_fs_ext::{DirExt, MetadataExt};
 use cap_std::fs::{Dir, Metadata};
 
-use super::path::{ResolvedPath, Root, fold};
+use super::path::{ResolvedPath, Root};
 use crate::database::open_files::{LOCKS_SUFFIX, SIDE_SUFFIXES, locate, open_files};
 use crate::error::Result;
 use crate::fs::atomic::{io_error, is_reserved};
+use crate::fs::spelling::fold;
 use crate::fs::sys::file_id;
 use crate::rt::TimeLimit;
 

@@ -3,7 +3,7 @@
 //! | Step | Runs | Does |
 //! |---|---|---|
 //! | 1. Lease | on the caller | Resolves the paths and waits for a lease on their keys. It then resolves them again, and starts over if a symlink now leads to other keys. |
-//! | 2. Inspect | as I/O | Reads and checks the files, and notes in each [`TargetFile`] what must stay true. An edit's closure then runs on the caller. |
+//! | 2. Inspect | as I/O | Takes a slot for its open files. Reads and checks the files, and notes in each [`TargetFile`] what must stay true. An edit's closure then runs on the caller. |
 //! | 3. Stage | in a blocking task | Writes and syncs the new bytes under a temporary name. |
 //! | 4. Prepare | in the same task | Takes the kernel locks, pins the grants, confirms what step 2 noted, and passes the point of no return. |
 //! | 5. Commit | in the same task | Makes any missing folders, renames or unlinks, and syncs. |
@@ -15,7 +15,14 @@
 //! - A pin can be lost with a database's connection, and another lock manager knows nothing of it.
 //!   The kernel locks make steps 4 and 5 one step among all handles on the root, even then.
 //! - The caller's future owns only the lease, which has a TTL. The task owns the kernel locks and
-//!   the pins, so a future that is no longer polled keeps neither.
+//!   the pins, so a future that is no longer polled keeps neither. Its slot lapses.
+//!
+//! # Keys
+//!
+//! A path has one folded key, which every release claims. People also claim it as it is spelled, such as
+//! `README.md`, and to the lock manager that is another key. So a change's own lease is on
+//! [all of them](ResolvedPath::keys). A change under a grant needs the grant to cover one, and waits
+//! while anybody holds another.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -33,17 +40,22 @@ use super::path::{ResolvedPath, Root, UserPath};
 use super::target::{TargetFile, check_size};
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic::{
-    LockFile, if_present, io_error, remove_abandoned, stage, stage_new, sync_change,
+    ExpiringLock, LockFile, change_slot, if_present, io_error, look_up, open_side_file,
+    open_side_folder, remove_abandoned, retry_change, retry_read, stage, stage_new, sync_change,
 };
-use crate::fs::sys::{FileId, file_id, sync_folder};
+use crate::fs::spelling::fold;
+use crate::fs::sys::{FileId, SideFile, file_id, sync_folder};
 use crate::key::Key;
 use crate::lock::{Claims, Handle, Lease, LockManager, Policy};
-use crate::rt::{Deadline, Effect, TaskContext, TimeLimit, run_io, run_task};
+use crate::rt::{
+    Clock, Deadline, Effect, RESPONSE_TIME, SemaphorePermit, TaskContext, TimeLimit, run_task,
+};
 
 /// The folder in the root that holds the kernel's lock files. Its name, their number and the way
 /// that keys map to them are a format that processes share, which is what the digit versions.
 const LOCKS_FOLDER: &str = ".leasehold-files-1";
 const LOCK_FILES: u8 = 64;
+const DISK: &str = "the disk";
 /// How many folders are remembered as tidied. Forgetting one costs only another listing of it.
 const MAX_TIDIED_FOLDERS: usize = 4096;
 
@@ -105,12 +117,22 @@ pub(super) struct Operation {
     pub(super) deadline: Deadline,
 }
 
+/// What a change holds from its second step on.
+struct LeaseAndSlot {
+    lease: Lease,
+    /// If this has lapsed by step 3, the change waits for another.
+    slot: ExpiringLock<SemaphorePermit>,
+}
+
+/// The [keys](ResolvedPath::keys) of each path of a change.
+type PathKeys = Vec<Vec<Key>>;
+
 impl Operation {
     pub(super) async fn write(mut self, path: UserPath, bytes: Vec<u8>) -> Result<Sha256> {
         let expected = self.settings.expected;
         let inspect = move |[mut file]: [TargetFile; 1]| file.expect(expected).map(|()| file);
-        let (lease, file) = self.lease_and_inspect([path], inspect).await?;
-        self.replace(lease, file, bytes).await
+        let (held, file) = self.lease_and_inspect([path], inspect).await?;
+        self.replace(held, file, bytes).await
     }
 
     pub(super) async fn append(mut self, path: UserPath, tail: Vec<u8>) -> Result<Sha256> {
@@ -121,9 +143,9 @@ impl Operation {
             bytes.reserve_exact(extra);
             Ok((file, bytes))
         };
-        let (lease, (file, mut bytes)) = self.lease_and_inspect([path], inspect).await?;
+        let (held, (file, mut bytes)) = self.lease_and_inspect([path], inspect).await?;
         bytes.extend(tail);
-        self.replace(lease, file, bytes).await
+        self.replace(held, file, bytes).await
     }
 
     pub(super) async fn edit<B: Into<Vec<u8>>>(
@@ -136,21 +158,23 @@ impl Operation {
             let old = file.read_expecting(expected)?.ok_or_else(|| file.not_found())?;
             Ok((file, old))
         };
-        let (lease, (file, old)) = self.lease_and_inspect([path], inspect).await?;
+        let (held, (file, old)) = self.lease_and_inspect([path], inspect).await?;
         let bytes = edit(&old)?.into();
         drop(old);
         check_size(&file.resolved.path, bytes.len() as u64)?;
-        self.replace(lease, file, bytes).await
+        self.replace(held, file, bytes).await
     }
 
     pub(super) async fn remove(mut self, path: UserPath) -> Result<()> {
         let expected = self.settings.expected;
         let inspect =
             move |[mut file]: [TargetFile; 1]| file.expect_removable(expected).map(|()| file);
-        let (lease, file) = self.lease_and_inspect([path], inspect).await?;
-        self.commit(lease, async move |mut commit| {
+        let (held, file) = self.lease_and_inspect([path], inspect).await?;
+        self.commit(held, async move |mut commit| {
             let _locks = commit.prepare(&[&file]).await?;
-            unlink(&file)
+            let limit = commit.task.deadline.time_limit();
+            retry_change(&limit, || commit.confirm(&[&file]), || unlink(&file))?;
+            sync_change(&file.resolved.dir)
         })
         .await
     }
@@ -164,9 +188,7 @@ impl Operation {
         let inspect = move |[mut from, mut to]: [TargetFile; 2]| {
             from.expect_removable(expected)?;
             to.expect(replacing)?;
-            // Keys are compared instead of names, since the file system may ignore case.
-            let is_onto_itself = from.is_same_file(&to) && from.resolved.key == to.resolved.key;
-            if replacing.is_none() && !is_onto_itself {
+            if replacing.is_none() && !from.is_same_entry(&to) {
                 if to.exists() {
                     let advice = "Choose another path, or remove that file, or give its SHA-256.";
                     let taken = to.resolved.path.error(Code::AlreadyExists, "exists already");
@@ -176,10 +198,13 @@ impl Operation {
             }
             Ok([from, to])
         };
-        let (lease, [from, to]) = self.lease_and_inspect(paths, inspect).await?;
-        self.commit(lease, async move |mut commit| {
+        let (held, [from, to]) = self.lease_and_inspect(paths, inspect).await?;
+        self.commit(held, async move |mut commit| {
             let _locks = commit.prepare(&[&from, &to]).await?;
-            move_file(&from, &to)
+            let (dir, limit) = (make_folders(&to.resolved)?, commit.task.deadline.time_limit());
+            retry_change(&limit, || commit.confirm(&[&from, &to]), || move_file(&from, &dir, &to))?;
+            sync_change(&dir)?;
+            sync_change(&from.resolved.dir)
         })
         .await
     }
@@ -189,46 +214,61 @@ impl Operation {
         &mut self,
         paths: [UserPath; N],
         inspect: impl Fn([TargetFile; N]) -> Result<T> + Copy + Send + 'static,
-    ) -> Result<(Lease, T)> {
-        let mut leased: Option<(Lease, Vec<Key>)> = None;
+    ) -> Result<(LeaseAndSlot, T)> {
+        let inner = Arc::clone(&self.inner);
+        let find = move |limit: &TimeLimit| -> Result<(PathKeys, [TargetFile; N])> {
+            let find = |path| TargetFile::find_writable(&inner.root, path, limit);
+            let files = paths.iter().map(find).collect::<Result<Vec<_>>>()?;
+            let keys = files.iter().map(|file| file.resolved.keys()).collect();
+            Ok((keys, files.try_into().expect("there is a file for each path")))
+        };
+        let (first_look, root) = (find.clone(), &self.inner.root.path);
+        let find_keys = move |limit: &_| first_look(limit).map(|(keys, _)| keys);
+        let mut keys = look_up(root, &mut self.deadline, DISK, find_keys).await?;
         loop {
-            let (inner, paths) = (Arc::clone(&self.inner), paths.clone());
-            let leased_keys = leased.as_ref().map(|(_, keys)| keys.clone());
-            let limit = self.deadline.time_limit();
-            let resolve = move || {
-                let find = |path| TargetFile::find_writable(&inner.root, path, &limit);
-                let files = paths.iter().map(find).collect::<Result<Vec<_>>>()?;
-                let keys: Vec<_> = files.iter().map(|file| file.resolved.key.clone()).collect();
-                let files = files.try_into().ok().filter(|_| leased_keys.as_ref() == Some(&keys));
-                Ok((keys, files.map(inspect).transpose()?))
+            let lease = self.lease(&keys).await?;
+            let (inner, find, leased) = (Arc::clone(&self.inner), find.clone(), keys);
+            let second_look = async move |mut task: TaskContext| {
+                let slot = change_slot(&inner.root.path, &mut task.deadline).await?;
+                let limit = task.deadline.time_limit();
+                let (keys, found) = retry_read(&limit, || {
+                    let (keys, files) = find(&limit)?;
+                    if keys != leased {
+                        return Ok((keys, None));
+                    }
+                    files.iter().try_for_each(TargetFile::check_permitted)?;
+                    Ok((keys, Some(inspect(files)?)))
+                })?;
+                let clock = Clock::system();
+                Ok((keys, found, ExpiringLock::new(slot, &clock, clock.now() + RESPONSE_TIME)?))
             };
-            let (keys, found) =
-                run_io(&mut self.deadline, Effect::None, "the disk", resolve).await?;
-            match (leased.take(), found) {
-                (Some((lease, _)), Some(found)) => return Ok((lease, found)),
-                (Some(on_other_keys), None) => {
-                    drop(on_other_keys);
-                    let checked = self.deadline.check().await;
-                    checked.map_err(|why| why.waiting_for("a path to stop changing"))?;
-                }
-                (None, _) => {}
+            match run_task(&mut self.deadline, Effect::None, DISK, second_look).await? {
+                (_, Some(found), slot) => return Ok((LeaseAndSlot { lease, slot }, found)),
+                (other_keys, None, _) => keys = other_keys,
             }
-            leased = Some((self.lease(&keys).await?, keys));
+            drop(lease);
+            let checked = self.deadline.check().await;
+            checked.map_err(|why| why.waiting_for("a path to stop changing"))?;
         }
     }
 
-    /// Waits until no other change may touch `keys`.
-    async fn lease(&mut self, keys: &[Key]) -> Result<Lease> {
-        let ttl = Policy::default().ttl();
+    /// Waits until no other change may touch the paths that have these `keys`.
+    async fn lease(&mut self, keys: &PathKeys) -> Result<Lease> {
         if self.settings.grants.is_empty() {
-            let labels = [self.settings.owner.clone(), self.settings.purpose.clone()];
-            let claims = Claims::exclusive(keys.to_vec());
-            return self.inner.locks.lease(claims, ttl, labels, &mut self.deadline).await;
+            return self.lease_on(keys.concat()).await;
         }
-        let mut queues = Vec::new();
-        for key in keys {
-            queues.push(self.queue_under_grant(key).await?);
+        let (mut queues, mut uncovered) = (Vec::new(), Vec::new());
+        for keys in keys {
+            queues.push(self.queue_under_grant(keys, &mut uncovered).await?);
         }
+        // Asking for these keys outright could queue behind a change that waits for the grant.
+        if !uncovered.is_empty() {
+            let claims = Claims::exclusive(uncovered.clone());
+            if self.inner.locks.is_claimed(claims, &mut self.deadline).await? {
+                drop(self.lease_on(uncovered).await?);
+            }
+        }
+        let ttl = Policy::default().ttl();
         let claims = Claims::exclusive(queues);
         let lease = self.inner.locks.lease(claims, ttl, [None, None], &mut self.deadline).await;
         // The lock manager's own message would name internal keys.
@@ -239,30 +279,45 @@ impl Operation {
         })
     }
 
-    /// The internal key on which changes to `key` queue, under the grant that covers it. This fails
-    /// if any of the grants is not live, or if none covers `key`.
+    async fn lease_on(&mut self, keys: Vec<Key>) -> Result<Lease> {
+        let labels = [self.settings.owner.clone(), self.settings.purpose.clone()];
+        let (claims, ttl) = (Claims::exclusive(keys), Policy::default().ttl());
+        self.inner.locks.lease(claims, ttl, labels, &mut self.deadline).await
+    }
+
+    /// The internal key on which changes to a path queue, under the grant that covers one of its
+    /// `keys`. Those that no grant covers are added to `uncovered`. This fails if any of the grants is
+    /// not live, or if none covers the path.
     ///
     /// The key holds the grant's fence, so a stalled change under a lost grant delays nobody.
-    async fn queue_under_grant(&mut self, key: &Key) -> Result<Key> {
+    async fn queue_under_grant(&mut self, keys: &[Key], uncovered: &mut Vec<Key>) -> Result<Key> {
+        let Self { inner, settings, deadline } = self;
         let (mut covering, mut refusal) = (None, None);
-        for &grant in &self.settings.grants {
-            match self.inner.locks.writer_fence(grant, vec![key.clone()], &mut self.deadline).await
-            {
-                Ok(fence) => covering = Some(fence),
-                Err(error) if error.code() == Code::InvalidInput => refusal = Some(error),
-                Err(error) => return Err(error),
+        for key in keys {
+            let mut fence = None;
+            for &grant in &settings.grants {
+                match inner.locks.writer_fence(grant, vec![key.clone()], deadline).await {
+                    Ok(found) => fence = Some(found),
+                    Err(error) if error.code() == Code::InvalidInput => {
+                        refusal.get_or_insert(error);
+                    }
+                    Err(error) => return Err(error),
+                }
             }
+            uncovered.extend(fence.is_none().then(|| key.clone()));
+            covering = covering.or(fence);
         }
         let fence = covering.ok_or_else(|| refusal.expect("there is at least one grant"))?;
-        Ok(Key::internal([&Key::verbatim(&format!("files/{fence}")), key]))
+        Ok(Key::internal([&Key::verbatim(&format!("files/{fence}")), &keys[0]]))
     }
 
     /// Steps 3 to 5 for a change that replaces or creates a file.
-    async fn replace(self, lease: Lease, file: TargetFile, bytes: Vec<u8>) -> Result<Sha256> {
-        self.commit(lease, async move |mut commit| {
+    async fn replace(self, held: LeaseAndSlot, file: TargetFile, bytes: Vec<u8>) -> Result<Sha256> {
+        self.commit(held, async move |mut commit| {
             let (resolved, sha256) = (&file.resolved, Sha256::of(&bytes));
             let (dir, name) = (&resolved.dir, resolved.name().as_ref());
-            commit.inner.tidy_once(dir, &commit.task.deadline.time_limit());
+            let limit = commit.task.deadline.time_limit();
+            commit.inner.tidy_once(dir, &limit);
             let write = move |file: &mut File| file.write_all(&bytes);
             // Missing folders are made only in step 5, so the file is staged in one that exists.
             let staged = match resolved.missing_folders() {
@@ -271,7 +326,9 @@ impl Operation {
             };
             let prepared = commit.prepare(&[&file]).await;
             match prepared.and_then(|locks| Ok((locks, make_folders(resolved)?))) {
-                Ok((_locks, dir)) => staged.commit(&dir).map(|()| sha256),
+                Ok((_locks, dir)) => {
+                    staged.commit(&dir, &limit, || commit.confirm(&[&file])).map(|()| sha256)
+                }
                 Err(error) => {
                     staged.discard();
                     Err(error)
@@ -284,7 +341,7 @@ impl Operation {
     /// Runs `work` as a blocking task, and keeps the lease until that ends or the caller goes.
     async fn commit<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         self,
-        lease: Lease,
+        LeaseAndSlot { lease, slot }: LeaseAndSlot,
         work: impl FnOnce(CommitTask) -> F + Send + 'static,
     ) -> Result<T> {
         const WHAT: &str = "the file to be written";
@@ -292,7 +349,14 @@ impl Operation {
         // An edit's closure may have used up the time.
         deadline.time_limit().check(WHAT)?;
         grants.push(lease.handle());
-        let work = |task| work(CommitTask { inner, grants, task });
+        let slot = slot.take();
+        let work = async move |mut task: TaskContext| {
+            let _slot = match slot {
+                Some(slot) => slot,
+                None => change_slot(&inner.root.path, &mut task.deadline).await?,
+            };
+            work(CommitTask { inner, grants, task }).await
+        };
         run_task(&mut deadline, Effect::Write, WHAT, work).await
     }
 }
@@ -314,15 +378,21 @@ impl CommitTask {
         for number in lock_numbers(files) {
             let lock = LockFile::new(&folder, number.to_string().as_ref())?;
             let what = "another process to finish with a file";
-            kernel_locks.push(lock.acquire_for_io(deadline, what).await?);
+            // Unrelated paths share the lock, so a change whose timeout is zero waits for it too.
+            let guard = deadline.race_io(lock.acquire(what)).await;
+            kernel_locks.push(guard.map_err(|why| why.waiting_for(what))??);
         }
         for &grant in &self.grants {
             pins.push(locks.pin(grant, deadline).await?);
         }
-        let limit = deadline.time_limit();
-        files.iter().try_for_each(|file| file.confirm(root, &limit))?;
+        retry_read(&deadline.time_limit(), || self.confirm(files))?;
         self.task.begin()?;
         Ok((kernel_locks, pins))
+    }
+
+    fn confirm(&self, files: &[&TargetFile]) -> Result<()> {
+        let limit = self.task.deadline.time_limit();
+        files.iter().try_for_each(|file| file.confirm(&self.inner.root, &limit))
     }
 }
 
@@ -334,13 +404,12 @@ fn lock_numbers(files: &[&TargetFile]) -> BTreeSet<u8> {
 
 /// Opens the folder anew each time, in case somebody has cleaned the root.
 fn locks_folder(root: &Root) -> io::Result<Dir> {
-    if let Some(folder) = if_present(root.dir.open_dir_nofollow(LOCKS_FOLDER))? {
-        return Ok(folder);
-    }
-    let folder = make_folder(&root.dir, LOCKS_FOLDER)?;
     // A root is often a git working tree. Failing to write this harms nothing else.
-    let _ = folder.write(".gitignore", "*\n");
-    Ok(folder)
+    let ignore = |folder: &Dir| {
+        let file = open_side_file(folder, ".gitignore", SideFile::Lock);
+        let _ = file.and_then(|mut file| file.write_all(b"*\n"));
+    };
+    open_side_folder(&root.dir, LOCKS_FOLDER, SideFile::Lock, ignore)
 }
 
 /// The folder that `resolved` is in, which is made if it is missing.
@@ -362,20 +431,24 @@ fn unlink(target: &TargetFile) -> Result<()> {
     let resolved = &target.resolved;
     if_present(resolved.dir.remove_file(resolved.name()))
         .map_err(io_error("remove", resolved.path.as_str()))?
-        .ok_or_else(|| target.not_found())?;
-    sync_change(&resolved.dir)
+        .ok_or_else(|| target.not_found())
 }
 
-fn move_file(source: &TargetFile, target: &TargetFile) -> Result<()> {
+/// Moves `source` to the name of `target` in `dir`.
+fn move_file(source: &TargetFile, dir: &Dir, target: &TargetFile) -> Result<()> {
     let (from, to) = (&source.resolved, &target.resolved);
-    // Between two hard links to one file, the kernel's rename would do nothing.
-    if source.is_same_file(target) && from.key != to.key {
+    let mut name = to.name();
+    if source.is_same_entry(target) {
+        // The file takes the new letter case or Unicode form, but never its own short name.
+        name = &to.spelled[to.spelled.len() - 1];
+        if name == from.name() || fold(name) != fold(from.name()) {
+            return Ok(());
+        }
+    } else if source.is_same_file(target) {
+        // Between two hard links to one file, the kernel's rename would do nothing.
         return unlink(source);
     }
-    let dir = make_folders(to)?;
-    if_present(from.dir.rename(from.name(), &dir, to.name()))
+    if_present(from.dir.rename(from.name(), dir, name))
         .map_err(io_error("move", from.path.as_str()))?
-        .ok_or_else(|| source.not_found())?;
-    sync_change(&dir)?;
-    sync_change(&from.dir)
+        .ok_or_else(|| source.not_found())
 }

@@ -10,13 +10,15 @@ use std::{fs, io};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
-use unicode_normalization::UnicodeNormalization;
 
 use crate::bounds::{KEY_BYTES, KEY_SEGMENTS};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::atomic::{if_present, io_error};
-use crate::fs::sys::MAX_SYMLINKS;
+use crate::fs::atomic::io_error;
+use crate::fs::spelling::{self, fold};
+use crate::fs::sys::{self, MAX_SYMLINKS};
 use crate::key::Key;
+use crate::rt::TimeLimit;
+use crate::unexpanded;
 
 const NAME_BYTES: usize = 255;
 
@@ -60,8 +62,11 @@ impl Display for UserPath {
 pub(super) struct ResolvedPath {
     pub(super) path: UserPath,
     pub(super) key: Key,
-    /// The names that lead there from the root. None is a symlink, and there is at least one.
+    /// The names that lead there from the root, as they are stored. None is a symlink, and there is at
+    /// least one.
     pub(super) names: Vec<String>,
+    /// The same names, as the path and its symlinks spell them.
+    pub(super) spelled: Vec<String>,
     /// The last folder on the way that exists, and how many of `names` lead to it.
     pub(super) dir: Arc<Dir>,
     depth: usize,
@@ -69,11 +74,26 @@ pub(super) struct ResolvedPath {
     pub(super) metadata: Option<Metadata>,
     /// Whether the path's own last name is a symlink.
     pub(super) is_link: bool,
+    /// Whether the path, or the symlink at its end, ends in a slash or the like.
+    pub(super) names_a_folder: bool,
 }
 
 impl ResolvedPath {
     pub(super) fn name(&self) -> &str {
         &self.names[self.names.len() - 1]
+    }
+
+    /// Every key under which somebody may have claimed this path. The first is [`key`](Self::key), and
+    /// the others are its names as they are stored and as they were spelled, if those differ.
+    pub(super) fn keys(&self) -> Vec<Key> {
+        let mut keys = vec![self.key.clone()];
+        // A spelling that is too long for a key cannot have been claimed.
+        for key in [&self.names, &self.spelled].into_iter().flat_map(|it| Key::new(it.join("/"))) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        keys
     }
 
     /// The name in `dir` that is the last name, or the first missing folder.
@@ -93,14 +113,17 @@ pub(super) struct Root {
     pub(super) dir: Arc<Dir>,
     /// Absolute, and with no symlink in it.
     pub(super) path: PathBuf,
+    /// Absolute, and otherwise as it was given.
+    as_given: PathBuf,
 }
 
 impl Root {
     pub(super) fn open(path: &Path) -> Result<Self> {
+        unexpanded::check_path(path)?;
         let open = || {
-            let path = fs::canonicalize(path)?;
+            let (path, as_given) = (fs::canonicalize(path)?, std::path::absolute(path)?);
             let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority())?;
-            Ok(Self { dir: Arc::new(dir), path })
+            Ok(Self { dir: Arc::new(dir), path, as_given })
         };
         open().map_err(|cause: io::Error| {
             let code = match cause.kind() {
@@ -113,36 +136,43 @@ impl Root {
         })
     }
 
-    pub(super) fn resolve(&self, path: &UserPath) -> Result<ResolvedPath> {
+    pub(super) fn resolve(&self, path: &UserPath, limit: &TimeLimit) -> Result<ResolvedPath> {
         let to_error = io_error("look up", path.as_str());
-        let mut walk =
-            PathWalk { root: self, path, names: vec![], dirs: vec![], remaining: vec![] };
+        let (names, spelled, dirs, remaining) = Default::default();
+        let mut walk = PathWalk { root: self, path, names, spelled, dirs, remaining };
         walk.prepend(Path::new(path.as_str()))?;
         let (mut jumps, mut is_link) = (0, false);
+        let mut names_a_folder = spelling::names_a_folder(path.as_str().as_ref());
         let mut metadata = None;
-        while let Some(name) = walk.remaining.pop() {
+        while let Some(spelled) = walk.remaining.pop() {
             metadata = None;
-            if name == ".." {
+            if spelled == ".." {
                 jumps += usize::from(walk.climb()?);
             } else {
-                metadata = walk.inspect(&name)?;
+                let (stored, found) = walk.inspect(&spelled, limit)?.unzip();
+                let name = stored.unwrap_or_else(|| spelled.clone());
+                metadata = found;
                 match &metadata {
                     Some(link) if link.is_symlink() => {
-                        is_link |= walk.remaining.is_empty();
+                        let target = walk.dir().read_link_contents(&name).map_err(&to_error)?;
+                        if walk.remaining.is_empty() {
+                            is_link = true;
+                            names_a_folder |= spelling::names_a_folder(&target);
+                        }
                         jumps += 1;
                         metadata = None;
-                        walk.prepend(&walk.dir().read_link_contents(&name).map_err(&to_error)?)?;
+                        walk.prepend(&target)?;
                     }
                     Some(folder) if folder.is_dir() => {
                         let dir = walk.dir().open_dir_nofollow(&name).map_err(&to_error)?;
                         walk.dirs.push(Arc::new(dir));
-                        walk.names.push(name);
+                        walk.push(name, spelled);
                     }
                     Some(_) if !walk.remaining.is_empty() => {
                         let why = format!("leads through {}, which is not a folder", Quoted(&name));
                         return Err(path.invalid(why));
                     }
-                    _ => walk.names.push(name),
+                    _ => walk.push(name, spelled),
                 }
             }
             KEY_SEGMENTS.check("a path", walk.names.len())?;
@@ -155,6 +185,8 @@ impl Root {
                 .invalid("is the root folder itself")
                 .with_next_step("Name a file or a folder inside the root."));
         }
+        let existing = walk.names.len().min(walk.dirs.len() + usize::from(metadata.is_some()));
+        spelling::restore_case(&self.path, &mut walk.names[..existing]);
         if walk.dirs.len() == walk.names.len()
             && let Some(folder) = walk.dirs.pop()
         {
@@ -166,24 +198,11 @@ impl Root {
             dir: Arc::clone(walk.dir()),
             depth: walk.dirs.len(),
             names: walk.names,
+            spelled: walk.spelled,
             metadata,
             is_link,
+            names_a_folder,
         })
-    }
-
-    /// The rest of an absolute path, from where it first comes into the root.
-    fn strip_root(&self, absolute: &Path) -> Option<PathBuf> {
-        if let Ok(rest) = absolute.strip_prefix(&self.path) {
-            return Some(rest.to_owned());
-        }
-        // The root has other spellings if a symlink leads to it.
-        let (mut outside, mut rest) = (PathBuf::new(), absolute.components());
-        loop {
-            outside.push(rest.next()?);
-            if let Ok(inside) = fs::canonicalize(&outside).ok()?.strip_prefix(&self.path) {
-                return Some(inside.join(rest));
-            }
-        }
     }
 }
 
@@ -191,6 +210,7 @@ struct PathWalk<'a> {
     root: &'a Root,
     path: &'a UserPath,
     names: Vec<String>,
+    spelled: Vec<String>,
     /// One for each of the first `names` that is a folder.
     dirs: Vec<Arc<Dir>>,
     /// The names still to be walked, the next one last.
@@ -202,16 +222,37 @@ impl PathWalk<'_> {
         self.dirs.last().unwrap_or(&self.root.dir)
     }
 
-    fn inspect(&self, name: &str) -> Result<Option<Metadata>> {
+    fn push(&mut self, name: String, spelled: String) {
+        self.names.push(name);
+        self.spelled.push(spelled);
+    }
+
+    /// Goes back to the first `depth` names.
+    fn truncate(&mut self, depth: usize) {
+        self.names.truncate(depth);
+        self.spelled.truncate(depth);
+        self.dirs.truncate(depth);
+    }
+
+    /// Checks the next name, and gives what is stored under it.
+    fn inspect(&self, name: &str, limit: &TimeLimit) -> Result<Option<(String, Metadata)>> {
         if name.len() > NAME_BYTES {
             let why = format!("has a name of more than {NAME_BYTES} bytes");
             return Err(self.path.error(Code::LimitExceeded, why).with_next_step("Shorten it."));
         }
-        if self.dirs.len() < self.names.len() {
-            return Ok(None);
+        spelling::check_name(name)?;
+        if self.dirs.len() == self.names.len()
+            && let Some(found) = spelling::find(self.dir(), name, self.path.as_str(), limit)?
+        {
+            return Ok(Some(found));
         }
-        if_present(self.dir().symlink_metadata(name))
-            .map_err(io_error("look up", self.path.as_str()))
+        if !Path::new(self.path.as_str()).starts_with(".") {
+            let advice =
+                "Give the path that it stands for. To mean that very name, start with `./`.";
+            unexpanded::check_name(name, !self.remaining.is_empty())
+                .map_err(|error| error.with_next_step(advice))?;
+        }
+        Ok(None)
     }
 
     /// Puts `way` before the remaining names. An absolute `way` starts the walk again.
@@ -220,9 +261,9 @@ impl PathWalk<'_> {
         if matches!(way.components().next(), Some(Component::RootDir | Component::Prefix(_))) {
             way.extend(self.remaining.drain(..).rev());
             let outside = || self.path.error(Code::OutsideRoot, "leads out of the root folder");
-            way = self.root.strip_root(&way).ok_or_else(outside)?;
-            self.names.clear();
-            self.dirs.clear();
+            way =
+                sys::strip_root(&way, &self.root.path, &self.root.as_given).ok_or_else(outside)?;
+            self.truncate(0);
         }
         for name in way.components().rev().filter(|name| *name != Component::CurDir) {
             let unreadable = || self.path.invalid("leads to a name that is not UTF-8");
@@ -233,21 +274,11 @@ impl PathWalk<'_> {
 
     /// Goes up one folder, and tells whether that left the root, which counts like a symlink.
     fn climb(&mut self) -> Result<bool> {
-        let leaves = self.names.pop().is_none();
-        self.dirs.truncate(self.names.len());
+        let leaves = self.names.is_empty();
+        self.truncate(self.names.len().saturating_sub(1));
         if leaves {
             self.prepend(self.root.path.parent().unwrap_or(&self.root.path))?;
         }
         Ok(leaves)
     }
-}
-
-/// One form for all the texts that some file system takes for the same name.
-pub(super) fn fold(text: &str) -> String {
-    if text.is_ascii() {
-        return text.to_ascii_lowercase();
-    }
-    // Upper case joins "ß" with "ss" and "ς" with "σ". Only lower case leads there from "ẞ".
-    let upper = text.nfd().flat_map(char::to_lowercase).flat_map(char::to_uppercase);
-    upper.flat_map(char::to_lowercase).nfc().collect()
 }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use cap_fs_ext::MetadataExt;
 use cap_std::fs::{File, Metadata};
 
 use super::contents::{Contents, Sha256};
@@ -9,8 +10,8 @@ use super::off_limits;
 use super::path::{ResolvedPath, Root, UserPath};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::atomic::{check_writable, if_present, io_error, open_unfollowed};
-use crate::fs::sys::file_id;
+use crate::fs::atomic::{check_permitted, check_writable, if_present, io_error, open_unfollowed};
+use crate::fs::sys::{self, file_id};
 use crate::rt::TimeLimit;
 
 /// A path that is not off limits, and holds a regular file or nothing.
@@ -25,18 +26,20 @@ pub(super) struct TargetFile {
 enum Precondition {
     None,
     Absent,
-    /// The file is kept open so that no other file can be given its inode.
+    /// The file is kept open so that no other file can be given its inode. On Windows that would
+    /// be in the way of the rename, and NTFS gives no id twice.
     Unchanged {
-        _file: File,
+        _file: Option<File>,
         metadata: Metadata,
     },
 }
 
 impl TargetFile {
     pub(super) fn find(root: &Root, path: &UserPath, limit: &TimeLimit) -> Result<Self> {
-        let resolved = root.resolve(path)?;
+        let resolved = root.resolve(path, limit)?;
         if let Some(metadata) = &resolved.metadata {
             check_regular(path, metadata)?;
+            check_not_a_folder(&resolved)?;
         }
         off_limits::check(root, &resolved, limit)?;
         Ok(Self { resolved, precondition: Precondition::None })
@@ -46,11 +49,15 @@ impl TargetFile {
         let target = Self::find(root, path, limit)?;
         match &target.resolved.metadata {
             Some(file) => check_writable(file, path).map(|()| target),
-            None if path.as_str().ends_with(std::path::is_separator) => {
-                Err(path.invalid("ends in a slash, so it names a folder and not a file"))
-            }
-            None => Ok(target),
+            None => check_not_a_folder(&target.resolved).map(|()| target),
         }
+    }
+
+    /// Refuses a file that only others may write. On Windows a file that is being replaced looks like
+    /// one, so this needs the lease.
+    pub(super) fn check_permitted(&self) -> Result<()> {
+        let resolved @ ResolvedPath { dir, path, .. } = &self.resolved;
+        if self.exists() { check_permitted(dir, resolved.name().as_ref(), path) } else { Ok(()) }
     }
 
     pub(super) fn exists(&self) -> bool {
@@ -73,7 +80,8 @@ impl TargetFile {
         let mut bytes = Vec::with_capacity(check_size(path, metadata.len())?);
         (&file).take(FILE_BYTES.max as u64 + 1).read_to_end(&mut bytes).map_err(&to_error)?;
         check_size(path, bytes.len() as u64)?;
-        self.precondition = Precondition::Unchanged { _file: file, metadata };
+        self.precondition =
+            Precondition::Unchanged { _file: sys::REPLACES_OPEN_FILES.then_some(file), metadata };
         Ok(Some(Contents::new(bytes)))
     }
 
@@ -117,6 +125,13 @@ impl TargetFile {
         mine.is_some() && mine == theirs
     }
 
+    /// Whether both paths are spellings of one name, where [`is_same_file`](Self::is_same_file) also
+    /// holds for two hard links.
+    pub(super) fn is_same_entry(&self, other: &Self) -> bool {
+        let has_one_name = self.resolved.metadata.as_ref().is_some_and(|file| file.nlink() == 1);
+        self.is_same_file(other) && (has_one_name || self.resolved.key == other.resolved.key)
+    }
+
     /// Looks again, and fails if somebody who ignores the lease has undone what was assumed.
     pub(super) fn confirm(&self, root: &Root, limit: &TimeLimit) -> Result<()> {
         let (then, now) =
@@ -134,7 +149,7 @@ impl TargetFile {
             }
         };
         // Missing folders may have been made meanwhile, by a change to another file in them.
-        let is_in_place = now.names == then.names
+        let is_in_place = now.spelled == then.spelled
             && (!then.missing_folders().is_empty() || folder(&now)? == folder(then)?);
         if holds && is_in_place {
             return Ok(());
@@ -147,6 +162,13 @@ impl TargetFile {
             if self.resolved.is_link { "is a symlink to a missing file" } else { "does not exist" };
         self.resolved.path.error(Code::NotFound, why)
     }
+}
+
+fn check_not_a_folder(resolved: &ResolvedPath) -> Result<()> {
+    if resolved.names_a_folder {
+        return Err(resolved.path.invalid("ends in a slash, so it names a folder and not a file"));
+    }
+    Ok(())
 }
 
 fn check_regular(path: &UserPath, metadata: &Metadata) -> Result<()> {

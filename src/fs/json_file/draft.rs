@@ -157,7 +157,7 @@ impl PendingCommit {
             return Ok(Vec::new());
         }
         for _ in 0..MAX_MERGES {
-            let bytes = file.bytes()?;
+            let bytes = file.bytes(limit)?;
             let hash = ContentHash::of(bytes.as_deref());
             let old = DocumentText::decode(bytes, document)?;
             let (merged, overridden) = self.merge::<T>(base, old.as_ref(), hash, on_conflict)?;
@@ -170,16 +170,16 @@ impl PendingCommit {
             drop((merged, new));
 
             // An editor takes no lock, and may have saved the file since it was read above.
-            let is_unchanged = file.bytes().map(|bytes| ContentHash::of(bytes.as_deref()) == hash);
-            if matches!(is_unchanged, Ok(true)) {
-                return staged.commit(&file.dir).map(|()| overridden);
+            let confirm = || match ContentHash::of(file.bytes(limit)?.as_deref()) == hash {
+                true => Ok(()),
+                false => Err(keeps_changing(document)),
+            };
+            match staged.commit_if(&file.dir, limit, confirm) {
+                Err(error) if error.code() == Code::Conflict => limit.check(FILE)?,
+                outcome => return outcome.map(|()| overridden),
             }
-            staged.discard();
-            is_unchanged?;
-            limit.check(FILE)?;
         }
-        let message = format!("a program that does not take the lock keeps saving {document}");
-        Err(Error::new(Code::Conflict, message))
+        Err(keeps_changing(document))
     }
 
     /// The compact text of the merged document, if there is one, and the conflicts that it overrides.
@@ -213,4 +213,9 @@ impl PendingCommit {
         }
         Ok((outcome.text, outcome.conflicts))
     }
+}
+
+fn keeps_changing(document: &DocumentPath) -> Error {
+    let message = format!("a program that does not take the lock keeps saving {document}");
+    Error::new(Code::Conflict, message)
 }

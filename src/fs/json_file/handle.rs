@@ -12,8 +12,9 @@ use super::draft::Draft;
 use super::requests::{Commit, Update};
 use super::storage::{DocumentPath, DocumentText, FILE};
 use crate::error::Result;
+use crate::fs::atomic::look_up;
 use crate::request::Request;
-use crate::rt::{Clock, Effect, run_io};
+use crate::rt::Clock;
 
 /// A handle to a JSON document of type `T`. It is cheap to open and to clone, and caches nothing.
 ///
@@ -89,11 +90,8 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     /// `corrupt`, `limit_exceeded` or `storage` if the file cannot be read as a `T`, and
     /// `invalid_input` if the path names something other than a file.
     pub fn read(&self) -> Request<T> {
-        self.reading(|document| {
-            DocumentText::value(
-                DocumentText::decode(document.bytes()?, document)?.as_ref(),
-                document,
-            )
+        self.reading(|bytes, document| {
+            DocumentText::value(DocumentText::decode(bytes, document)?.as_ref(), document)
         })
     }
 
@@ -103,7 +101,7 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     ///
     /// Those of [`read`](Self::read).
     pub fn checkout(&self) -> Request<Draft<T>> {
-        self.reading(|document| Draft::decode(document.bytes()?, document))
+        self.reading(Draft::decode)
     }
 
     /// Merges what was changed in a working copy into the file.
@@ -145,10 +143,15 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
         Update::new(Arc::clone(&self.document), self.clock.clone(), Box::new(change))
     }
 
-    fn reading<R: Send + 'static>(&self, read: fn(&Arc<DocumentPath>) -> Result<R>) -> Request<R> {
+    fn reading<R: Send + 'static>(
+        &self,
+        decode: impl Fn(Option<Vec<u8>>, &Arc<DocumentPath>) -> Result<R> + Send + 'static,
+    ) -> Request<R> {
         let document = Arc::clone(&self.document);
-        Request::new(&self.clock, move |mut deadline| async move {
-            run_io(&mut deadline, Effect::None, FILE, move || read(&document)).await
+        Request::new(&self.clock, async move |mut deadline| {
+            let place = Arc::clone(&document);
+            let read = move |limit: &_| decode(document.bytes(limit)?, &document);
+            look_up(place.path(), &mut deadline, FILE, read).await
         })
     }
 }

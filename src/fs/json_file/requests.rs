@@ -193,7 +193,7 @@ async fn lock_and_read<T: Serialize + DeserializeOwned + Default + Send + 'stati
         let (document, clock) = (Arc::clone(document), clock.clone());
         let read = async move |mut task: TaskContext| {
             let file = document.lock(&mut task.deadline).await?;
-            let draft = Draft::decode(file.bytes()?, &document)?;
+            let draft = Draft::decode(file.bytes(&task.deadline.time_limit())?, &document)?;
             Ok((draft, ExpiringLock::new(file, &clock, clock.now() + response_time)?))
         };
         let (draft, file) = run_task(deadline, Effect::None, WRITERS, read).await?;

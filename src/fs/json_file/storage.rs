@@ -18,9 +18,11 @@ use super::layout;
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::fs::atomic::{self, LockFile, LockFileGuard, if_present, io_error};
+use crate::fs::spelling;
 use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
 use crate::json::{self, Json};
-use crate::rt::Deadline;
+use crate::rt::{Deadline, SemaphorePermit, TimeLimit};
+use crate::unexpanded;
 
 /// What a request says that it was waiting for.
 pub(super) const FILE: &str = "the JSON file";
@@ -37,6 +39,7 @@ pub(super) struct LockedFile {
     pub(super) dir: Arc<Dir>,
     pub(super) name: OsString,
     _guard: LockFileGuard,
+    _slot: SemaphorePermit,
 }
 
 impl DocumentPath {
@@ -50,31 +53,42 @@ impl DocumentPath {
         &self.path
     }
 
-    pub(super) fn bytes(&self) -> Result<Option<Vec<u8>>> {
+    pub(super) fn bytes(&self, limit: &TimeLimit) -> Result<Option<Vec<u8>>> {
         let (folder, name) = self.follow()?;
         let dir = if_present(Dir::open_ambient_dir(&folder, ambient_authority()));
         let Some(dir) = dir.map_err(io_error("open", &folder))? else { return Ok(None) };
-        atomic::read(&dir, &name, FILE_BYTES)
+        atomic::read(&dir, &stored_name(&dir, name, limit)?, FILE_BYTES)
     }
 
     /// Makes the folder if it is missing, and waits for the file's other writers.
     ///
     /// A handle's first call also removes the temporary files of dead writers, as time allows.
     pub(super) async fn lock(&self, deadline: &mut Deadline) -> Result<LockedFile> {
-        let (folder, name) = self.follow()?;
-        let dir = Arc::new(open_or_create(&folder)?);
-        if !self.is_tidied.swap(true, Ordering::Relaxed) {
-            atomic::remove_abandoned(&dir, &deadline.time_limit());
-        }
-        let guard = LockFile::new(&dir, &name)?.acquire(deadline, WRITERS).await?;
-        Ok(LockedFile { dir, name, _guard: guard })
+        let limit = deadline.time_limit();
+        let lock = async {
+            let slot = atomic::document_slot(&self.path).await?;
+            let (folder, name) = self.follow()?;
+            let dir = Arc::new(open_or_create(&folder)?);
+            if !self.is_tidied.swap(true, Ordering::Relaxed) {
+                atomic::remove_abandoned(&dir, &limit);
+            }
+            let name = atomic::retry_read(&limit, || stored_name(&dir, name.clone(), &limit))?;
+            let guard = LockFile::new(&dir, &name)?.acquire(WRITERS).await?;
+            Ok(LockedFile { dir, name, _guard: guard, _slot: slot })
+        };
+        deadline.race(lock).await.map_err(|interrupt| interrupt.waiting_for(WRITERS))?
     }
 
     /// Follows symlinks by hand, because the last link may point at a file that is yet to be made.
     fn follow(&self) -> Result<(PathBuf, OsString)> {
+        unexpanded::check_path(&self.path)?;
         let mut path = self.path.clone();
         for _ in 0..MAX_SYMLINKS {
+            if spelling::names_a_folder(&path) {
+                return Err(self.invalid("ends in a slash, so it names a folder and not a file"));
+            }
             let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { break };
+            spelling::check_name(&name.to_string_lossy())?;
             if atomic::is_reserved(name) {
                 return Err(self.invalid("has a name that is kept for lock and temporary files"));
             }
@@ -89,6 +103,12 @@ impl DocumentPath {
     pub(super) fn invalid(&self, why: &str) -> Error {
         Error::new(Code::InvalidInput, format!("{self} {why}"))
     }
+}
+
+/// The lock is named after this, so that every spelling of a file has the same one.
+fn stored_name(dir: &Dir, name: OsString, limit: &TimeLimit) -> Result<OsString> {
+    let found = name.to_str().map(|name| spelling::find(dir, name, name, limit)).transpose()?;
+    Ok(found.flatten().map_or(name, |(stored, _)| stored.into()))
 }
 
 /// Syncs the parent of each folder that it makes, or a crash could take the new file with it.
@@ -112,8 +132,8 @@ impl fmt::Display for DocumentPath {
 }
 
 impl LockedFile {
-    pub(super) fn bytes(&self) -> Result<Option<Vec<u8>>> {
-        atomic::read(&self.dir, &self.name, FILE_BYTES)
+    pub(super) fn bytes(&self, limit: &TimeLimit) -> Result<Option<Vec<u8>>> {
+        atomic::retry_read(limit, || atomic::read(&self.dir, &self.name, FILE_BYTES))
     }
 }
 

@@ -1,17 +1,19 @@
-//! All that differs between operating systems. Only Linux has been tested.
+//! All that differs between operating systems. `unix` and `windows` have the same items.
 
 #[cfg(unix)]
+mod acl;
+#[cfg(unix)]
 mod unix;
-#[cfg(not(unix))]
+#[cfg(windows)]
 mod windows;
 
 use cap_fs_ext::MetadataExt;
 use cap_std::fs::Metadata;
 
 #[cfg(unix)]
-pub(crate) use self::unix::{copy_access, make_private, sync_folder};
-#[cfg(not(unix))]
-pub(crate) use self::windows::{copy_access, make_private, sync_folder};
+pub(crate) use self::unix::*;
+#[cfg(windows)]
+pub(crate) use self::windows::*;
 
 /// How many symlinks one path may lead through, as on Linux.
 pub(crate) const MAX_SYMLINKS: usize = 40;
@@ -21,4 +23,22 @@ pub(crate) type FileId = (u64, u64);
 
 pub(crate) fn file_id(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
+}
+
+/// What one of the crate's own files or folders is for, which decides who may use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SideFile {
+    /// It holds nothing, so anybody who can reach it may lock it.
+    Lock,
+    /// It holds a user's data, so it is opened only to those who could replace it anyway.
+    Data,
+}
+
+/// What an error says about another program having the file open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(unix, expect(dead_code, reason = "an open file is in nobody's way on Unix"))]
+pub(crate) enum InUse {
+    Certainly,
+    /// The same error stands for a lack of permission.
+    Possibly,
 }
