@@ -216,7 +216,8 @@ pub struct Conflict {
     /// The id of the record, if the place is in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The place, as a JSON pointer. Empty for the whole value.
+    /// The place, as a JSON pointer. Empty for the whole value. In a text file it is `/` and the number
+    /// of the first line.
     pub pointer: String,
     /// What was there when the caller read it.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]

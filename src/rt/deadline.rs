@@ -195,6 +195,11 @@ impl TimeLimit {
         self.clock.has_reached(self.at)
     }
 
+    /// The time left, for a library that keeps a deadline by itself.
+    pub(crate) fn remaining(&self) -> Duration {
+        self.at.since(self.clock.now())
+    }
+
     /// Fails with `timed_out` once the time is up, naming `what` the caller was waiting for. It is
     /// cheap enough to call for each item of a loop.
     #[inline]

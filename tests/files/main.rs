@@ -15,6 +15,7 @@ mod changes;
 #[cfg(feature = "sqlite")]
 mod databases;
 mod leases;
+mod merging;
 mod paths;
 mod processes;
 mod spelling;
@@ -112,6 +113,7 @@ impl Tree {
             files.write(path, "x").wait().map(drop),
             files.append(path, "x").wait().map(drop),
             files.edit(path, |_| Ok("x")).wait().map(drop),
+            files.merge(path, "", "x").wait().map(drop),
             files.rename("spare", path).replacing(leasehold::Sha256::of("old")).wait(),
             files.rename(path, "moved").wait(),
             files.remove(path).wait(),

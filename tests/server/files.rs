@@ -41,6 +41,30 @@ fn forty_edits_through_four_processes_all_stand() {
 }
 
 #[test]
+fn twenty_stale_whole_file_writes_to_different_lines_all_stand() {
+    let site = Site::new();
+    let text = |state| (0..20).map(|n| format!("line {n} is {state}\r\n")).collect::<String>();
+    let write = |line: usize, state: &str| {
+        let [old, new] = ["old", state].map(|state| format!("line {line} is {state}"));
+        json!({ "path": "a.txt", "base": text("old"), "content": text("old").replace(&old, &new) })
+    };
+    site.write("a.txt", text("old"));
+
+    let mut servers: Vec<_> = (0..4).map(|_| site.serve_files()).collect();
+    at_once(&mut servers, |agent, server| {
+        let lines = (agent..20).step_by(4);
+        let calls: Vec<_> = lines.map(|n| server.begin("write_file", write(n, "new"))).collect();
+        calls.into_iter().for_each(|call| drop(server.reply(call).ok()));
+    });
+    assert_eq!(site.read("a.txt"), text("new"));
+
+    let repeated = servers[0].call("write_file", write(7, "new")).ok();
+    assert_eq!(repeated, json!({ "sha256": Sha256::of(text("new")), "content": text("new") }));
+    let refusal = servers[0].call("write_file", write(7, "other")).fails("conflict");
+    assert_eq!(refusal["conflicts"][0]["current"], "line 7 is new\r\n");
+}
+
+#[test]
 fn a_file_is_written_read_moved_and_deleted() {
     let site = Site::new();
     let mut server = site.serve_files();

@@ -27,7 +27,10 @@ struct Text {
 struct Write {
     path: String,
     content: String,
-    /// Write only if the file still has this hash. Pass it whenever you have read the file.
+    /// The whole content that you read and then changed. Pass it whenever you have read the file:
+    /// your change is then merged with what others have changed since.
+    base: Option<String>,
+    /// Write only if the file still has this hash. With `base`, leave it out.
     expected_sha256: Option<Sha256>,
     /// Your exclusive claim on the path, if you have one.
     reservation: Option<ReservationId>,
@@ -52,6 +55,9 @@ struct Edit {
 #[derive(Serialize, JsonSchema)]
 struct Written {
     sha256: Sha256,
+    /// What the file holds now, if a merge made that differ from what you sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,16 +94,25 @@ impl Workspace {
         Ok(Json(Text { content: file.text()?.to_owned(), sha256: file.sha256() }))
     }
 
-    /// Replaces a file whole, or creates it and the folders above it.
+    /// Replaces a file whole, or creates it and the folders above it. With `base`, other agents'
+    /// edits to other lines stand.
     #[tool]
     async fn write_file(
         &self,
         Parameters(args): Parameters<Write>,
         call: CancellationToken,
     ) -> Result<Json<Written>> {
-        let write = self.files()?.write(args.path, args.content).if_sha256(args.expected_sha256);
-        let write = write.under(args.reservation).timeout(args.wait_ms.map(Millis::duration));
-        Ok(Json(Written { sha256: write.cancel_on(call.cancelled_owned()).await? }))
+        let Write { path, content, base, expected_sha256, reservation, wait_ms } = args;
+        let (wait, cancelled) = (wait_ms.map(Millis::duration), call.cancelled_owned());
+        let Some(base) = base else {
+            let write = self.files()?.write(path, content).if_sha256(expected_sha256);
+            let sha256 = write.under(reservation).timeout(wait).cancel_on(cancelled).await?;
+            return Ok(Json(Written { sha256, content: None }));
+        };
+        let merge = self.files()?.merge(path, base, &content).if_sha256(expected_sha256);
+        let file = merge.under(reservation).timeout(wait).cancel_on(cancelled).await?;
+        let merged = file.text().ok().filter(|&merged| merged != content);
+        Ok(Json(Written { sha256: file.sha256(), content: merged.map(str::to_owned) }))
     }
 
     /// Replaces one piece of a text file. Other agents' edits to the rest of it stand.
@@ -109,7 +124,7 @@ impl Workspace {
     ) -> Result<Json<Written>> {
         let edit = self.files()?.edit(path, |file| replace_once(file.text()?, &old, &new));
         let edit = edit.under(reservation).timeout(wait_ms.map(Millis::duration));
-        Ok(Json(Written { sha256: edit.cancel_on(call.cancelled_owned()).await? }))
+        Ok(Json(Written { sha256: edit.cancel_on(call.cancelled_owned()).await?, content: None }))
     }
 
     /// Moves a file to a path that is not taken.

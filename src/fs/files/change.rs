@@ -85,7 +85,7 @@ macro_rules! setters {
     };
 }
 
-/// A request to write, append to, edit or remove a file.
+/// A request to write, append to, edit, merge into or remove a file.
 ///
 /// # Errors
 ///

@@ -147,6 +147,51 @@ impl Files {
         })
     }
 
+    /// Makes the change from `base` to `edited` in a text file, and keeps what others have changed
+    /// since `base` was read. Gives the file as it is afterwards.
+    ///
+    /// Texts merge by lines, as in git. Unlike git, it also merges changes to neighbouring lines. Lines
+    /// that are inserted right beside the other side's change do conflict, since they may belong to it.
+    ///
+    /// The file keeps its line endings, its byte-order mark and its final newline, whichever of these
+    /// `base` and `edited` have. With an empty `base`, a missing file is created.
+    ///
+    /// # Errors
+    ///
+    /// - `conflict` if the file is gone, or if both sides changed the same lines in different ways. The
+    ///   report's [`conflicts`](crate::Report::conflicts) show the three versions of each such region,
+    ///   up to 100, under the number of its first line in the file.
+    /// - `invalid_input` if a text holds NUL, or if the edit changes only what the file keeps.
+    /// - `limit_exceeded` if a text has more than 2^24 lines.
+    /// - Those of any [`Change`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # let root = tempfile::tempdir()?;
+    /// # let files = leasehold::Files::open(&root, &leasehold::LockManager::new()).wait()?;
+    /// files.write("todo.md", "lexer\nparser\n").wait()?;
+    /// let read = files.read("todo.md").wait()?;
+    ///
+    /// // Two agents have read the file, and each saves all of it.
+    /// files.merge("todo.md", &read, "lexer: done\nparser\n").wait()?;
+    /// let merged = files.merge("todo.md", &read, "lexer\nparser: done\n").wait()?;
+    /// assert_eq!(merged.text()?, "lexer: done\nparser: done\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn merge(
+        &self,
+        path: impl AsRef<Path>,
+        base: impl AsRef<[u8]>,
+        edited: impl AsRef<[u8]>,
+    ) -> Change<'static, Contents> {
+        let [base, edited] = [base.as_ref(), edited.as_ref()].map(|it| owned(path.as_ref(), it));
+        Change::new(&self.inner, "merge into the file", async move |operation| {
+            let ((path, base), (_, edited)) = (base?, edited?);
+            operation.merge(path, [base, edited]).await
+        })
+    }
+
     /// Moves a file, and creates any folders above its new path. Both paths are claimed together.
     ///
     /// Moving a file onto itself succeeds and changes nothing.

@@ -100,6 +100,7 @@
 mod change;
 mod contents;
 mod handle;
+mod merge;
 mod off_limits;
 mod operation;
 mod path;

@@ -36,8 +36,9 @@ use cap_std::fs::Dir;
 use dashmap::DashSet;
 
 use super::contents::{Contents, Sha256};
+use super::merge::merge;
 use super::path::{ResolvedPath, Root, UserPath};
-use super::target::{TargetFile, check_size};
+use super::target::{GONE, TargetFile, check_size};
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic::{
     ExpiringLock, LockFile, change_slot, if_present, io_error, look_up, open_side_file,
@@ -130,14 +131,15 @@ type PathKeys = Vec<Vec<Key>>;
 impl Operation {
     pub(super) async fn write(mut self, path: UserPath, bytes: Vec<u8>) -> Result<Sha256> {
         let expected = self.settings.expected;
-        let inspect = move |[mut file]: [TargetFile; 1]| file.expect(expected).map(|()| file);
+        let inspect =
+            move |[mut file]: [TargetFile; 1], _: &_| file.expect(expected).map(|()| file);
         let (held, file) = self.lease_and_inspect([path], inspect).await?;
         self.replace(held, file, bytes).await
     }
 
     pub(super) async fn append(mut self, path: UserPath, tail: Vec<u8>) -> Result<Sha256> {
         let (expected, extra) = (self.settings.expected, tail.len());
-        let inspect = move |[mut file]: [TargetFile; 1]| {
+        let inspect = move |[mut file]: [TargetFile; 1], _: &_| {
             let mut bytes = file.read_expecting(expected)?.map_or(Vec::new(), Contents::into_bytes);
             check_size(&file.resolved.path, (bytes.len() + extra) as u64)?;
             bytes.reserve_exact(extra);
@@ -154,7 +156,7 @@ impl Operation {
         edit: impl FnOnce(&Contents) -> Result<B>,
     ) -> Result<Sha256> {
         let expected = self.settings.expected;
-        let inspect = move |[mut file]: [TargetFile; 1]| {
+        let inspect = move |[mut file]: [TargetFile; 1], _: &_| {
             let old = file.read_expecting(expected)?.ok_or_else(|| file.not_found())?;
             Ok((file, old))
         };
@@ -165,10 +167,27 @@ impl Operation {
         self.replace(held, file, bytes).await
     }
 
+    pub(super) async fn merge(mut self, path: UserPath, edit: [Vec<u8>; 2]) -> Result<Contents> {
+        let (expected, edit) = (self.settings.expected, Arc::new(edit));
+        let inspect = move |[mut file]: [TargetFile; 1], limit: &_| {
+            let ([base, mine], current) = (&*edit, file.read_expecting(expected)?);
+            if current.is_none() && !base.is_empty() {
+                return Err(file.resolved.path.error(Code::Conflict, GONE));
+            }
+            let current = current.as_ref().map_or(&[][..], Contents::bytes);
+            let merged = merge([base, mine, current], &file.resolved.path, limit)?;
+            check_size(&file.resolved.path, merged.len() as u64)?;
+            Ok((file, merged.clone(), Contents::new(merged)))
+        };
+        let (held, (file, bytes, merged)) = self.lease_and_inspect([path], inspect).await?;
+        self.replace(held, file, bytes).await.map(|_| merged)
+    }
+
     pub(super) async fn remove(mut self, path: UserPath) -> Result<()> {
         let expected = self.settings.expected;
-        let inspect =
-            move |[mut file]: [TargetFile; 1]| file.expect_removable(expected).map(|()| file);
+        let inspect = move |[mut file]: [TargetFile; 1], _: &_| {
+            file.expect_removable(expected).map(|()| file)
+        };
         let (held, file) = self.lease_and_inspect([path], inspect).await?;
         self.commit(held, async move |mut commit| {
             let _locks = commit.prepare(&[&file]).await?;
@@ -185,7 +204,7 @@ impl Operation {
         replacing: Option<Sha256>,
     ) -> Result<()> {
         let expected = self.settings.expected;
-        let inspect = move |[mut from, mut to]: [TargetFile; 2]| {
+        let inspect = move |[mut from, mut to]: [TargetFile; 2], _: &_| {
             from.expect_removable(expected)?;
             to.expect(replacing)?;
             if replacing.is_none() && !from.is_same_entry(&to) {
@@ -213,7 +232,7 @@ impl Operation {
     async fn lease_and_inspect<const N: usize, T: Send + 'static>(
         &mut self,
         paths: [UserPath; N],
-        inspect: impl Fn([TargetFile; N]) -> Result<T> + Copy + Send + 'static,
+        inspect: impl Fn([TargetFile; N], &TimeLimit) -> Result<T> + Clone + Send + 'static,
     ) -> Result<(LeaseAndSlot, T)> {
         let inner = Arc::clone(&self.inner);
         let find = move |limit: &TimeLimit| -> Result<(PathKeys, [TargetFile; N])> {
@@ -227,7 +246,8 @@ impl Operation {
         let mut keys = look_up(root, &mut self.deadline, DISK, find_keys).await?;
         loop {
             let lease = self.lease(&keys).await?;
-            let (inner, find, leased) = (Arc::clone(&self.inner), find.clone(), keys);
+            let (inner, leased) = (Arc::clone(&self.inner), keys);
+            let (find, inspect) = (find.clone(), inspect.clone());
             let second_look = async move |mut task: TaskContext| {
                 let slot = change_slot(&inner.root.path, &mut task.deadline).await?;
                 let limit = task.deadline.time_limit();
@@ -237,7 +257,7 @@ impl Operation {
                         return Ok((keys, None));
                     }
                     files.iter().try_for_each(TargetFile::check_permitted)?;
-                    Ok((keys, Some(inspect(files)?)))
+                    Ok((keys, Some(inspect(files, &limit)?)))
                 })?;
                 let clock = Clock::system();
                 Ok((keys, found, ExpiringLock::new(slot, &clock, clock.now() + RESPONSE_TIME)?))

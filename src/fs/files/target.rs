@@ -14,6 +14,9 @@ use crate::fs::atomic::{check_permitted, check_writable, if_present, io_error, o
 use crate::fs::sys::{self, file_id};
 use crate::rt::TimeLimit;
 
+/// Why a change that was worked out from a file conflicts, if there is no such file now.
+pub(super) const GONE: &str = "does not exist: it has been removed or moved";
+
 /// A path that is not off limits, and holds a regular file or nothing.
 #[derive(Debug)]
 pub(super) struct TargetFile {
@@ -89,7 +92,7 @@ impl TargetFile {
     pub(super) fn read_expecting(&mut self, expected: Option<Sha256>) -> Result<Option<Contents>> {
         let contents = self.read()?;
         let why = match (expected, contents.as_ref().map(Contents::sha256)) {
-            (Some(_), None) => "does not exist: it has been removed or moved".to_owned(),
+            (Some(_), None) => GONE.to_owned(),
             (Some(expected), Some(found)) if found != expected => {
                 format!("has changed: its SHA-256 is {found}, not {expected}")
             }

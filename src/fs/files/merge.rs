@@ -1,0 +1,255 @@
+//! Three-way merge of text, by lines. There is no I/O or lock here.
+//!
+//! Each side is compared with the base, which gives its [`Hunk`]s. Hunks of the two sides that collide
+//! form a [`Region`], and a hunk that collides with none is a region by itself. A region takes the
+//! lines of the side that changed it, and is a conflict if both changed it in different ways.
+//!
+//! Lines are compared without their endings, and the result is written in the manner of the current
+//! file. A model that types LF into a CRLF file has then changed only the lines that it meant to.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use serde_json::Value;
+use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
+
+use super::path::UserPath;
+use crate::bounds::MERGED_LINES;
+use crate::error::{Code, Error, Result};
+use crate::report::Conflict;
+use crate::rt::TimeLimit;
+
+const MERGE: &str = "the merge";
+const BOM: &[u8] = "\u{feff}".as_bytes();
+/// How many conflicts a report shows, and how many of those its message names.
+const SHOWN: usize = 100;
+const NAMED: usize = 3;
+
+/// Makes the change from `base` to `mine` in `current`, which is the content of the file at `path`.
+pub(super) fn merge(
+    [base, mine, current]: [&[u8]; 3],
+    path: &UserPath,
+    limit: &TimeLimit,
+) -> Result<Vec<u8>> {
+    if [base, mine, current].iter().any(|text| text.contains(&0)) {
+        let why = "cannot be merged by lines: it holds NUL bytes, as binary data and UTF-16 do";
+        return Err(path.invalid(why).with_next_step("Replace it whole, or convert it to UTF-8."));
+    }
+    let is_edited = base != mine;
+    let mut numbers = HashMap::default();
+    let [base, mine, current] = [base, mine, current].map(|it| Text::new(it, &mut numbers, limit));
+    let texts @ [base, mine, current] = [&base?, &mine?, &current?];
+    drop(numbers);
+    if is_edited && base.lines == mine.lines {
+        let why = "would not change: a merge keeps the line endings, the byte-order mark and the \
+                   final newline, and the edit is to nothing else";
+        return Err(path.invalid(why).with_next_step("To change those, replace the file whole."));
+    }
+
+    let sides = [hunks(base, mine, limit)?, hunks(base, current, limit)?];
+    let (mut merged, mut conflicts) = (Output::new(current, mine), Vec::<Region>::new());
+    for region in limit.bound(MERGE, regions(&sides)) {
+        let region = region?;
+        let [was, mine, current] = [0, 1, 2].map(|it| &texts[it].lines[region.0[it].clone()]);
+        if mine == was || mine == current {
+            continue;
+        } else if current == was {
+            merged.replace(region.0[2].clone(), region.0[1].clone());
+        } else if let Some(last) =
+            conflicts.last_mut().filter(|it| it.0[0].end == region.0[0].start)
+        {
+            (0..3).for_each(|it| last.0[it].end = region.0[it].end);
+        } else {
+            conflicts.push(region);
+        }
+    }
+    if conflicts.is_empty() { Ok(merged.finish()) } else { Err(conflict(&conflicts, texts, path)) }
+}
+
+/// A text, cut into lines.
+struct Text<'a> {
+    has_bom: bool,
+    /// All but the byte-order mark.
+    bytes: &'a [u8],
+    /// A number for each line, which is the same for lines that differ only in their endings.
+    lines: Vec<u32>,
+    /// The offset at which each line starts, and then the length.
+    starts: Vec<u32>,
+}
+
+impl<'a> Text<'a> {
+    fn new(
+        text: &'a [u8],
+        numbers: &mut HashMap<&'a [u8], u32>,
+        limit: &TimeLimit,
+    ) -> Result<Self> {
+        MERGED_LINES.check("a text to be merged", memchr::memchr_iter(b'\n', text).count())?;
+        let bytes = text.strip_prefix(BOM).unwrap_or(text);
+        let (mut lines, mut starts) = (Vec::new(), vec![0]);
+        for line in limit.bound(MERGE, bytes.split_inclusive(|&byte| byte == b'\n')) {
+            let (line, unused) = (line?, numbers.len() as u32);
+            starts.push(starts[lines.len()] + line.len() as u32);
+            lines.push(*numbers.entry(split_ending(line).0).or_insert(unused));
+        }
+        Ok(Self { has_bom: bytes.len() < text.len(), bytes, lines, starts })
+    }
+
+    fn slice(&self, lines: Range<usize>) -> &'a [u8] {
+        &self.bytes[self.starts[lines.start] as usize..self.starts[lines.end] as usize]
+    }
+
+    /// The ending of the line `at`, or of the last line that has one.
+    fn ending_near(&self, at: usize) -> Option<&'a [u8]> {
+        let endings = (0..self.lines.len().min(at + 1)).rev();
+        endings.map(|at| split_ending(self.slice(at..at + 1)).1).find(|ending| !ending.is_empty())
+    }
+}
+
+fn split_ending(line: &[u8]) -> (&[u8], &[u8]) {
+    let content = line.strip_suffix(b"\r\n").or_else(|| line.strip_suffix(b"\n"));
+    line.split_at(content.unwrap_or(line).len())
+}
+
+/// Lines of the base, and the lines that one side has in their place.
+struct Hunk {
+    base: Range<usize>,
+    side: Range<usize>,
+}
+
+/// The changes from `base` to `side`, in order.
+///
+/// As many lines in place of as many are a hunk for each line. So a change that the file has already
+/// is recognised, even if the lines around it have changed since.
+fn hunks(base: &Text<'_>, side: &Text<'_>, limit: &TimeLimit) -> Result<Vec<Hunk>> {
+    // At its deadline the library settles for a coarse answer. By then `limit` has passed too.
+    let deadline = Instant::now().checked_add(limit.remaining().saturating_add(SLACK));
+    let ops = capture_diff_slices_deadline(Algorithm::Myers, &base.lines, &side.lines, deadline);
+    limit.check(MERGE)?;
+
+    let mut hunks = Vec::new();
+    let mut next = [0, 0];
+    for run in ops.chunk_by(|a, b| (a.tag() == DiffTag::Equal) == (b.tag() == DiffTag::Equal)) {
+        let [old, new] = next;
+        next[0] += run.iter().map(|op| op.old_range().len()).sum::<usize>();
+        next[1] += run.iter().map(|op| op.new_range().len()).sum::<usize>();
+        let hunk = Hunk { base: old..next[0], side: new..next[1] };
+        if run[0].tag() == DiffTag::Equal {
+            continue;
+        } else if hunk.base.len() == hunk.side.len() {
+            let lines = hunk.base.zip(hunk.side);
+            hunks.extend(lines.map(|(old, new)| Hunk { base: old..old + 1, side: new..new + 1 }));
+        } else {
+            hunks.push(hunk);
+        }
+    }
+    Ok(hunks)
+}
+
+/// More than the coarse clock can lag.
+const SLACK: Duration = Duration::from_millis(20);
+
+/// Lines of the base, and the lines that mine and current have in their place.
+struct Region([Range<usize>; 3]);
+
+/// Joins the hunks of mine and current into regions, in order.
+fn regions(sides: &[Vec<Hunk>; 2]) -> impl Iterator<Item = Region> {
+    // For each side, how many of its hunks are in the regions so far.
+    let mut done = [0, 0];
+    // Where a line of the base is on a side, if `done` of that side's hunks come before it.
+    let place = |side: usize, done: usize, line: usize| match done.checked_sub(1) {
+        Some(last) => sides[side][last].side.end + (line - sides[side][last].base.end),
+        None => line,
+    };
+    std::iter::from_fn(move || {
+        let before = done;
+        let next = |done: [usize; 2]| {
+            let hunks = [0, 1].map(|side| Some((side, sides[side].get(done[side])?)));
+            hunks.into_iter().flatten().min_by_key(|(_, hunk)| (hunk.base.start, hunk.base.end))
+        };
+        let (_, first) = next(done)?;
+        let (mut base, mut ends_in_insertion) = (first.base.start..first.base.start, true);
+        while let Some((side, hunk)) = next(done) {
+            // Changes to neighbouring lines have an order. New lines beside a change may be part of it.
+            let touches =
+                hunk.base.start == base.end && (ends_in_insertion || hunk.base.is_empty());
+            if hunk.base.start >= base.end && !touches {
+                break;
+            }
+            if hunk.base.end >= base.end {
+                (base.end, ends_in_insertion) = (hunk.base.end, hunk.base.is_empty());
+            }
+            done[side] += 1;
+        }
+        let [mine, current] =
+            [0, 1].map(|it| place(it, before[it], base.start)..place(it, done[it], base.end));
+        Some(Region([base, mine, current]))
+    })
+}
+
+/// The current text, as it is copied with some of my lines put in.
+struct Output<'a> {
+    bytes: Vec<u8>,
+    current: &'a Text<'a>,
+    mine: &'a Text<'a>,
+    /// How many lines of the current text have been copied or replaced.
+    done: usize,
+}
+
+impl<'a> Output<'a> {
+    fn new(current: &'a Text<'a>, mine: &'a Text<'a>) -> Self {
+        let has_bom = current.has_bom || current.lines.is_empty() && mine.has_bom;
+        let mut bytes = Vec::with_capacity(BOM.len() + current.bytes.len().max(mine.bytes.len()));
+        bytes.extend(if has_bom { BOM } else { b"" });
+        Self { bytes, current, mine, done: 0 }
+    }
+
+    fn replace(&mut self, current: Range<usize>, mine: Range<usize>) {
+        self.copy(self.done..current.start);
+        self.done = current.end;
+        for (old, new) in (current.start..).zip(mine) {
+            let old = old.min(current.end.saturating_sub(1).max(current.start));
+            let ending = self.current.ending_near(old).or_else(|| self.mine.ending_near(new));
+            self.bytes.extend(split_ending(self.mine.slice(new..new + 1)).0);
+            self.bytes.extend(ending.unwrap_or(b"\n"));
+        }
+    }
+
+    /// Until [`finish`](Self::finish), every line has an ending.
+    fn copy(&mut self, lines: Range<usize>) {
+        let text = self.current.slice(lines.clone());
+        self.bytes.extend(text);
+        if !text.is_empty() && !text.ends_with(b"\n") {
+            let ending = self.current.ending_near(lines.end).or_else(|| self.mine.ending_near(0));
+            self.bytes.extend(ending.unwrap_or(b"\n"));
+        }
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        self.copy(self.done..self.current.lines.len());
+        let model = if self.current.lines.is_empty() { self.mine } else { self.current };
+        let content = split_ending(&self.bytes).0;
+        // A last line that is empty would be lost with its ending.
+        if !model.bytes.ends_with(b"\n") && !content.ends_with(b"\n") && !content.is_empty() {
+            self.bytes.truncate(content.len());
+        }
+        self.bytes
+    }
+}
+
+fn conflict(regions: &[Region], texts: [&Text<'_>; 3], path: &UserPath) -> Error {
+    let line = |region: &Region| region.0[2].start + 1;
+    let named: Vec<_> = regions.iter().take(NAMED).map(|it| line(it).to_string()).collect();
+    let more = match regions.len().saturating_sub(NAMED) {
+        0 => String::new(),
+        more => format!(" and {more} more places"),
+    };
+    let show = |region: &Region| {
+        let text = |it: usize| String::from_utf8_lossy(texts[it].slice(region.0[it].clone()));
+        let [base, mine, current] = [0, 1, 2].map(|it| Some(Value::from(text(it))));
+        Conflict { id: None, pointer: format!("/{}", line(region)), base, mine, current }
+    };
+    let why = format!("has also been changed by somebody else at line {}{more}", named.join(", "));
+    path.error(Code::Conflict, why)
+        .with(|report| report.conflicts = regions.iter().take(SHOWN).map(show).collect())
+}
