@@ -5,5 +5,6 @@ pub mod disk_cache;
 pub mod document;
 pub mod files;
 pub mod json_file;
+mod json_text;
 mod spelling;
 mod sys;

@@ -5,11 +5,13 @@
 //!
 //! - `decode` reads text as a type, and words the error if it cannot.
 //! - `tree` walks and compares valid text in place.
+//! - `id_fields` says which member identifies an item.
 //! - `encode` writes a value as text.
 //! - [`merge`] applies a change, or two, to stored text.
 
 mod decode;
 mod encode;
+mod id_fields;
 pub(crate) mod merge;
 mod tree;
 
@@ -18,5 +20,7 @@ pub(crate) use self::decode::VALUE;
 pub(crate) use self::decode::{decode, decode_as};
 pub(crate) use self::encode::{encode, for_edit_of, for_views, serialize};
 pub(crate) use self::tree::{Json, Kind};
+#[cfg(feature = "files")]
+pub(crate) use self::id_fields::IdFields;
 #[cfg(feature = "files")]
 pub(crate) use self::tree::{Member, Parts, check_readable, compact, outside_strings};

@@ -118,15 +118,20 @@ impl<'a> Json<'a> {
         Object::new(self.parts(), None)
     }
 
-    /// The member `id` of an object, if that is a string or a number.
-    pub(crate) fn id(self) -> Option<Json<'a>> {
-        let mut id = None;
+    /// The value of an object's last member of this name.
+    pub(crate) fn member(self, name: &str) -> Option<Json<'a>> {
+        let mut value = None;
         self.each_member(|member| {
-            if member.key.content() == "id" {
-                id = Some(member.value);
+            if member.key.content() == name {
+                value = Some(member.value);
             }
         });
-        id.filter(|id| matches!(id.kind(), Kind::String | Kind::Number))
+        value
+    }
+
+    /// The member `field` of an object, if that is a string or a number.
+    pub(crate) fn id_in(self, field: &str) -> Option<Json<'a>> {
+        self.member(field).filter(|id| matches!(id.kind(), Kind::String | Kind::Number))
     }
 
     /// Whether the two differ in nothing but key order, overridden keys, escapes and whitespace.
@@ -307,9 +312,12 @@ pub(crate) struct Object<'a> {
 
 impl<'a> Object<'a> {
     /// An array's items as members whose keys are their ids, if each item has an id.
-    pub(crate) fn by_id(array: Json<'a>) -> Option<Self> {
+    pub(crate) fn by_id(
+        array: Json<'a>,
+        id_of: impl Fn(Json<'a>) -> Option<Json<'a>>,
+    ) -> Option<Self> {
         let items = array.parts();
-        let ids = items.iter().map(Json::id).collect::<Option<_>>()?;
+        let ids = items.iter().map(id_of).collect::<Option<_>>()?;
         let mut object = Self::new(items, Some(ids));
         if object.index.len() < object.len() {
             // So far the index finds the last item with an id, so the counts are kept there.

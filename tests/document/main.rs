@@ -1,8 +1,12 @@
 //! Import and export of a JSON document, on every backend.
 #![cfg(all(feature = "files", not(leasehold_loom)))]
 
+#[path = "../support/samples.rs"]
+mod samples;
 #[path = "../support/mod.rs"]
 mod support;
+
+mod collection_file;
 
 use std::sync::Barrier;
 use std::thread;

@@ -4,10 +4,13 @@
 #[cfg(unix)]
 #[path = "../support/full_disk.rs"]
 mod full_disk;
+#[path = "../support/samples.rs"]
+mod samples;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod layout;
+mod lines;
 mod lossless;
 mod merging;
 mod paths;

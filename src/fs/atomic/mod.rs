@@ -19,7 +19,7 @@ pub(crate) use self::errors::{if_present, io_error};
 pub(crate) use self::in_use::{retry_change, retry_read};
 pub(crate) use self::lock::{ExpiringLock, KernelLock, LockFile, LockFileGuard};
 pub(crate) use self::names::is_reserved;
-pub(crate) use self::read::{decode, open_unfollowed, read};
+pub(crate) use self::read::{decode, decode_even_empty, open_unfollowed, read};
 pub(crate) use self::replace::{
     TempFile, check_permitted, check_writable, remove_abandoned, remove_open_file, stage,
     stage_new, sync_change,

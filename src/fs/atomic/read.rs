@@ -48,16 +48,21 @@ pub(crate) fn open_unfollowed(dir: &Dir, name: &OsStr) -> io::Result<File> {
     dir.open_with(name, OpenOptions::new().read(true).follow(FollowSymlinks::No).nonblock(true))
 }
 
-/// A document's bytes as text: UTF-8, unless a byte-order mark says otherwise. The mark is left out.
-///
-/// An empty file is `corrupt`, since another program's interrupted write looks just like one.
+/// Like [`decode_even_empty`], but an empty file is `corrupt`, since another program's interrupted write
+/// looks just like one.
 pub(crate) fn decode(bytes: &[u8], what: impl Display) -> Result<Cow<'_, str>> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = decode_even_empty(bytes, &what)?;
     if text.trim().is_empty() {
         let message = format!("{what} cannot be read at line 1 column 1: it is empty");
         let advice = "Restore the file, or delete it to start afresh.";
         return Err(Error::new(Code::Corrupt, message).with_next_step(advice));
     }
+    Ok(text)
+}
+
+/// A document's bytes as text: UTF-8, unless a byte-order mark says otherwise. The mark is left out.
+pub(crate) fn decode_even_empty(bytes: &[u8], what: impl Display) -> Result<Cow<'_, str>> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if !is_malformed {
         return Ok(text);
     }

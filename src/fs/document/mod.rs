@@ -1,6 +1,7 @@
 //! Moves a JSON document into a database's collections, and back.
 //!
-//! A server that has outgrown its `data.json` imports it once, and can export it at any time.
+//! A server that has outgrown its `data.json` imports it once, and can export it at any time. For JSON
+//! Lines, an array deeper in a file, or ids in another field, see [`CollectionFile`].
 //!
 //! ```
 //! use leasehold::{Database, document};
@@ -49,14 +50,18 @@
 //! such as `1e999`. Each item and each other member has the store's
 //! [limits](crate::store#values). Both directions hold the whole document in memory.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+mod collection_file;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::collection_file::CollectionFile;
+use self::collection_file::IMPORTS;
 use crate::bounds::LABEL_BYTES;
 use crate::database::Database;
 use crate::error::{Code, Error, Quoted, Result};
@@ -171,7 +176,7 @@ fn split(bytes: &[u8], load: &mut Load, limit: &TimeLimit) -> Result<Imported> {
         let place = &format!("the member {}", Quoted(&key.content()));
         let name: String = serde_json::from_str(key.text())
             .map_err(|_| invalid("its name holds half of a surrogate pair", place))?;
-        if name == MEMBERS {
+        if [MEMBERS, IMPORTS].contains(&&*name) {
             return Err(invalid("that name is reserved", place));
         }
         if names.insert(name.clone(), ()).is_some() {
@@ -197,7 +202,7 @@ fn records<'a>(value: Json<'a>, limit: &TimeLimit) -> Result<Option<Vec<Json<'a>
     value.each_item(|item| items.push(item));
     for item in &items {
         limit.check(DOCUMENT)?;
-        if item.id().is_some() {
+        if item.id_in("id").is_some() {
             return Ok(Some(items));
         }
     }
@@ -226,7 +231,7 @@ fn add_records(
         limit.check(DOCUMENT)?;
         let place = format_args!("{name}[{index}]");
         let missing = || invalid("it has no string or number as its id, but other items do", place);
-        let id = item.id().ok_or_else(missing)?.content();
+        let id = item.id_in("id").ok_or_else(missing)?.content();
         add(load, collection, &id, item, place)?;
         if let Some(earlier) = seen.insert(id.clone(), index) {
             return Err(invalid(
@@ -326,8 +331,9 @@ struct Part {
 
 fn check_name(name: &str) -> Result<()> {
     LABEL_BYTES.check("a collection's name", name.len())?;
-    if name.is_empty() || name == MEMBERS {
-        let message = format!("{} is not a collection that can be exported", Quoted(name));
+    if ["", MEMBERS, IMPORTS].contains(&name) {
+        let message =
+            format!("{} is not a collection that can be imported or exported", Quoted(name));
         return Err(Error::new(Code::InvalidInput, message));
     }
     Ok(())
@@ -372,7 +378,7 @@ fn write(parts: &[Part], limit: &TimeLimit) -> Result<String> {
         for (index, (id, text)) in records.iter().enumerate() {
             limit.check(DOCUMENT)?;
             out.push_str(if index == 0 { "[\n    " } else { ",\n    " });
-            write_record(&mut out, name, id, text)?;
+            write_record(&mut out, name, (id, text), "id", |it| it.id_in("id").map(Json::content))?;
         }
         out.push_str("\n  ]");
     }
@@ -380,23 +386,32 @@ fn write(parts: &[Part], limit: &TimeLimit) -> Result<String> {
     Ok(out)
 }
 
-fn write_record(out: &mut String, collection: &str, id: &str, text: &str) -> Result<()> {
+/// Writes a record as an item whose id, as `id_of` finds it, is the record's. If it has none, that is
+/// added as `field`.
+fn write_record<'a>(
+    out: &mut String,
+    collection: &str,
+    (id, text): (&str, &'a str),
+    field: &str,
+    id_of: impl Fn(Json<'a>) -> Option<Cow<'a, str>>,
+) -> Result<()> {
     let what = format_args!("the record {} in {}", Quoted(id), Quoted(collection));
     let record = Json::parse(text, what)?;
-    if record.id().is_some_and(|own| own.content() == id) {
+    let own = id_of(record);
+    if own.as_deref() == Some(id) {
         out.push_str(record.text());
         return Ok(());
     }
-    let (mut is_empty, mut has_id) = (true, false);
-    record
-        .each_member(|member| (is_empty, has_id) = (false, has_id || member.key.content() == "id"));
+    let has_id = own.is_some() || record.member(field).is_some();
     if record.kind() != Kind::Object || has_id {
         let why = if has_id { "has another id in its value" } else { "is not an object" };
-        let advice = "Make it an object whose `id`, if it has one, is the record's.";
+        let advice =
+            format!("Make it an object whose `{field}`, if it has one, is the record's id.");
         let message = format!("{what} {why}, so its id would be lost");
         return Err(Error::new(Code::InvalidInput, message).with_next_step(advice));
     }
-    out.extend([r#"{"id":"#, &quote(id), if is_empty { "" } else { "," }, &record.text()[1..]]);
+    let comma = if record.parts().len() == 0 { "" } else { "," };
+    out.extend(["{", &quote(field), ":", &quote(id), comma, &record.text()[1..]]);
     Ok(())
 }
 

@@ -10,6 +10,7 @@
 //! - The base only moves forward. A commit that finds a later version there has nothing to send.
 
 use std::fmt;
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,10 +18,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::storage::{ContentHash, DocumentPath, DocumentText, FILE, LockedFile};
+use super::storage::{ContentHash, DocumentPath, FILE, LockedFile};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic;
+use crate::fs::json_text::JsonText;
 use crate::json::merge::{self, OnConflict};
 use crate::json::{self, Json};
 use crate::report::Conflict;
@@ -86,7 +88,7 @@ impl<T> Draft<T> {
 impl<T: Serialize + DeserializeOwned + Default> Draft<T> {
     pub(super) fn decode(bytes: Option<Vec<u8>>, document: &Arc<DocumentPath>) -> Result<Self> {
         let read_at = Some(ContentHash::of(bytes.as_deref()));
-        let value = DocumentText::value(DocumentText::decode(bytes, document)?.as_ref(), document)?;
+        let value = document.value(document.text(bytes)?.as_ref())?;
         let json = json::serialize(&value, json::for_views(FILE_BYTES))?;
         let base = Mutex::new(Arc::new(DraftVersion { number: 0, read_at, json }));
         let state = DraftState { document: Arc::clone(document), last_number: 0.into(), base };
@@ -159,15 +161,18 @@ impl PendingCommit {
         for _ in 0..MAX_MERGES {
             let bytes = file.bytes(limit)?;
             let hash = ContentHash::of(bytes.as_deref());
-            let old = DocumentText::decode(bytes, document)?;
+            let old = document.text(bytes)?;
             let (merged, overridden) = self.merge::<T>(base, old.as_ref(), hash, on_conflict)?;
             let Some(merged) = merged else { return Ok(overridden) };
-            let new = DocumentText::laid_out(&merged, old.as_ref(), document)?;
-            if old.is_some_and(|old| old.json == new.json) {
+            let is_new = old.is_none();
+            let old = old.unwrap_or_else(|| JsonText::of_new_file(document.syntax));
+            let new = old.rewritten(Json::trusted(&merged), document)?;
+            if !is_new && old.is(&new) {
                 return Ok(overridden);
             }
-            let staged = atomic::stage(&file.dir, &file.name, |file| new.write(file))?;
-            drop((merged, new));
+            let staged =
+                atomic::stage(&file.dir, &file.name, |file| file.write_all(new.as_bytes()))?;
+            drop((old, merged, new));
 
             // An editor takes no lock, and may have saved the file since it was read above.
             let confirm = || match ContentHash::of(file.bytes(limit)?.as_deref()) == hash {
@@ -186,30 +191,31 @@ impl PendingCommit {
     fn merge<T: Serialize + DeserializeOwned + Default>(
         &self,
         base: &DraftVersion,
-        old: Option<&DocumentText>,
+        old: Option<&JsonText>,
         old_hash: ContentHash,
         on_conflict: OnConflict,
     ) -> Result<(Option<String>, Vec<Conflict>)> {
         let (read_at, base, mine) = (base.read_at, &*base.json, &*self.mine.json);
         let document = &*self.state.document;
+        let settings = merge::Settings { bound: FILE_BYTES, ids: document.ids.clone() };
         if read_at == Some(old_hash) {
-            let stored = old.map_or(base, |old| &old.json);
-            return Ok((Some(merge::patch::<T>(stored, base, mine, FILE_BYTES)?), Vec::new()));
+            let stored = old.map_or(base, JsonText::json);
+            return Ok((Some(merge::patch::<T>(stored, base, mine, settings)?), Vec::new()));
         }
         let default;
         let stored = match old {
-            Some(old) => &old.json,
+            Some(old) => old.json(),
             None => {
                 default = json::encode(&T::default(), FILE_BYTES)?;
                 &default
             }
         };
         let outcome =
-            merge::three_way::<T>(Some(base), Some(mine), Some(stored), on_conflict, FILE_BYTES)
+            merge::three_way::<T>(Some(base), Some(mine), Some(stored), on_conflict, settings)
                 // If the file itself cannot be read as a `T`, that error names it.
-                .map_err(|error| DocumentText::value::<T>(old, document).err().unwrap_or(error))?;
+                .map_err(|error| document.value::<T>(old).err().unwrap_or(error))?;
         if on_conflict == OnConflict::Fail && !outcome.conflicts.is_empty() {
-            return Err(merge::conflict_error(outcome.conflicts));
+            return Err(merge::conflict_error_by(outcome.conflicts, &document.ids));
         }
         Ok((outcome.text, outcome.conflicts))
     }

@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 
 use super::draft::Draft;
 use super::requests::{Commit, Update};
-use super::storage::{DocumentPath, DocumentText, FILE};
+use super::storage::{DocumentPath, FILE};
 use crate::error::Result;
 use crate::fs::atomic::look_up;
+use crate::fs::json_text::Syntax;
 use crate::request::Request;
 use crate::rt::Clock;
 
@@ -58,6 +59,57 @@ impl<T> JsonFileBuilder<T> {
         self
     }
 
+    /// Keeps the file as [JSON Lines](super#json-lines): `T` is a list, with an item on each line.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("log.jsonl");
+    /// let log = leasehold::JsonFile::<Vec<String>>::builder(&path).json_lines().open();
+    /// log.update(|log| log.extend(["one".into(), "two".into()])).wait()?;
+    /// assert_eq!(std::fs::read_to_string(&path)?, "\"one\"\n\"two\"\n");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn json_lines(mut self) -> Self {
+        self.document().syntax = Syntax::JsonLines;
+        self
+    }
+
+    /// Has [merges](crate::OnConflict) tell the items of every array apart by this field.
+    ///
+    /// If this is called more than once, an item's id is the first of those fields that it has as a
+    /// string or a number. After them all comes `id`.
+    ///
+    /// An array may also have objects with no id among the others. Each of those is known by its whole
+    /// value, so both sides may add and remove them. If both change the same one, the array conflicts.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use serde_json::Value;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("people.json");
+    /// std::fs::write(&path, r#"[{"name": "ada", "age": 36}, {"name": "bob", "age": 7}]"#)?;
+    /// let people = leasehold::JsonFile::<Vec<Value>>::builder(&path).id_field("name").open();
+    ///
+    /// let mut draft = people.checkout().wait()?;
+    /// draft[1]["age"] = 8.into();
+    /// people.update(|people| people.remove(0)).wait()?;
+    /// people.commit(&draft).wait()?;
+    /// assert_eq!(std::fs::read_to_string(&path)?, r#"[{"name": "bob", "age": 8}]"#);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn id_field(mut self, field: impl AsRef<str>) -> Self {
+        self.document().ids.push(field.as_ref());
+        self
+    }
+
+    fn document(&mut self) -> &mut DocumentPath {
+        Arc::get_mut(&mut self.0.document).expect("a builder's handle has no clone")
+    }
+
     /// Makes the handle. This does not touch the disk.
     pub fn open(self) -> JsonFile<T> {
         self.0
@@ -90,9 +142,7 @@ impl<T: Serialize + DeserializeOwned + Default + Send + 'static> JsonFile<T> {
     /// `corrupt`, `limit_exceeded` or `storage` if the file cannot be read as a `T`, and
     /// `invalid_input` if the path names something other than a file.
     pub fn read(&self) -> Request<T> {
-        self.reading(|bytes, document| {
-            DocumentText::value(DocumentText::decode(bytes, document)?.as_ref(), document)
-        })
+        self.reading(|bytes, document| document.value(document.text(bytes)?.as_ref()))
     }
 
     /// Reads a working copy, to change at leisure and [`commit`](Self::commit).

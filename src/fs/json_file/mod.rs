@@ -73,7 +73,6 @@
 
 mod draft;
 mod handle;
-mod layout;
 mod requests;
 mod storage;
 

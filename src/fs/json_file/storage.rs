@@ -1,26 +1,23 @@
-//! The document on the disk: finding it, locking it, and decoding and encoding its text.
+//! The document on the disk: finding it, locking it, and reading it.
 
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use encoding_rs::Encoding;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::layout;
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::fs::atomic::{self, LockFile, LockFileGuard, if_present, io_error};
+use crate::fs::json_text::{JsonText, Syntax};
 use crate::fs::spelling;
 use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
-use crate::json::{self, Json};
+use crate::json::{self, IdFields};
 use crate::rt::{Deadline, SemaphorePermit, TimeLimit};
 use crate::unexpanded;
 
@@ -28,9 +25,12 @@ use crate::unexpanded;
 pub(super) const FILE: &str = "the JSON file";
 pub(super) const WRITERS: &str = "the JSON file and its other writers";
 
-/// The user's path. It is followed anew by each call, since links and folders can change.
+/// The user's path, and how to read the file there. It is followed anew by each call, since links and
+/// folders can change.
 pub(super) struct DocumentPath {
     path: PathBuf,
+    pub(super) syntax: Syntax,
+    pub(super) ids: IdFields,
     is_tidied: AtomicBool,
 }
 
@@ -46,7 +46,12 @@ impl DocumentPath {
     pub(super) fn new(path: &Path) -> Self {
         // A path that cannot be made absolute is reported by the first call that uses it.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self { path, is_tidied: AtomicBool::new(false) }
+        Self {
+            path,
+            syntax: Syntax::Json,
+            ids: IdFields::default(),
+            is_tidied: AtomicBool::new(false),
+        }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -58,6 +63,18 @@ impl DocumentPath {
         let dir = if_present(Dir::open_ambient_dir(&folder, ambient_authority()));
         let Some(dir) = dir.map_err(io_error("open", &folder))? else { return Ok(None) };
         atomic::read(&dir, &stored_name(&dir, name, limit)?, FILE_BYTES)
+    }
+
+    /// `bytes` are `None` for a file that is missing.
+    pub(super) fn text(&self, bytes: Option<Vec<u8>>) -> Result<Option<JsonText>> {
+        bytes.map(|bytes| JsonText::decode(&bytes, self.syntax, self)).transpose()
+    }
+
+    pub(super) fn value<T: DeserializeOwned + Default>(
+        &self,
+        text: Option<&JsonText>,
+    ) -> Result<T> {
+        text.map_or_else(|| Ok(T::default()), |text| json::decode(text.json(), self))
     }
 
     /// Makes the folder if it is missing, and waits for the file's other writers.
@@ -147,48 +164,5 @@ pub(super) enum ContentHash {
 impl ContentHash {
     pub(super) fn of(bytes: Option<&[u8]>) -> Self {
         bytes.map_or(Self::Missing, |bytes| Self::Hashed(Sha256::digest(bytes).into()))
-    }
-}
-
-/// The content of a file that exists.
-pub(super) struct DocumentText {
-    pub(super) json: String,
-    /// Whether a byte-order mark came before the JSON.
-    has_bom: bool,
-}
-
-impl DocumentText {
-    pub(super) fn decode(bytes: Option<Vec<u8>>, document: &DocumentPath) -> Result<Option<Self>> {
-        let Some(bytes) = bytes else { return Ok(None) };
-        let json = atomic::decode(&bytes, document)?;
-        Ok(Some(Self { json: json.into_owned(), has_bom: Encoding::for_bom(&bytes).is_some() }))
-    }
-
-    pub(super) fn value<T: DeserializeOwned + Default>(
-        text: Option<&Self>,
-        document: &DocumentPath,
-    ) -> Result<T> {
-        text.map_or_else(|| Ok(T::default()), |text| json::decode(&text.json, document))
-    }
-
-    /// Gives `merged` the layout of `old`.
-    pub(super) fn laid_out(
-        merged: &str,
-        old: Option<&Self>,
-        document: &DocumentPath,
-    ) -> Result<Self> {
-        let (old, has_bom) = old.map_or((layout::NEW_FILE, false), |old| (&old.json, old.has_bom));
-        let json = layout::arrange(old, Json::parse(old, document)?, Json::trusted(merged))?;
-        let text = Self { json, has_bom };
-        FILE_BYTES.check(json::VALUE, text.bom().len() + text.json.len()).map(|()| text)
-    }
-
-    pub(super) fn write(&self, file: &mut File) -> io::Result<()> {
-        file.write_all(self.bom().as_bytes())?;
-        file.write_all(self.json.as_bytes())
-    }
-
-    fn bom(&self) -> &'static str {
-        if self.has_bom { "\u{feff}" } else { "" }
     }
 }

@@ -16,6 +16,7 @@ use std::iter::repeat_n;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
+use crate::json::id_fields::IdFields;
 use crate::json::tree::{Json, Kind, Member, Parts};
 
 /// Hashes values so that neither order nor the spelling of strings and numbers matters.
@@ -24,11 +25,16 @@ pub(super) struct Digests {
     hasher: RandomState,
     /// Whether numbers that round to one double count as equal.
     rounds: bool,
+    pub(super) ids: IdFields,
 }
 
 impl Digests {
     pub(super) fn of_doubles() -> Self {
         Self { rounds: true, ..Self::default() }
+    }
+
+    pub(super) fn with_ids(ids: &IdFields) -> Self {
+        Self { ids: ids.clone(), ..Self::default() }
     }
 
     pub(super) fn of(&self, value: Json<'_>) -> u64 {
@@ -62,7 +68,10 @@ impl Digests {
         if item.kind() != Kind::Object {
             return self.of(item);
         }
-        content(item).iter().map(|it| self.pair(it.key, it.value)).fold(0, u64::wrapping_add)
+        content(item, &self.ids)
+            .iter()
+            .map(|it| self.pair(it.key, it.value))
+            .fold(0, u64::wrapping_add)
     }
 
     /// The digest of the fields and digits that `stored` has and `seen` lacks, or zero if there are none.
@@ -122,8 +131,8 @@ impl Digests {
 }
 
 /// An item's members other than its `id`.
-fn content(item: Json<'_>) -> Vec<Member<'_>> {
-    item.object().iter().filter(|member| member.key.content() != "id").collect()
+fn content<'a>(item: Json<'a>, ids: &IdFields) -> Vec<Member<'a>> {
+    item.object().iter().filter(|member| !ids.includes(member.key)).collect()
 }
 
 /// Whether two items would seldom have `value` by chance, as they would a flag or a small count.
@@ -135,8 +144,8 @@ fn is_distinctive(value: Json<'_>) -> bool {
     }
 }
 
-fn has_distinctive_content(item: Json<'_>) -> bool {
-    content(item).iter().any(|member| is_distinctive(member.value))
+fn has_distinctive_content(item: Json<'_>, ids: &IdFields) -> bool {
+    content(item, ids).iter().any(|member| is_distinctive(member.value))
 }
 
 /// How two items' members compare, their ids aside.
@@ -148,10 +157,10 @@ struct Likeness {
 }
 
 impl Likeness {
-    fn of(old: Json<'_>, new: Json<'_>) -> Self {
+    fn of(old: Json<'_>, new: Json<'_>, ids: &IdFields) -> Self {
         let (mut likeness, before, after) = (Self::default(), old.object(), new.object());
-        let kept = content(old).into_iter().map(|it| (it.value, after.get(it.key)));
-        let added = content(new).into_iter().filter(|it| !before.has(it.key));
+        let kept = content(old, ids).into_iter().map(|it| (it.value, after.get(it.key)));
+        let added = content(new, ids).into_iter().filter(|it| !before.has(it.key));
         for (value, other) in kept.chain(added.map(|it| (it.value, None))) {
             let distinctive = is_distinctive(value) || other.is_some_and(is_distinctive);
             match (other.is_some_and(|other| value.equivalent(other)), distinctive) {
@@ -173,11 +182,6 @@ impl Likeness {
     fn is_plausible(&self) -> bool {
         self.same_distinctive >= self.changed_distinctive.max(1)
     }
-}
-
-/// Whether both items have an id, and not the same one.
-pub(super) fn ids_differ(old: Json<'_>, new: Json<'_>) -> bool {
-    old.id().is_some_and(|old| new.id().is_some_and(|new| !old.equivalent(new)))
 }
 
 /// Two old items, either of which a new item may have come from. `None` stands for its being new.
@@ -213,9 +217,15 @@ impl Pairs {
         let mut pairs = Self::none(old, new);
         pairs.pair_untouched(old, new, untouched);
         pairs.pair_by(old, new, |item| Some(digests.of(item)));
-        pairs.pair_by(old, new, |item| item.id().map(|id| digests.of(id)));
-        pairs.pair_by_rare_member(old, new, digests, |_| true, |_, _, n| new.at(n).id().is_none());
-        pairs.pair_neighbours(new, |_, o, n| !ids_differ(old.at(o), new.at(n)));
+        pairs.pair_by(old, new, |item| digests.ids.of(item).map(|id| digests.of(id)));
+        pairs.pair_by_rare_member(
+            old,
+            new,
+            digests,
+            |_| true,
+            |_, _, n| digests.ids.of(new.at(n)).is_none(),
+        );
+        pairs.pair_neighbours(new, |_, o, n| !digests.ids.differ(old.at(o), new.at(n)));
         pairs
     }
 
@@ -228,13 +238,13 @@ impl Pairs {
 
         // A renumbering shows as an id with new content, beside another such id or a new or lost one.
         let edited = by_id.iter().filter(|&(o, n)| old.at(o).text() != new.at(n).text());
-        let edited = edited.filter(|&(o, _)| old.at(o).id().is_some()).take(2).count();
+        let edited = edited.filter(|&(o, _)| digests.ids.of(old.at(o)).is_some()).take(2).count();
         if edited == 0 || (edited == 1 && same_ids) {
             return by_id;
         }
         let by_content = Self::by_content(old, new, digests, same_ids);
-        let id_cost = by_id.cost(old, new);
-        let content_cost = by_content.cost(old, new);
+        let id_cost = by_id.cost(old, new, digests);
+        let content_cost = by_content.cost(old, new, digests);
         if id_cost < content_cost || by_content.old == by_id.old {
             return by_id;
         }
@@ -252,12 +262,14 @@ impl Pairs {
         let mut pairs = Self::none(old, new);
         let digest = |item: Json<'_>| digests.of_content(item);
         pairs.pair_untouched(old, new, |a, b| a.text() == b.text() || digest(a) == digest(b));
-        pairs.pair_by(old, new, |item| has_distinctive_content(item).then(|| digest(item)));
+        pairs.pair_by(old, new, |item| {
+            has_distinctive_content(item, &digests.ids).then(|| digest(item))
+        });
         // A removed item and an added one often share a small number by chance.
         let counts = |value: Json<'_>| same_ids || is_distinctive(value);
         pairs.pair_by_rare_member(old, new, digests, counts, |pairs, o, n| {
-            let likeness = Likeness::of(old.at(o), new.at(n));
-            if !likeness.is_convincing() && ids_differ(old.at(o), new.at(n)) {
+            let likeness = Likeness::of(old.at(o), new.at(n), &digests.ids);
+            if !likeness.is_convincing() && digests.ids.differ(old.at(o), new.at(n)) {
                 pairs.doubts.push([Some(o), None]);
             }
             true
@@ -265,8 +277,8 @@ impl Pairs {
 
         // The rest can be paired only by id, which is a guess if items were also added or removed.
         let unproven: Vec<_> = pairs.free_old().collect();
-        pairs.pair_by(old, new, |item| item.id().map(|id| digests.of(id)));
-        pairs.pair_neighbours(new, |_, o, n| !ids_differ(old.at(o), new.at(n)));
+        pairs.pair_by(old, new, |item| digests.ids.of(item).map(|id| digests.of(id)));
+        pairs.pair_neighbours(new, |_, o, n| !digests.ids.differ(old.at(o), new.at(n)));
         if old.len() != new.len() {
             let guessed = unproven.into_iter().filter(|&o| pairs.taken[o]);
             pairs.doubts.extend(guessed.map(|o| [Some(o), None]));
@@ -305,10 +317,10 @@ impl Pairs {
     }
 
     /// How much the edit changed, if these pairs are right. A distinctive value counts twice.
-    fn cost(&self, old: &Parts<'_>, new: &Parts<'_>) -> usize {
+    fn cost(&self, old: &Parts<'_>, new: &Parts<'_>, digests: &Digests) -> usize {
         let changes = |(old, new): (Json<'_>, Json<'_>)| {
-            let likeness = Likeness::of(old, new);
-            let id = new.id().filter(|_| ids_differ(old, new));
+            let likeness = Likeness::of(old, new, &digests.ids);
+            let id = digests.ids.of(new).filter(|_| digests.ids.differ(old, new));
             let id = id.map_or(0, |id| 1 + usize::from(is_distinctive(id)));
             id + 2 * likeness.changed_distinctive + likeness.changed_other
         };
@@ -385,7 +397,7 @@ impl Pairs {
     ) {
         let marks = |item: Json<'_>, visit: &mut dyn FnMut(u64, usize)| {
             item.each_member(|Member { key, value }| {
-                if value.kind() != Kind::Word && counts(value) && key.content() != "id" {
+                if value.kind() != Kind::Word && counts(value) && !digests.ids.includes(key) {
                     visit(digests.pair(key, value), 1 + usize::from(is_distinctive(value)));
                 }
             });
@@ -449,7 +461,7 @@ impl Pairs {
 
     /// Pairs free items whose ids differ, where their content shows that they are one item.
     fn pair_renumbered(&mut self, old: &Parts<'_>, new: &Parts<'_>, digests: &Digests) {
-        let likeness = |o, n| Likeness::of(old.at(o), new.at(n));
+        let likeness = |o, n| Likeness::of(old.at(o), new.at(n), &digests.ids);
         self.pair_by_rare_member(old, new, digests, is_distinctive, |pairs, o, n| {
             let likeness = likeness(o, n);
             if likeness.is_plausible() && !likeness.is_convincing() {
@@ -457,7 +469,7 @@ impl Pairs {
             }
             likeness.is_convincing()
         });
-        let have_ids = |o, n| ids_differ(old.at(o), new.at(n));
+        let have_ids = |o, n| digests.ids.differ(old.at(o), new.at(n));
         self.pair_neighbours(new, |_, o, n| have_ids(o, n) && likeness(o, n).is_convincing());
         for at in 0..old.len().min(new.len()) {
             let is_free = !self.taken[at] && self.old[at] == NONE;
@@ -550,7 +562,7 @@ impl<'a> Removed<'a> {
         let signatures = signatures(new, nested, digests);
         let mut found = signatures.iter().filter_map(|it| self.by_signature.get(it).copied());
         found.find(|(old, _)| {
-            let likeness = Likeness::of(old.seen, new);
+            let likeness = Likeness::of(old.seen, new, &digests.ids);
             (array.is_none() || old.array != array)
                 && likeness.same_distinctive >= likeness.changed_distinctive
         })
@@ -559,10 +571,10 @@ impl<'a> Removed<'a> {
 
 /// The digests by which an item is recognised in another place, the strongest first.
 fn signatures(item: Json<'_>, nested: bool, digests: &Digests) -> Vec<u64> {
-    let members = content(item);
+    let members = content(item, &digests.ids);
     let distinctive = || members.iter().filter(|member| is_distinctive(member.value));
     let is_plain = distinctive().next().is_none();
-    let Some(id) = item.id() else {
+    let Some(id) = digests.ids.of(item) else {
         return if nested || is_plain { Vec::new() } else { vec![digests.of(item)] };
     };
     let with_id = |digest: u64| digests.hasher.hash_one((digests.of(id), digest));

@@ -35,10 +35,24 @@ pub use self::rules::OnConflict;
 use self::rules::{Containers, MergedValue, conflict_at};
 use super::decode::{VALUE, decode, read_back};
 use super::encode::{TypeView, for_views};
+use super::id_fields::IdFields;
 use super::tree::compact;
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::report::Conflict;
+
+/// How large a result may be, and what identifies the items of its arrays.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) bound: Bound,
+    pub(crate) ids: IdFields,
+}
+
+impl From<Bound> for Settings {
+    fn from(bound: Bound) -> Self {
+        Self { bound, ids: IdFields::default() }
+    }
+}
 
 /// What a three-way merge gives.
 #[derive(Debug)]
@@ -57,13 +71,16 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
     mine: Option<&str>,
     stored: Option<&str>,
     on_conflict: OnConflict,
-    bound: Bound,
+    settings: impl Into<Settings>,
 ) -> Result<Outcome> {
+    let settings @ &Settings { bound, ref ids } = &settings.into();
     let view = |value: Result<T>| TypeView::of(&value?, for_views(bound));
     let current = stored.map(|text| view(decode(text, STORED))).transpose()?;
     let store = |merged: Option<&str>, seen: Option<&TypeView>| match (merged, stored.zip(seen)) {
         (None, _) => Ok(None),
-        (Some(new), Some((stored, seen))) => patch::<T>(stored, &seen.text, new, bound).map(Some),
+        (Some(new), Some((stored, seen))) => {
+            patch::<T>(stored, &seen.text, new, settings.clone()).map(Some)
+        }
         (Some(new), None) => {
             read_back::<T>(new)?;
             let text = compact(new, 0)?.into_owned();
@@ -84,10 +101,15 @@ pub(crate) fn three_way<T: Serialize + DeserializeOwned>(
             let merged = {
                 let [base, mine] = [base, mine].map(|it| it.map(|it| view(read_back(it))));
                 let (base, mine) = (base.transpose()?, mine.transpose()?);
-                rules::merge([base.as_ref(), mine.as_ref(), current.as_ref()], on_conflict, &whole)
+                rules::merge(
+                    [base.as_ref(), mine.as_ref(), current.as_ref()],
+                    on_conflict,
+                    &whole,
+                    ids,
+                )
             };
             let mixture = merged.mixture().filter(|_| !fails(&merged));
-            match mixture.map(|text| view(read_back(text)).map(|read| merged.lossy(&read))) {
+            match mixture.map(|text| view(read_back(text)).map(|read| merged.lossy(&read, ids))) {
                 Some(Ok(lossy)) if !lossy.is_subset(&whole) => whole.extend(lossy),
                 Some(Err(_)) => return Ok((merged, false)),
                 _ => return Ok((merged, true)),
@@ -116,6 +138,11 @@ pub(crate) fn whole_conflict(
 
 /// The error for a merge that failed on `conflicts`.
 pub(crate) fn conflict_error(conflicts: Vec<Conflict>) -> Error {
+    conflict_error_by(conflicts, &IdFields::default())
+}
+
+/// [`conflict_error`] for a merge that took its ids from these fields.
+pub(crate) fn conflict_error_by(conflicts: Vec<Conflict>, ids: &IdFields) -> Error {
     const NAMED: usize = 3;
     let name = |conflict: &Conflict| match (conflict.pointer.as_str(), &conflict.id) {
         ("", None) => "the whole value".to_owned(),
@@ -129,19 +156,21 @@ pub(crate) fn conflict_error(conflicts: Vec<Conflict>) -> Error {
     }
     event!(DEBUG, conflicts = conflicts.len(), %places, "merge conflict");
     let mut message = format!("somebody else has also changed {places}");
-    if let Some(id) = conflicts.iter().take(NAMED).find_map(repeated_id) {
+    if let Some(id) = conflicts.iter().take(NAMED).find_map(|it| repeated_id(it, ids)) {
         message += &format!("; more than one item has the id {id}, so they cannot be told apart");
     }
     Error::new(Code::Conflict, message).with(|report| report.conflicts = conflicts)
 }
 
 /// An id that is repeated in the array that `conflict` is over, as a message shows it.
-fn repeated_id(conflict: &Conflict) -> Option<String> {
+fn repeated_id(conflict: &Conflict, fields: &IdFields) -> Option<String> {
     let sides = [&conflict.base, &conflict.mine, &conflict.current];
     sides.into_iter().filter_map(|side| side.as_ref()?.as_array()).find_map(|items| {
         let mut met = HashSet::default();
-        let mut ids = items.iter().map(|item| &item["id"]);
-        let id = ids.find(|&id| (id.is_string() || id.is_number()) && !met.insert(id))?;
+        let mut ids = items.iter().filter_map(|item| {
+            fields.names().map(|name| &item[name]).find(|id| id.is_string() || id.is_number())
+        });
+        let id = ids.find(|&id| !met.insert(id))?;
         Some(id.as_str().map_or_else(|| id.to_string(), |id| Quoted(id).to_string()))
     })
 }

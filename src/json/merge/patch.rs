@@ -20,12 +20,14 @@ use foldhash::quality::FixedState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::align::{Departure, Digests, Pairs, Removed, ids_differ};
+use super::Settings;
+use super::align::{Departure, Digests, Pairs, Removed};
 use super::output::{Link, Output, Slot, interleave, minimize};
 use crate::bounds::Bound;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::json::decode::{VALUE, read_back};
 use crate::json::encode::{for_views, serialize};
+use crate::json::id_fields::IdFields;
 use crate::json::tree::{Json, Kind, Member, Object, check_readable, compact};
 
 /// What messages call the text that a change is applied to.
@@ -40,12 +42,14 @@ pub(crate) fn patch<T: Serialize + DeserializeOwned>(
     stored: &str,
     seen: &str,
     edited: &str,
-    bound: Bound,
+    settings: impl Into<Settings>,
 ) -> Result<String> {
+    let Settings { bound, ids } = settings.into();
     let checked = |text, what| compact(Json::parse(text, what)?.text(), 0);
     let texts = [checked(stored, STORED)?, checked(seen, VALUE)?, checked(edited, VALUE)?];
     let texts = texts.each_ref().map(|text| Json::trusted(text));
-    let text = Search::<T> { texts, bound, goal: OnceCell::new(), read_as: PhantomData }.run()?;
+    let text =
+        Search::<T> { texts, bound, ids, goal: OnceCell::new(), read_as: PhantomData }.run()?;
     bound.check(VALUE, text.len())?;
     check_readable(&text, Some(stored))?;
     Ok(text)
@@ -59,6 +63,7 @@ struct Search<'a, T> {
     /// Stored, seen and edited.
     texts: [Json<'a>; 3],
     bound: Bound,
+    ids: IdFields,
     /// The digest of the edited value once read back, or `None` if no two readings are alike.
     goal: OnceCell<(Digests, Option<u64>)>,
     read_as: PhantomData<fn() -> T>,
@@ -69,7 +74,7 @@ impl<T: Serialize + DeserializeOwned> Search<'_, T> {
         let mut failed = Vec::new();
         for write_defaults in [false, true] {
             let plan = PatchPlan { write_defaults, ..PatchPlan::default() };
-            let (text, unseen) = overlay(self.texts, &plan)?;
+            let (text, unseen) = overlay(self.texts, &self.ids, &plan)?;
             if self.accepts(&text)? {
                 return Ok(text);
             }
@@ -79,11 +84,12 @@ impl<T: Serialize + DeserializeOwned> Search<'_, T> {
             // Dropping an alias opens its value, which may hold further ones.
             while !unseen.is_subset(&plan.dropped) {
                 plan.dropped.append(&mut unseen);
-                unseen = overlay(self.texts, &plan)?.1;
+                unseen = overlay(self.texts, &self.ids, &plan)?.1;
             }
             let PatchPlan { write_defaults, mut dropped } = plan;
             let text = |dropped| {
-                overlay(self.texts, &PatchPlan { write_defaults, dropped }).map(|it| it.0)
+                overlay(self.texts, &self.ids, &PatchPlan { write_defaults, dropped })
+                    .map(|it| it.0)
             };
             if self.accepts(&text(dropped.clone())?)?
                 && minimize(&mut dropped, |dropped| self.accepts(&text(dropped.clone())?))?
@@ -124,9 +130,9 @@ fn would_lose_fields() -> Error {
     Error::new(Code::InvalidInput, message).with_next_step("Replace the whole value instead.")
 }
 
-fn ambiguous(item: Json<'_>) -> Error {
+fn ambiguous(item: Json<'_>, ids: &IdFields) -> Error {
     let item =
-        item.id().map_or("an item".into(), |id| format!("the item {}", Quoted(&id.content())));
+        ids.of(item).map_or("an item".into(), |id| format!("the item {}", Quoted(&id.content())));
     let message = format!(
         "it is not clear what the change made of {item}, so stored fields or digits that its type \
          lacks could be lost or go to another item"
@@ -157,10 +163,11 @@ struct PatchPlan {
 /// Gives the new text, and the classes of unseen parts that lie beside a change.
 fn overlay(
     [stored, seen, edited]: [Json<'_>; 3],
+    ids: &IdFields,
     plan: &PatchPlan,
 ) -> Result<(String, BTreeSet<Unseen>)> {
     let room = stored.text().len() + edited.text().len().saturating_sub(seen.text().len());
-    let (out, digests) = (Output(String::with_capacity(room + 64)), &Digests::default());
+    let (out, digests) = (Output(String::with_capacity(room + 64)), &Digests::with_ids(ids));
     let (met, departures, has_arrivals, removed, unclear) = Default::default();
     let mut overlay =
         Overlay { plan, out, met, digests, departures, has_arrivals, removed, unclear };
@@ -177,7 +184,7 @@ fn overlay(
         overlay.value(stored, seen, edited);
     }
     match overlay.unclear {
-        Some(item) => Err(ambiguous(item)),
+        Some(item) => Err(ambiguous(item, ids)),
         None => Ok((overlay.out.0, overlay.met)),
     }
 }
@@ -317,7 +324,7 @@ impl<'a> Overlay<'a> {
             (_, None) => self.out.value(value),
             // The member holds either another item now, or the same one under a new id.
             (Some(seen), Some(edited))
-                if seen.text() != edited.text() && ids_differ(seen, edited) =>
+                if seen.text() != edited.text() && self.digests.ids.differ(seen, edited) =>
             {
                 self.depart(value, seen, None);
                 self.has_arrivals = true;
@@ -356,7 +363,8 @@ impl<'a> Overlay<'a> {
         let (stored, seen, edited) = (stored.parts(), seen.parts(), edited.parts());
         // A list is read item for item. A set, or a type that sorts or filters, is not.
         let in_place = self.digests.all_agree(&stored, &seen);
-        let read = (!in_place).then(|| Pairs::find(&stored, &seen, |a, b| a.same(b)));
+        let read =
+            (!in_place).then(|| Pairs::find_with(&stored, &seen, |a, b| a.same(b), self.digests));
         let edits = Pairs::of_edit(&seen, &edited, self.digests);
         let origin = |seen| read.as_ref().map_or(Some(seen), |read| read.old(seen));
         let digests = self.digests;

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::output::{Link, Output, Slot, interleave};
 use crate::json::encode::{Hint, TypeView};
+use crate::json::id_fields::IdFields;
 use crate::json::tree::{Json, Key, Kind, Object};
 use crate::report::Conflict;
 
@@ -33,6 +34,8 @@ use crate::report::Conflict;
 ///
 /// The same new value on both sides is one change: two merges that each turn 4 into 5 leave 5.
 /// Count with `update`, which works on the current value.
+///
+/// A `JsonFile` can be told to take ids from another field.
 ///
 /// All else is a [`Conflict`](crate::report::Conflict), including an edit against a deletion,
 /// unequal insertions of one id or key, two different reorderings, and a change of an enum's
@@ -135,12 +138,14 @@ pub(super) fn merge(
     views: [Option<&TypeView>; 3],
     on_conflict: OnConflict,
     whole: &Containers,
+    ids: &IdFields,
 ) -> MergedValue {
     let room = views.iter().flatten().map(|view| view.text.len()).max().unwrap_or_default();
     let out = Output(String::with_capacity(room + 1024));
     let prefer_mine = on_conflict == OnConflict::PreferMine;
     let (path, conflicts, contested, mixed) = Default::default();
-    let mut merge = Merge { views, prefer_mine, whole, out, path, conflicts, contested, mixed };
+    let mut merge =
+        Merge { views, prefer_mine, whole, ids, out, path, conflicts, contested, mixed };
     merge.place(None, views.map(|view| view.map(TypeView::json)));
     let Merge { out: Output(text), conflicts, contested, mixed, .. } = merge;
     MergedValue { text: Some(text).filter(|text| !text.is_empty()), conflicts, contested, mixed }
@@ -155,7 +160,7 @@ impl MergedValue {
     /// The mixed objects that have lost a member in `read`, which is the text once read back.
     ///
     /// That happens when one side's field of an enum variant lands beside the other side's new tag.
-    pub(super) fn lossy(&self, read: &TypeView) -> Containers {
+    pub(super) fn lossy(&self, read: &TypeView, ids: &IdFields) -> Containers {
         let (text, mut lossy) = (self.text.as_deref().unwrap_or_default(), Containers::new());
         let mixed = |part: Json<'_>| self.mixed.get(&part.offset_in(text)?);
         let mut open = vec![(Json::trusted(text), read.json())];
@@ -172,7 +177,9 @@ impl MergedValue {
                 }
                 (Kind::Array, Kind::Array) => {
                     // Only items with ids are ever mixed.
-                    let [Some(items), Some(seen)] = [merged, seen].map(Object::by_id) else {
+                    let [Some(items), Some(seen)] =
+                        [merged, seen].map(|array| Object::by_id(array, |item| ids.identity(item)))
+                    else {
                         continue;
                     };
                     for at in 0..items.len() {
@@ -197,6 +204,7 @@ struct Merge<'a> {
     views: [Option<&'a TypeView>; 3],
     prefer_mine: bool,
     whole: &'a Containers,
+    ids: &'a IdFields,
     out: Output,
     path: Vec<Step<'a>>,
     conflicts: Vec<Conflict>,
@@ -313,8 +321,10 @@ impl<'a> Merge<'a> {
     /// Merges item by item, or tells that the arrays must be taken whole.
     fn arrays(&mut self, sides: [Json<'a>; 3], hint: Hint) -> bool {
         self.out.open('[');
-        let items = match sides.map(Object::by_id) {
-            [Some(base), Some(mine), Some(current)] => Some([base, mine, current]),
+        let items = match sides.map(|array| Object::by_id(array, |item| self.ids.identity(item))) {
+            [Some(base), Some(mine), Some(current)] => {
+                Some([base, mine, current]).filter(ids_suffice)
+            }
             _ => None,
         };
         let has_repeats = items.iter().flatten().any(|side| side.repeated_ids().next().is_some());
@@ -389,6 +399,23 @@ impl<'a> Merge<'a> {
         }
         only_appended
     }
+}
+
+/// Whether items that are known only by their whole text can merge beside those that have ids.
+///
+/// An edit of one looks like a removal and an addition. So if both sides removed the same one, either
+/// may have edited it, unless they also added the same.
+fn ids_suffice(sides @ [base, mine, current]: &[Object<'_>; 3]) -> bool {
+    let is_text = |key: &Key<'_>| key.json.kind() == Kind::Object;
+    if !sides.iter().flat_map(Object::keys).any(|key| is_text(&key)) {
+        return true;
+    }
+    let adds_alone = |one: &Object<'_>, other: &Object<'_>| {
+        one.keys().filter(is_text).any(|key| !base.has(key) && !other.has(key))
+    };
+    let is_contested = base.keys().filter(is_text).any(|key| !mine.has(key) && !current.has(key));
+    sides.iter().flat_map(Object::keys).any(|key| !is_text(&key))
+        && !(is_contested && (adds_alone(mine, current) || adds_alone(current, mine)))
 }
 
 /// Whether, for each repeated id, the items that have it were changed by one side at most.

@@ -8,9 +8,6 @@ use crate::error::Result;
 use crate::json::merge::Pairs;
 use crate::json::{self, Json, Kind, Parts, VALUE};
 
-/// The old text for a file that has none.
-pub(super) const NEW_FILE: &str = "null\n";
-
 /// A neighbour past this size is no model for a new item, since it is read anew for each.
 const MAX_MODEL: usize = 2048;
 
@@ -24,6 +21,21 @@ pub(super) fn arrange(file: &str, old: Json<'_>, new: Json<'_>) -> Result<String
     layout.push(&file[..start])?;
     layout.value(Some(old), new, Style::Lines(""))?;
     layout.push(&file[start + old.text().len()..])?;
+    Ok(layout.out)
+}
+
+/// Lays out the compact `new` like `model`, which is on one line. `is_source` says that `new` was made
+/// from it, and is not just its neighbour.
+pub(super) fn on_one_line(
+    model: Option<Json<'_>>,
+    is_source: bool,
+    new: Json<'_>,
+) -> Result<String> {
+    let start =
+        |model: Json<'_>| json::outside_strings(model.text()).take(32).any(|it| it.1 == b' ');
+    let style = Style::Inline { spaced: model.is_some_and(start) };
+    let mut layout = Layout { out: String::new(), newline: "", unit: "" };
+    layout.value(model.filter(|model| is_source || model.text().len() <= MAX_MODEL), new, style)?;
     Ok(layout.out)
 }
 
@@ -196,7 +208,7 @@ fn is_minified(value: Json<'_>) -> bool {
 }
 
 /// Whether `old` is the compact `new` with whitespace added.
-fn is_spaced_out(old: Json<'_>, new: Json<'_>) -> bool {
+pub(super) fn is_spaced_out(old: Json<'_>, new: Json<'_>) -> bool {
     let (old, mut rest, mut from) = (old.text(), new.text(), 0);
     for (at, _) in json::outside_strings(old).filter(|(_, byte)| byte.is_ascii_whitespace()) {
         let Some(after) = rest.strip_prefix(&old[from..at]) else { return false };
