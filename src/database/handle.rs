@@ -35,6 +35,7 @@ use crate::store::{Batch, Collection, Store, Transact, Transaction};
 pub struct Database {
     store: Arc<Store>,
     closed: Option<Arc<Signal>>,
+    pub(super) backup: Option<Arc<dyn super::backup::Backup>>,
 }
 
 impl Database {
@@ -118,7 +119,7 @@ impl Database {
     ///
     /// The handle is dropped whether or not the request finishes.
     pub fn close(self) -> Request<()> {
-        let Self { store, closed } = self;
+        let Self { store, closed, .. } = self;
         Request::new(store.locks.clock(), async move |mut deadline| {
             let Some(closed) = closed else { return Ok(()) };
             let fired = deadline.race_io(closed.after(Epoch::default())).await;
@@ -190,15 +191,19 @@ impl DatabaseBuilder {
     pub fn open(self, location: impl AsRef<Path>) -> Request<Database> {
         let location = Location::parse(location.as_ref());
         Request::new(&self.0.clock.clone(), async move |mut deadline| {
-            let Opened { store, closed } = location?.open(self.0, &mut deadline).await?;
+            let Opened { store, closed, backup } = location?.open(self.0, &mut deadline).await?;
             store.watch_expiry(&mut deadline).await;
-            Ok(Database { store, closed })
+            Ok(Database { store, closed, backup })
         })
     }
 
     /// Makes an empty database in this process's memory.
     pub fn memory(self) -> Database {
         let locks = LockManager::builder().clock(self.0.clock).build();
-        Database { store: Store::new(Arc::new(Memory::new(locks.clone())), locks), closed: None }
+        Database {
+            store: Store::new(Arc::new(Memory::new(locks.clone())), locks),
+            closed: None,
+            backup: None,
+        }
     }
 }

@@ -37,6 +37,7 @@
 //!
 #![doc = include_str!("../../docs/postgres.md")]
 
+mod backup;
 mod format;
 mod group_commit;
 mod handle;

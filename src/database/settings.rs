@@ -56,4 +56,5 @@ pub(super) struct Opened {
     pub(super) store: Arc<Store>,
     /// Fires when a backend that has connections has closed them.
     pub(super) closed: Option<Arc<Signal>>,
+    pub(super) backup: Option<Arc<dyn super::backup::Backup>>,
 }

@@ -1,6 +1,7 @@
 //! What is particular to a SQLite file: opening it, its faults, and sharing it with others.
 #![cfg(feature = "sqlite")]
 
+mod backup;
 mod blocked;
 mod damage;
 mod displaced;

@@ -77,7 +77,7 @@ async fn open_on(
     let read_statement = Reader::statement(&server);
     let postgres = Arc::new(Postgres { server, leases, writes, feed, read_statement });
     let locks = LockManager::on_database(postgres.clone());
-    Ok(Opened { store: Store::new(postgres, locks), closed })
+    Ok(Opened { store: Store::new(postgres, locks), closed, backup: None })
 }
 
 /// What every handle to one open database holds. Dropping it has the tasks finish their work and end.

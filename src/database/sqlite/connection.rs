@@ -36,6 +36,10 @@ impl Sql {
         Ok(sql)
     }
 
+    pub(super) fn connection(&self) -> &Connection {
+        &self.0
+    }
+
     /// Lets up to 8 MiB of pages stay in memory. This reads the file, and so can find it busy.
     pub(super) fn enlarge_cache(&self) -> Result<()> {
         self.script("PRAGMA cache_size = -8192")

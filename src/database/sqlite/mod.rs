@@ -4,6 +4,7 @@
 //! reads. Processes also meet in a folder beside the database. There they take turns at the [`gate`],
 //! show their [`presence`], name the [`files`] that they have open, and record steps of the [`clock`].
 
+mod backup;
 mod clock;
 mod connection;
 mod files;
@@ -84,7 +85,11 @@ fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
 
     let sqlite = Arc::new(Sqlite { readers, writer: WriterHandle(writer) });
     let locks = LockManager::on_database(sqlite.clone());
-    Ok(Opened { store: Store::new(sqlite, locks), closed: Some(closed) })
+    Ok(Opened {
+        store: Store::new(sqlite.clone(), locks),
+        closed: Some(closed),
+        backup: Some(sqlite),
+    })
 }
 
 /// What every handle to one open database holds.

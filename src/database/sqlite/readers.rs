@@ -21,7 +21,7 @@ const LONGEST_TRY: Duration = Duration::from_millis(10);
 pub(super) struct Readers {
     /// A read needs no thread to wait for its slot, so a locked database ties up only a few.
     pub(super) pool: Arc<ConnectionPool<Sql>>,
-    files: Arc<DatabaseFiles>,
+    pub(super) files: Arc<DatabaseFiles>,
     clock: Clock,
 }
 
