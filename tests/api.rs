@@ -54,7 +54,7 @@ fn the_types_of_a_shared_process_cross_threads() {
 #[cfg(feature = "files")]
 #[test]
 fn the_file_types_cross_threads() {
-    each!(handle: Files, JsonFile<Cell<u8>>, DiskCache, files::Contents);
+    each!(handle: Files, JsonFile<Cell<u8>>, DiskCache, files::Contents, document::CollectionFile);
     each!(guard: json_file::Draft<u8>);
     each!(builder: json_file::JsonFileBuilder<u8>, disk_cache::DiskCacheBuilder);
     each!(request: files::Change<'_, u8>, files::Rename, json_file::Commit<u8>,

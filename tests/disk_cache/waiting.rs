@@ -75,7 +75,9 @@ fn calls_that_wait_for_the_lock_take_no_thread() {
 
         // Nobody polls the inserts now, and yet each passes the lock on to the next.
         support::unlock(&lock);
-        eventually("every insert lands", || it.files("entries").len() == WAITERS);
+        for landed in (SLOTS..=WAITERS).step_by(SLOTS) {
+            eventually("more inserts land", || it.files("entries").len() >= landed);
+        }
         assert!(inserts.into_iter().all(|insert| insert.finish().is_ok()));
         assert!(it.files("tmp").is_empty());
     });

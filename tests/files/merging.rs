@@ -201,7 +201,7 @@ fn on_random_edits_of_real_files_git_merges_alike_and_no_edit_is_dropped() {
             continue;
         }
         if git.status.success() {
-            assert_eq!(text.as_bytes(), git.stdout, "case {case}");
+            assert_eq!(text, str::from_utf8(&git.stdout).unwrap(), "case {case}");
         }
         assert_eq!(marked(&text, "m1ne"), marked(&mine, "m1ne"), "case {case}");
         assert_eq!(marked(&text, "th3irs"), marked(&theirs, "th3irs"), "case {case}");
@@ -214,7 +214,7 @@ fn on_random_edits_of_real_files_git_merges_alike_and_no_edit_is_dropped() {
         }
     }
     println!("neither, only ours, only git, both: {tally:?}");
-    assert!(tally[3] > cases / 3 && tally[0] > cases / 10 && tally[2] < cases / 50, "{tally:?}");
+    assert!(tally[3] > cases / 3 && tally[0] > cases / 10 && tally[2] <= cases / 100, "{tally:?}");
 }
 
 #[test]

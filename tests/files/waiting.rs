@@ -223,10 +223,12 @@ fn changes_that_wait_for_a_kernel_lock_take_no_thread() {
         // Nobody polls the writes now, and yet each that is staged passes its lock on to the next.
         drop(kernel_locks);
         eventually("every staged write lands", || !tree.has_temporary());
-        eventually("every write ends", || {
-            writes.retain_mut(|write| write.poll().map(Result::unwrap).is_pending());
-            writes.is_empty()
-        });
+        for left in (0..WAITERS).rev() {
+            eventually("another write ends", || {
+                writes.retain_mut(|write| write.poll().map(Result::unwrap).is_pending());
+                writes.len() <= left
+            });
+        }
         assert_eq!(tree.names().len(), 1 + WAITERS);
     });
 }

@@ -11,8 +11,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use gix_imara_diff::{Diff, NoSliderHeuristic, Token};
 use serde_json::Value;
-use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
+use similar::{DiffTag, capture_diff_slices_deadline};
 
 use super::path::UserPath;
 use crate::bounds::MERGED_LINES;
@@ -25,6 +26,10 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 /// How many conflicts a report shows, and how many of those its message names.
 const SHOWN: usize = 100;
 const NAMED: usize = 3;
+/// The most lines, of two texts together, that git's algorithm always compares in a moment.
+const FEW_LINES: usize = 1 << 16;
+/// More than the coarse clock can lag.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
 
 /// Makes the change from `base` to `mine` in `current`, which is the content of the file at `path`.
 pub(super) fn merge(
@@ -73,7 +78,7 @@ struct Text<'a> {
     /// All but the byte-order mark.
     bytes: &'a [u8],
     /// A number for each line, which is the same for lines that differ only in their endings.
-    lines: Vec<u32>,
+    lines: Vec<Token>,
     /// The offset at which each line starts, and then the length.
     starts: Vec<u32>,
 }
@@ -81,14 +86,14 @@ struct Text<'a> {
 impl<'a> Text<'a> {
     fn new(
         text: &'a [u8],
-        numbers: &mut HashMap<&'a [u8], u32>,
+        numbers: &mut HashMap<&'a [u8], Token>,
         limit: &TimeLimit,
     ) -> Result<Self> {
         MERGED_LINES.check("a text to be merged", memchr::memchr_iter(b'\n', text).count())?;
         let bytes = text.strip_prefix(BOM).unwrap_or(text);
         let (mut lines, mut starts) = (Vec::new(), vec![0]);
         for line in limit.bound(MERGE, bytes.split_inclusive(|&byte| byte == b'\n')) {
-            let (line, unused) = (line?, numbers.len() as u32);
+            let (line, unused) = (line?, Token(numbers.len() as u32));
             starts.push(starts[lines.len()] + line.len() as u32);
             lines.push(*numbers.entry(split_ending(line).0).or_insert(unused));
         }
@@ -122,21 +127,14 @@ struct Hunk {
 /// As many lines in place of as many are a hunk for each line. So a change that the file has already
 /// is recognised, even if the lines around it have changed since.
 fn hunks(base: &Text<'_>, side: &Text<'_>, limit: &TimeLimit) -> Result<Vec<Hunk>> {
-    // At its deadline the library settles for a coarse answer. By then `limit` has passed too.
-    let deadline = Instant::now().checked_add(limit.remaining().saturating_add(SLACK));
-    let ops = capture_diff_slices_deadline(Algorithm::Myers, &base.lines, &side.lines, deadline);
+    let found = match base.lines.len() + side.lines.len() {
+        ..=FEW_LINES => compare_as_git_does(&base.lines, &side.lines),
+        _ => compare_in_time(&base.lines, &side.lines, limit),
+    };
     limit.check(MERGE)?;
-
     let mut hunks = Vec::new();
-    let mut next = [0, 0];
-    for run in ops.chunk_by(|a, b| (a.tag() == DiffTag::Equal) == (b.tag() == DiffTag::Equal)) {
-        let [old, new] = next;
-        next[0] += run.iter().map(|op| op.old_range().len()).sum::<usize>();
-        next[1] += run.iter().map(|op| op.new_range().len()).sum::<usize>();
-        let hunk = Hunk { base: old..next[0], side: new..next[1] };
-        if run[0].tag() == DiffTag::Equal {
-            continue;
-        } else if hunk.base.len() == hunk.side.len() {
+    for hunk in found {
+        if hunk.base.len() == hunk.side.len() {
             let lines = hunk.base.zip(hunk.side);
             hunks.extend(lines.map(|(old, new)| Hunk { base: old..old + 1, side: new..new + 1 }));
         } else {
@@ -146,8 +144,31 @@ fn hunks(base: &Text<'_>, side: &Text<'_>, limit: &TimeLimit) -> Result<Vec<Hunk
     Ok(hunks)
 }
 
-/// More than the coarse clock can lag.
-const SLACK: Duration = Duration::from_millis(20);
+/// Where lines repeat, an edit has several readings, and this takes git's. It cannot be interrupted.
+fn compare_as_git_does(base: &[Token], side: &[Token]) -> Vec<Hunk> {
+    let tokens = base.iter().chain(side).map(|token| token.0 + 1).max().unwrap_or(0);
+    let mut diff = Diff::default();
+    diff.compute_with(gix_imara_diff::Algorithm::Myers, base, side, tokens);
+    diff.postprocess_with(base, side, NoSliderHeuristic);
+    let widen = |lines: Range<u32>| lines.start as usize..lines.end as usize;
+    diff.hunks().map(|hunk| Hunk { base: widen(hunk.before), side: widen(hunk.after) }).collect()
+}
+
+/// Once `limit` has passed, this settles for a coarse answer.
+fn compare_in_time(base: &[Token], side: &[Token], limit: &TimeLimit) -> Vec<Hunk> {
+    let deadline = Instant::now().checked_add(limit.remaining().saturating_add(CLOCK_LAG));
+    let ops = capture_diff_slices_deadline(similar::Algorithm::Myers, base, side, deadline);
+    let (mut hunks, mut next) = (Vec::new(), [0, 0]);
+    for run in ops.chunk_by(|a, b| (a.tag() == DiffTag::Equal) == (b.tag() == DiffTag::Equal)) {
+        let [old, new] = next;
+        next[0] += run.iter().map(|op| op.old_range().len()).sum::<usize>();
+        next[1] += run.iter().map(|op| op.new_range().len()).sum::<usize>();
+        if run[0].tag() != DiffTag::Equal {
+            hunks.push(Hunk { base: old..next[0], side: new..next[1] });
+        }
+    }
+    hunks
+}
 
 /// Lines of the base, and the lines that mine and current have in their place.
 struct Region([Range<usize>; 3]);
