@@ -90,6 +90,8 @@ pub mod session;
 #[cfg(feature = "share")]
 pub mod share;
 pub mod shared;
+#[cfg(any(feature = "sqlite", feature = "files"))]
+mod side_access;
 pub mod snapshot;
 pub mod store;
 mod unexpanded;

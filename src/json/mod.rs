@@ -19,8 +19,8 @@ mod tree;
 pub(crate) use self::decode::VALUE;
 pub(crate) use self::decode::{decode, decode_as};
 pub(crate) use self::encode::{encode, for_edit_of, for_views, serialize};
-pub(crate) use self::tree::{Json, Kind};
 #[cfg(feature = "files")]
 pub(crate) use self::id_fields::IdFields;
+pub(crate) use self::tree::{Json, Kind};
 #[cfg(feature = "files")]
 pub(crate) use self::tree::{Member, Parts, check_readable, compact, outside_strings};

@@ -96,6 +96,12 @@ fn change_everything(root: &Path, count: u8) {
     let disk = DiskCache::builder(root).open().wait().unwrap();
     assert_eq!(disk.get_or_load_blocking("first", || Ok(count)).wait().unwrap(), 1);
     disk.insert([count], count).wait().unwrap();
+    #[cfg(feature = "sqlite")]
+    {
+        let db = leasehold::Database::open(root.join("state.db")).wait().unwrap();
+        drop(db.locks().exclusive("k").wait().unwrap());
+        db.close().wait().unwrap();
+    }
 }
 
 #[test]
@@ -103,6 +109,9 @@ fn change_everything(root: &Path, count: u8) {
 fn what_the_superuser_changes_once_stays_its_owners_to_change() {
     let as_root = |tree: &Tree| {
         ["a", "data.json", "older.json"].into_iter().for_each(|name| give_to_user(tree, name));
+        // An empty file is a new database.
+        tree.put("state.db", "");
+        chown(tree.path("state.db"), Some(USER), Some(USER)).unwrap();
         // Release 0.1.0 left its lock files so.
         tree.put(".older.json.leasehold-lock", "");
         set_mode(tree.path(".older.json.leasehold-lock"), 0o644);

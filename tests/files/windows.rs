@@ -45,10 +45,11 @@ fn a_short_name_is_the_same_file_under_the_same_key() {
     const LONG: &str = "a-long-name.json";
     let tree = Tree::new();
     tree.put(LONG, "1");
-    let ask = ["/c", "for", "%A", "in", &format!("({LONG})"), "do", "@echo", "%~sA"];
-    let answer = Command::new("cmd").args(ask).current_dir(&tree.root).output().unwrap().stdout;
-    let short = str::from_utf8(&answer).unwrap().trim().rsplit('\\').next().unwrap();
-    assert!(short.contains('~'), "this volume has no short names: {short}");
+    let listing =
+        Command::new("cmd").args(["/c", "dir", "/x", LONG]).current_dir(&tree.root).output();
+    let listing = String::from_utf8_lossy(&listing.unwrap().stdout).into_owned();
+    let mut words = listing.lines().find(|line| line.ends_with(LONG)).unwrap().split_whitespace();
+    let short = words.find(|word| word.contains('~')).expect("this volume has short names");
 
     assert_eq!(tree.files.key(short).wait().unwrap().as_str(), LONG);
     for (from, to) in [(short, LONG), (LONG, short)] {

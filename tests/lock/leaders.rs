@@ -5,7 +5,6 @@ use std::time::Duration;
 use leasehold::report::Loss;
 use leasehold::{Clock, Code, Lease, LockManager};
 
-use crate::processes::stop_outside_a_transaction;
 use crate::support::{
     Child, Place, Role, child_role, code, eventually, ms, on_every_backend, on_shared_backends,
     secs,
@@ -20,7 +19,9 @@ on_every_backend!(
     a_lease_that_its_holder_gives_up_ends_the_wait,
     waiting_for_a_loss_ends_as_asked_and_leaves_the_lease_held,
 );
-on_shared_backends!(a_killed_leader_is_replaced, a_stopped_leader_learns_that_it_lost);
+on_shared_backends!(a_killed_leader_is_replaced);
+#[cfg(unix)]
+on_shared_backends!(a_stopped_leader_learns_that_it_lost);
 
 /// A lease that only an event can end, and a wait for its loss that only a signal can end.
 fn watched(locks: &LockManager) -> (Lease, Waiting<Loss>) {
@@ -119,13 +120,14 @@ fn a_killed_leader_is_replaced(place: Place) {
     assert!(fence_of(&mut successor) > fence);
 }
 
+#[cfg(unix)]
 fn a_stopped_leader_learns_that_it_lost(place: Place) {
     if let Some(role) = child_role() {
         return stand_for_election(&role, secs(1));
     }
     let (locks, mut leader) = (place.open_with(Clock::system()).locks(), place.spawn(""));
     let fence = fence_of(&mut leader);
-    stop_outside_a_transaction(&leader, &locks);
+    crate::processes::stop_outside_a_transaction(&leader, &locks);
     let successor = locks.exclusive("leader").wait().unwrap();
     assert!(successor.fence().get() > fence);
 

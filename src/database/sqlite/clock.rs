@@ -81,6 +81,7 @@ impl ClockRecord {
         if !self.read().is_some_and(|recorded| is_about(recorded, distance)) {
             // A record that is missing or cut short shows no step, so a failure here can at worst
             // let the next step go unnoticed.
+            let _ = crate::side_access::create_file(&self.path);
             let _ = fs::write(&self.path, format!("{} {distance}\n", *MONOTONIC_CLOCK));
         }
     }

@@ -58,6 +58,8 @@ enum GateState {
 
 impl WriteGate {
     pub(super) fn open(folder: &Path) -> Result<Self> {
+        // If this fails, the file exists, or opening it says why not.
+        let _ = crate::side_access::create_file(&folder.join("gate"));
         let file = File::options().append(true).create(true).read(true).open(folder.join("gate"));
         let (file, state) = (file.map_err(lock_file_error)?, Mutex::new(GateState::Idle));
         Ok(Self {

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::lock::ProcessId;
+use crate::side_access;
 
 const EXTENSION: &str = "alive";
 
@@ -20,14 +21,14 @@ pub(super) struct LivenessFile {
 
 impl LivenessFile {
     fn create(path: PathBuf) -> io::Result<Self> {
-        let file = File::create_new(&path)?;
+        let file = side_access::create_file(&path)?;
         file.lock()?;
         Ok(Self { path, _file: file })
     }
 
     /// Makes `STEM.RANDOM.EXTENSION` in `folder`, and the folder too if it is missing.
     pub(super) fn create_unique(folder: &Path, stem: &str, extension: &str) -> io::Result<Self> {
-        fs::create_dir_all(folder)?;
+        side_access::create_folder(folder)?;
         loop {
             let file = Self::create(folder.join(format!("{stem}.{:016x}.{extension}", random()?)))?;
             // Before it was locked, another process may have taken it for a dead one's.
@@ -87,7 +88,7 @@ impl Presence {
             Some((process, _)) => *process,
             None => ProcessId(random()?),
         };
-        fs::create_dir_all(&self.folder)?;
+        side_access::create_folder(&self.folder)?;
         // Nobody else asks after a process that died holding nothing, so its file is removed here.
         live_files(&self.folder, EXTENSION)?;
         let created = LivenessFile::create(self.path(process))?;

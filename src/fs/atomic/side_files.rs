@@ -1,8 +1,6 @@
-//! Making the crate's own files and folders, so that they lock out nobody who may write beside them.
+//! Making the crate's own files and folders, with the [access](crate::side_access) that locks out nobody.
 //!
-//! They are permanent, and are made by whoever comes first. That may be the superuser, or a user with
-//! a strict umask. So each takes its owner and its access from the folder that it is in. Where a file
-//! system cannot do that, the file is still good for this process, and so it is no error.
+//! Where a file system cannot give that access, the file is still good for this process, so it is no error.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

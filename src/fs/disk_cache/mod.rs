@@ -46,7 +46,8 @@
 //! # Limits
 //!
 //! A value has at most 64 MiB of JSON, nested at most 100 levels. A version has at most 1 KiB. The
-//! locks serve the processes of one machine. Only Linux has been tested. For `.await`, all I/O,
+//! locks serve the processes of one machine. Each load that is under way keeps one file open.
+//! For `.await`, all I/O,
 //! serialising and compression run on the `leasehold-io` threads, and a call that waits takes none.
 //!
 //! # Format

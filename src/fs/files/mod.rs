@@ -16,6 +16,9 @@
 //! let file = files.read("src/a.rs").wait()?;
 //! files.write("src/a.rs", "let x = 2;\n").if_sha256(file.sha256()).wait()?;
 //!
+//! // Or keep what others have changed since then, if that is on other lines.
+//! files.merge("src/a.rs", "let x = 2;\n", "let x = 2;\nlet y = x;\n").wait()?;
+//!
 //! // Keep a folder to one agent across calls.
 //! let held = locks.reserve([Claim::exclusive(files.key("src").wait()?)]).owner("ada").wait()?;
 //! files.edit("src/a.rs", |old| Ok(old.text()?.replace('2', "3"))).under(held.id()).wait()?;
@@ -53,12 +56,22 @@
 //! form C. Where `a.txt` and `A.txt` are two files, they stay two and only share a lease. A path is
 //! resolved again once the lease is granted.
 //!
+//! A claim on the path as it is stored, such as `README.md`, guards the file too. So does a claim on it
+//! as a change spells it. If two holders have claimed two spellings of one file, each is `busy` for the
+//! other. Keys are not globs: to guard many files, claim their folder.
+//!
+//! A name is found in any Unicode form, on every system, and keeps the form and the letter case in which
+//! it is stored. An 8.3 short name stands for its long name.
+//!
 //! | The path leads to | Result |
 //! |---|---|
 //! | anything outside the root | `outside_root` |
 //! | a symlink | Its target is read, changed or created, and the link stays. Moving or removing it is `invalid_input`, since the link or the file could be meant |
 //! | a folder, a pipe, a socket or a device | `invalid_input`, and it is not opened |
-//! | a file whose mode lets nobody write | It can be read. Any change is `invalid_input`, for the superuser too |
+//! | a file, but ends in `/` or `/.` | `invalid_input` |
+//! | a file that this user may not write | It can be read. Any change is `invalid_input`. If its mode lets nobody write, that holds for the superuser too |
+//! | a missing name that a shell or a host would have expanded, such as `~`, `$HOME` or `${workspaceFolder}` | `invalid_input`, unless the path starts with `./`. No other call of this crate creates such a name either |
+//! | on Windows, a device, a stream, a reserved character, or a name that ends in a dot or a space | `invalid_input` |
 //! | a database, or a lock or temporary file | `invalid_input`, and it is not opened |
 //! | a name that is not UTF-8, or holds NUL | `invalid_input` |
 //! | a file of more than 64 MiB | `limit_exceeded` from any call that would read or make it, before it is opened |
@@ -82,8 +95,17 @@
 //! # On the disk
 //!
 //! A change writes a temporary file in the same folder, syncs it, renames it into place and syncs
-//! the folder. The file keeps its mode and, as far as the process may set them, its owner and group.
-//! It does not keep extended attributes, and its other hard links keep the old bytes.
+//! the folder. So a file that is itself a mount point cannot be changed, and other hard links keep the
+//! old bytes. On Windows a folder cannot be synced. On an SMB share under macOS the sync reaches the
+//! server, but not through its drive's cache. In both cases a power cut may undo the latest changes.
+//!
+//! The file keeps its mode, its group and its access control list, or the change is `invalid_input`. It
+//! keeps its owner too, unless another user than the superuser replaces it. It does not keep other
+//! extended attributes, nor the lists of NFSv4.
+//!
+//! Windows does not let a file be replaced while a scanner or an editor has it open. A change then tries
+//! again until its deadline. There, an absolute path has to spell the root as it was opened or as it is
+//! stored, since no path outside the root is looked up.
 //!
 //! When a handle first writes in a folder, it removes the temporary files of killed writers there, as
 //! far as that write's timeout allows.
@@ -93,9 +115,10 @@
 //! stopped while it commits holds one of them, and changes that need that one end with `timed_out`.
 //!
 //! Async calls do their I/O on the `leasehold-io` threads, and take no thread while they wait. A
-//! change holds at most the old and the new bytes in memory.
+//! change holds at most the old and the new bytes in memory, and a merge also its base and its edit.
 //!
-//! Only Linux has been tested.
+//! At most 12 changes to one root have files open at a time, and 36 in a process. The others wait their
+//! turn, so any number of calls fit in 256 descriptors.
 
 mod change;
 mod contents;

@@ -50,7 +50,14 @@
 //! | Is empty, is not JSON, or does not fit `T` | `corrupt`, with line and column. It is never overwritten. |
 //! | Is past 64 MiB, or would be | `limit_exceeded`, before it is read or written. So is a change to one that nests past 100 levels. |
 //! | Is a symlink | The link stays and its target changes. |
-//! | Is read-only | A change is `invalid_input`. Any other mode is kept. |
+//! | Is read-only for this user | A change is `invalid_input`. Any other access is [kept](crate::files#on-the-disk). |
+//!
+//! # JSON Lines
+//!
+//! With [`json_lines`](JsonFileBuilder::json_lines), `T` is a list that has an item on each line. It merges
+//! like any array, by `id` or by a [field of your choice](JsonFileBuilder::id_field). A line whose item has
+//! not changed keeps its bytes, and the blank lines above it. An empty file is an empty list. A line that
+//! is not JSON is `corrupt`, and is named by its number.
 //!
 //! # Sharing and crashes
 //!
@@ -66,7 +73,7 @@
 //! An editor takes no lock. What it saves before a change's last look at the file, just ahead of the
 //! rename, is merged; what it saves in the instant between the two is lost.
 //!
-//! The lock serves the processes of one machine. Only Linux has been tested.
+//! The lock serves the processes of one machine.
 //!
 //! For `.await`, reading, merging and writing run on the `leasehold-io` threads. Your closure
 //! runs on the caller, and so does the serialising of a draft in [`JsonFile::commit`].

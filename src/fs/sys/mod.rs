@@ -15,6 +15,8 @@ pub(crate) use self::unix::*;
 #[cfg(windows)]
 pub(crate) use self::windows::*;
 
+pub(crate) use crate::side_access::SideFile;
+
 /// How many symlinks one path may lead through, as on Linux.
 pub(crate) const MAX_SYMLINKS: usize = 40;
 
@@ -23,15 +25,6 @@ pub(crate) type FileId = (u64, u64);
 
 pub(crate) fn file_id(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
-}
-
-/// What one of the crate's own files or folders is for, which decides who may use it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SideFile {
-    /// It holds nothing, so anybody who can reach it may lock it.
-    Lock,
-    /// It holds a user's data, so it is opened only to those who could replace it anyway.
-    Data,
 }
 
 /// What an error says about another program having the file open.

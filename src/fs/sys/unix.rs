@@ -3,22 +3,21 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt as _, PermissionsExt, fchown};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, accessat};
 use rustix::io::Errno;
 
 use super::acl::Acl;
 use super::{InUse, SideFile};
+use crate::side_access::{share, take_owners};
 
 /// Whether a file can be replaced while it is open or locked, with no effect on its readers.
 pub(crate) const REPLACES_OPEN_FILES: bool = true;
 /// Whether `canonicalize` gives each name in the letter case in which it is stored.
 pub(crate) const TELLS_STORED_CASE: bool = cfg!(target_vendor = "apple");
-
-const STICKY: u32 = 0o1000;
 
 /// Why the system would take `name` for something other than a file of that name.
 pub(crate) fn name_flaw(_name: &str) -> Option<&'static str> {
@@ -76,7 +75,7 @@ impl Access {
     /// whoever replaces it, and its former owner keeps the access of its group.
     pub(crate) fn apply(&self, _dir: &Dir, _name: &str, file: &File) -> io::Result<bool> {
         let mut mode = self.metadata.mode() & 0o7777;
-        let [has_owner, has_group] = take_owners(file, &self.metadata)?;
+        let [has_owner, has_group] = take_owners(file, self.metadata.uid(), self.metadata.gid())?;
         let group_matters = (mode >> 3) & 0o7 != mode & 0o7;
         if !has_group && group_matters || !(has_owner && has_group || self.acl.is_empty()) {
             return Ok(false);
@@ -88,34 +87,9 @@ impl Access {
     }
 }
 
-/// Gives `file` the owner and the group of `model` if this process may, and tells which it now has.
-fn take_owners(file: &File, model: &Metadata) -> io::Result<[bool; 2]> {
-    let (own, uid, gid) = (file.metadata()?, model.uid(), model.gid());
-    Ok([
-        own.uid() == uid || fchown(file, Some(uid), None).is_ok(),
-        own.gid() == gid || fchown(file, None, Some(gid)).is_ok(),
-    ])
-}
-
-/// Opens a new side file to all who may write in its `folder`, whoever made it and under any umask.
+/// [`share`] for a new file in `folder`.
 pub(crate) fn share_file(file: &File, folder: &Dir, kind: SideFile) -> io::Result<()> {
-    let (own, folder) = (file.metadata()?, folder.dir_metadata()?);
-    // In a sticky folder, such as `/tmp`, users cannot replace each other's files.
-    if folder.mode() & STICKY != 0 && kind == SideFile::Data {
-        return Ok(());
-    }
-    let [_, has_group] = take_owners(file, &folder)?;
-    let write = folder.mode() & if has_group { 0o022 } else { 0o002 };
-    let (read, enter) = (write << 1, write >> 1);
-    let added = match kind {
-        _ if own.is_dir() => read | write | enter | folder.mode() & STICKY,
-        SideFile::Lock => 0o444,
-        SideFile::Data => read | write,
-    };
-    if own.mode() & added == added {
-        return Ok(());
-    }
-    file.set_permissions(Permissions::from_mode(own.mode() & 0o7777 | added))
+    share(file, &folder.try_clone()?.into_std_file(), kind)
 }
 
 /// [`share_file`] for a new folder.
