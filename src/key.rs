@@ -18,7 +18,8 @@ const INTERNAL: &str = "..";
 
 /// A `/`-separated path in its normal form. A claim on a key covers every key below it.
 ///
-/// Calls that take a key take any text, and normalise it as [`Key::new`] does.
+/// Calls that take a key take any text, and normalise it as [`Key::new`] does. A key is not a glob:
+/// `*` in one is an ordinary character.
 ///
 /// # Examples
 ///

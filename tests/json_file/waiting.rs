@@ -188,3 +188,24 @@ fn removing_dead_writers_files_stops_at_the_deadline() {
     JsonFile::<u32>::open(it.doc.path()).update(|count| *count += 1).wait().unwrap();
     assert_eq!((&*it.text(), it.temporary_files()), ("2", 0));
 }
+
+#[test]
+fn more_updates_than_there_are_slots_can_wait_for_each_other_in_their_closures() {
+    // It takes every slot of its process.
+    if support::child_role().is_none() {
+        return support::Child::spawn([""]).join();
+    }
+    let folder = TempDir::new().unwrap();
+    let running = std::sync::atomic::AtomicUsize::new(0);
+    let update = |name: usize| {
+        let doc = JsonFile::<usize>::open(folder.path().join(name.to_string()));
+        let meet = |_: &mut usize| {
+            running.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+            support::eventually("all run", || {
+                running.load(std::sync::atomic::Ordering::SeqCst) == 30
+            });
+        };
+        doc.update(meet).wait().unwrap();
+    };
+    std::thread::scope(|scope| (0..30).for_each(|name| _ = scope.spawn(move || update(name))));
+}

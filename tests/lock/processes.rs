@@ -169,6 +169,7 @@ fn a_child_that_outlives_a_holder_keeps_nothing_held(place: Place) {
     let (locks, mut holder) = (live(&place), started(&place));
     let _keeps_the_survivor_alive = holder.take_input();
     let waiter = queue(&locks, locks.exclusive("k"));
-    holder.kill();
+    // This kills it. On Windows the survivor has its output too, so that is not read to the end.
+    drop(holder);
     drop(waiter.finish().unwrap());
 }

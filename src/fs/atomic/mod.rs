@@ -25,4 +25,4 @@ pub(crate) use self::replace::{
     stage_new, sync_change,
 };
 pub(crate) use self::side_files::{open_side_file, open_side_folder};
-pub(crate) use self::slots::{change_slot, document_slot, look_up};
+pub(crate) use self::slots::{LapsingSlot, change_slot, document_slot, lapsing, look_up};

@@ -9,17 +9,19 @@
 //!   cache) can take only some of them, so a place that is stalled leaves room for the others.
 //! - Look-ups have slots of their own and wait for no lock in them, so no writer delays a read.
 //! - A call waits for a lease before it takes a slot, and never holds two slots.
-//! - Like a kernel lock, a slot is held by a blocking task or by an
-//!   [`ExpiringLock`](super::ExpiringLock), and never by a future that may not be polled again.
+//! - A slot that leaves its blocking task is a [`LapsingSlot`]. So neither a future that is no longer
+//!   polled nor a closure that makes calls of its own keeps one for long.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use super::in_use::retry_read;
+use super::lock::ExpiringLock;
 use crate::error::Result;
 use crate::rt::wait_queue::{Caps, OwnerName};
 use crate::rt::{
-    Clock, Deadline, Effect, FairSemaphore, SemaphorePermit, TaskContext, TimeLimit, run_task,
+    Clock, Deadline, Effect, FairSemaphore, RESPONSE_TIME, SemaphorePermit, TaskContext, TimeLimit,
+    run_task,
 };
 
 const WHAT: &str = "other calls to finish with their files";
@@ -71,4 +73,12 @@ pub(crate) async fn change_slot(place: &Path, deadline: &mut Deadline) -> Result
 /// Waits, with no deadline, for the one slot in which to change the file at `path`.
 pub(crate) async fn document_slot(path: &Path) -> Result<SemaphorePermit> {
     DOCUMENTS.acquire_as(&owner(path)).await
+}
+
+/// A slot that goes to the next call after a second, though its holder's files may still be open.
+pub(crate) type LapsingSlot = ExpiringLock<SemaphorePermit>;
+
+pub(crate) fn lapsing(slot: SemaphorePermit) -> Result<LapsingSlot> {
+    let clock = Clock::system();
+    ExpiringLock::new(slot, &clock, clock.now() + RESPONSE_TIME)
 }

@@ -41,16 +41,14 @@ use super::path::{ResolvedPath, Root, UserPath};
 use super::target::{GONE, TargetFile, check_size};
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic::{
-    ExpiringLock, LockFile, change_slot, if_present, io_error, look_up, open_side_file,
+    LapsingSlot, LockFile, change_slot, if_present, io_error, lapsing, look_up, open_side_file,
     open_side_folder, remove_abandoned, retry_change, retry_read, stage, stage_new, sync_change,
 };
 use crate::fs::spelling::fold;
 use crate::fs::sys::{FileId, SideFile, file_id, sync_folder};
 use crate::key::Key;
 use crate::lock::{Claims, Handle, Lease, LockManager, Policy};
-use crate::rt::{
-    Clock, Deadline, Effect, RESPONSE_TIME, SemaphorePermit, TaskContext, TimeLimit, run_task,
-};
+use crate::rt::{Deadline, Effect, TaskContext, TimeLimit, run_task};
 
 /// The folder in the root that holds the kernel's lock files. Its name, their number and the way
 /// that keys map to them are a format that processes share, which is what the digit versions.
@@ -122,7 +120,7 @@ pub(super) struct Operation {
 struct LeaseAndSlot {
     lease: Lease,
     /// If this has lapsed by step 3, the change waits for another.
-    slot: ExpiringLock<SemaphorePermit>,
+    slot: LapsingSlot,
 }
 
 /// The [keys](ResolvedPath::keys) of each path of a change.
@@ -259,8 +257,7 @@ impl Operation {
                     files.iter().try_for_each(TargetFile::check_permitted)?;
                     Ok((keys, Some(inspect(files, &limit)?)))
                 })?;
-                let clock = Clock::system();
-                Ok((keys, found, ExpiringLock::new(slot, &clock, clock.now() + RESPONSE_TIME)?))
+                Ok((keys, found, lapsing(slot)?))
             };
             match run_task(&mut self.deadline, Effect::None, DISK, second_look).await? {
                 (_, Some(found), slot) => return Ok((LeaseAndSlot { lease, slot }, found)),

@@ -18,7 +18,7 @@ use crate::fs::json_text::{JsonText, Syntax};
 use crate::fs::spelling;
 use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
 use crate::json::{self, IdFields};
-use crate::rt::{Deadline, SemaphorePermit, TimeLimit};
+use crate::rt::{Deadline, TimeLimit};
 use crate::unexpanded;
 
 /// What a request says that it was waiting for.
@@ -39,7 +39,7 @@ pub(super) struct LockedFile {
     pub(super) dir: Arc<Dir>,
     pub(super) name: OsString,
     _guard: LockFileGuard,
-    _slot: SemaphorePermit,
+    _slot: atomic::LapsingSlot,
 }
 
 impl DocumentPath {
@@ -91,7 +91,7 @@ impl DocumentPath {
             }
             let name = atomic::retry_read(&limit, || stored_name(&dir, name.clone(), &limit))?;
             let guard = LockFile::new(&dir, &name)?.acquire(WRITERS).await?;
-            Ok(LockedFile { dir, name, _guard: guard, _slot: slot })
+            Ok(LockedFile { dir, name, _guard: guard, _slot: atomic::lapsing(slot)? })
         };
         deadline.race(lock).await.map_err(|interrupt| interrupt.waiting_for(WRITERS))?
     }
