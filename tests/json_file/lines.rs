@@ -134,6 +134,7 @@ fn a_bad_line_is_named_by_its_number_and_never_overwritten() {
         ),
         ("{\"id\":\"a\",\"votes\":0},\n", "line 1 column 21"),
         ("\n<<<<<<< HEAD\n", "line 2 column 1: it has the conflict markers"),
+        ("{}\r{}\r", "a CR alone"),
         (TWO_TASKS, "not JSON Lines"),
     ];
     for (text, cause) in cases {

@@ -45,22 +45,28 @@ pub(super) fn to_array(text: &str, what: impl Display) -> Result<String> {
             // The same again, with the line in its place, so that the error has its number.
             let placed =
                 "\n".repeat(array.matches('\n').count()) + &" ".repeat(before.len()) + value;
-            Json::parse(&placed, &what).map_err(|error| explain(error, text))?;
+            Json::parse(&placed, &what).map_err(|error| explain(error, value, text))?;
         }
         array.push_str(value);
     }
     Ok(array + "]")
 }
 
-fn explain(error: Error, text: &str) -> Error {
-    if Json::parse(text, "").is_ok() {
-        let why = "; the file is one JSON value over several lines, and not JSON Lines";
-        return error.with(|report| report.message += why).with_next_step("Read it as plain JSON.");
-    }
-    if error.report().message.contains("conflict") {
+/// Adds what is particular to JSON Lines to the error for a bad `line` of `text`.
+fn explain(error: Error, line: &str, text: &str) -> Error {
+    let (why, advice) = if Json::parse(text, "").is_ok() {
+        (
+            "; the file is one JSON value over several lines, and not JSON Lines",
+            "Read it as plain JSON.",
+        )
+    } else if line.contains('\r') {
+        ("; a CR alone does not end a line", "Save the file with LF or CRLF.")
+    } else if line.starts_with(['<', '|', '=', '>']) {
         return error;
-    }
-    error.with_next_step("Correct or remove that line. Each line has to be one whole JSON value.")
+    } else {
+        ("", "Correct or remove that line. Each line has to be one whole JSON value.")
+    };
+    error.with(|report| report.message += why).with_next_step(advice)
 }
 
 /// Writes the items of the compact `new` as lines like those of `file`, whose array is `old`.
