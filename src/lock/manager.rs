@@ -247,7 +247,7 @@ impl LockManager {
     /// Whether any grant conflicts with `claims`.
     pub(crate) async fn is_claimed(&self, claims: Claims, deadline: &mut Deadline) -> Result<bool> {
         let holders = LeaseOp::Holders(Some(claims), deadline.time_limit());
-        let (output, _) = self.backend.get().run(holders, deadline).await?;
+        let (output, _) = self.backend().run(holders, deadline).await?;
         Ok(!expect_output!(output, Holders).is_empty())
     }
 

@@ -57,10 +57,7 @@ fn a_file_keeps_its_access_list_and_gains_none_from_its_folder() {
 /// Runs `as_root` on a root folder that belongs to [`USER`], and then `as_user`, each in a process.
 fn as_two_users(as_root: impl FnOnce(&Tree), as_user: impl FnOnce(&Path)) {
     match child_role() {
-        None if rustix::process::geteuid().is_root() => Child::spawn(["root"]).join(),
-        None => {
-            Child::spawn_under(&["sudo", "--non-interactive", "--preserve-env"], ["root"]).join()
-        }
+        None => Child::spawn(["root"]).join(),
         Some(role) if role.args[0] == "root" => {
             let tree = Tree::new();
             set_mode(&tree.outside, 0o755);
@@ -105,8 +102,8 @@ fn change_everything(root: &Path, count: u8) {
 }
 
 #[test]
-#[ignore = "needs the superuser, or sudo"]
-fn what_the_superuser_changes_once_stays_its_owners_to_change() {
+#[ignore = "needs root"]
+fn as_root_one_change_to_everything_locks_its_owner_out_of_nothing() {
     let as_root = |tree: &Tree| {
         ["a", "data.json", "older.json"].into_iter().for_each(|name| give_to_user(tree, name));
         // An empty file is a new database.
@@ -121,8 +118,8 @@ fn what_the_superuser_changes_once_stays_its_owners_to_change() {
 }
 
 #[test]
-#[ignore = "needs the superuser, or sudo"]
-fn a_user_replaces_no_file_against_its_access_or_so_as_to_change_that() {
+#[ignore = "needs root"]
+fn as_root_a_second_user_replaces_no_file_against_its_access_or_changes_that() {
     let as_root = |tree: &Tree| {
         let files = [("roots", 0, 0, 0o644), ("listed", 0, 0, 0o600), ("grouped", USER, 0, 0o640)];
         for (name, owner, group, mode) in files.into_iter().chain([("shared", 0, USER, 0o664)]) {

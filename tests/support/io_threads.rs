@@ -8,8 +8,10 @@ use super::{PATIENCE, Task};
 
 /// Runs `test` while all but two of the 512 threads are taken. Call it in a process of its own.
 pub fn with_two_io_threads(test: impl FnOnce()) {
-    let (lease, gate) =
-        (LockManager::new().exclusive("k").wait().unwrap(), Arc::new(RwLock::new(())));
+    let (lease, gate) = (
+        LockManager::new().exclusive("k").ttl(std::time::Duration::MAX).wait().unwrap(),
+        Arc::new(RwLock::new(())),
+    );
     let (_shut, (started, starts)) = (gate.write(), mpsc::channel());
     for _ in 0..510 {
         let (gate, started) = (Arc::clone(&gate), started.clone());
