@@ -128,8 +128,10 @@ fn what_a_merge_cannot_do_is_refused_with_the_cause() {
     assert_eq!(code(merge.wait()), Code::LimitExceeded);
 }
 
-/// Makes a few edits, of the kinds that a programmer does. New lines hold `mark`.
-fn edit(lines: &[&str], mark: &str, random: &mut fastrand::Rng) -> String {
+/// Makes a few edits, of the kinds that a programmer does. New lines hold `mark`. It also tells whether
+/// any lines were moved or copied.
+fn edit(lines: &[&str], mark: &str, random: &mut fastrand::Rng) -> (String, bool) {
+    let mut has_moves = false;
     let mut lines: Vec<String> = lines.iter().map(|&line| line.into()).collect();
     for number in 0..random.usize(1..5) {
         let at = random.usize(..lines.len());
@@ -142,6 +144,7 @@ fn edit(lines: &[&str], mark: &str, random: &mut fastrand::Rng) -> String {
             2 => drop(lines.splice(at..at, new)),
             3 => drop(lines.drain(span)),
             kind => {
+                has_moves = true;
                 if kind == 4 {
                     lines.drain(span);
                 }
@@ -150,7 +153,7 @@ fn edit(lines: &[&str], mark: &str, random: &mut fastrand::Rng) -> String {
             }
         }
     }
-    lines.concat()
+    (lines.concat(), has_moves)
 }
 
 /// The lines that hold `mark`, in order.
@@ -166,24 +169,22 @@ fn counts(text: &str) -> HashMap<&str, isize> {
 
 #[test]
 fn on_random_edits_of_real_files_git_merges_alike_and_no_edit_is_dropped() {
-    let sources = [
-        include_str!("../../src/error.rs"),
-        include_str!("../../src/lock/table/mod.rs"),
-        include_str!("../../src/database/postgres/sql/leases.sql"),
-        include_str!("../../scripts/check_api.py"),
-        include_str!("../../docs/guide.md"),
-        include_str!("../../Cargo.lock"),
-    ];
+    // The release's source never changes, so neither do the cases.
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/released.tar.gz");
+    let source = Command::new("tar").args(["-xzOf", archive]).output().unwrap().stdout;
+    let source = String::from_utf8_lossy(&source);
+    let is_text = |line: &&str| line.ends_with('\n') && !line.contains(['\0', '\r', '\u{feff}']);
+    let lines: Vec<_> = source.split_inclusive('\n').filter(is_text).collect();
     let cases = std::env::var("PROPTEST_CASES").map_or(300, |cases| cases.parse().unwrap());
     let (tree, mut random) = (Tree::new(), fastrand::Rng::with_seed(0x1ea5e));
     // How often neither merged, only this crate did, only git did, and both did.
     let mut tally = [0; 4];
     for case in 0..cases {
         // A short piece makes the two sides meet often.
-        let lines: Vec<_> = sources[case % sources.len()].split_inclusive('\n').collect();
         let length = random.usize(30..120);
         let lines = &lines[random.usize(..lines.len() - length)..][..length];
-        let [mine, theirs] = ["m1ne", "th3irs"].map(|mark| edit(lines, mark, &mut random));
+        let [(mine, i_moved), (theirs, they_moved)] =
+            ["m1ne", "th3irs"].map(|mark| edit(lines, mark, &mut random));
         let base = lines.concat();
         for (name, text) in [("base", &base), ("mine", &mine), ("a", &theirs)] {
             tree.put(name, text);
@@ -205,12 +206,12 @@ fn on_random_edits_of_real_files_git_merges_alike_and_no_edit_is_dropped() {
         }
         assert_eq!(marked(&text, "m1ne"), marked(&mine, "m1ne"), "case {case}");
         assert_eq!(marked(&text, "th3irs"), marked(&theirs, "th3irs"), "case {case}");
-        // What one side removed or copied stands too, unless the other did the same.
+        // What one side removed or copied stands too, unless the other changed or moved that line.
         let all = [&base, &mine, &theirs, &text].map(|text| counts(text));
         for line in all[0].keys() {
             let [was, mine, theirs, now] = all.each_ref().map(|it| *it.get(line).unwrap_or(&0));
-            assert!(mine == was || theirs != was || now == mine, "case {case}: {line}");
-            assert!(theirs == was || mine != was || now == theirs, "case {case}: {line}");
+            assert!(they_moved || theirs != was || now == mine, "case {case}: {line}");
+            assert!(i_moved || mine != was || now == theirs, "case {case}: {line}");
         }
     }
     println!("neither, only ours, only git, both: {tally:?}");
