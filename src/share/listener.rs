@@ -55,6 +55,7 @@ pub struct Listener {
     greetings: JoinSet<io::Result<Client>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a process has one, and it is large only on Windows")]
 enum State {
     Starting,
     Listening(SocketListener, Address),

@@ -1,9 +1,12 @@
 //! Real workers that are killed and stopped.
 
-use leasehold::queue::JobOutcome;
-use leasehold::{Clock, Code};
+use leasehold::Clock;
+#[cfg(unix)]
+use leasehold::{Code, queue::JobOutcome};
 
-use crate::support::{PATIENCE, Place, child_role, code, ms, on_shared_backends};
+use crate::support::{PATIENCE, Place, child_role, on_shared_backends};
+#[cfg(unix)]
+use crate::support::{code, ms};
 use crate::{push_all, queue};
 
 on_shared_backends!(a_killed_workers_job_goes_to_another_long_before_its_ttl);

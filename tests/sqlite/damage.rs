@@ -4,8 +4,10 @@ use std::fs;
 
 use leasehold::{Code, Database};
 
-use crate::support::{Place, child_role, code};
-use crate::{ids, numbers, raw};
+use crate::support::{Place, code};
+#[cfg(unix)]
+use crate::{ids, support::child_role};
+use crate::{numbers, raw};
 
 /// A closed database with enough records to fill several pages.
 fn filled() -> Place {

@@ -3,7 +3,9 @@
 use leasehold::database::Durability;
 use leasehold::{Claim, Database};
 
-use crate::support::{Place, child_role, eventually, secs};
+#[cfg(unix)]
+use crate::support::child_role;
+use crate::support::{Place, eventually, secs};
 use crate::{numbers, raw};
 
 fn open_relaxed(place: &Place) -> Database {

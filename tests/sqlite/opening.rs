@@ -2,8 +2,10 @@
 
 use std::fs;
 
+#[cfg(unix)]
+use leasehold::Claim;
 use leasehold::database::{Durability, Journal};
-use leasehold::{Claim, Code, Database};
+use leasehold::{Code, Database};
 
 use crate::support::{self, Child, Place, child_role, code, eventually, secs};
 use crate::{ids, numbers, raw};

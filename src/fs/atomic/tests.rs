@@ -5,6 +5,7 @@
 mod child;
 
 use std::ffi::OsStr;
+#[cfg(unix)]
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 
 use self::child::{Child, child_role};
 use super::*;
+#[cfg(unix)]
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Result};
 use crate::rt::{Clock, Deadline};
@@ -38,6 +40,7 @@ fn name() -> &'static OsStr {
     OsStr::new("file")
 }
 
+#[cfg(unix)]
 fn replace(dir: &Arc<Dir>, bytes: &[u8]) -> Result<()> {
     stage(dir, name(), |file| file.write_all(bytes))?.commit(
         dir,
@@ -59,6 +62,7 @@ async fn acquire(dir: &Arc<Dir>, timeout: Duration) -> Result<LockFileGuard> {
     deadline(timeout).race(lock.acquire("it")).await.map_err(|why| why.waiting_for("it"))?
 }
 
+#[cfg(unix)]
 fn wait_until_somebody_queues(dir: &Dir) {
     let start = Instant::now();
     while !dir.open(".file.leasehold-queue").is_ok_and(|file| file.into_std().try_lock().is_err()) {

@@ -57,6 +57,7 @@ impl Server {
         Self { process, stdout, stderr, unread: Vec::new(), last_id: 0 }
     }
 
+    #[cfg(unix)]
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
