@@ -46,6 +46,11 @@ pub(super) struct DatabaseFiles {
 impl DatabaseFiles {
     /// Refuses to open `path`, which need not exist, if that would split the database in two.
     pub(super) fn check_before_opening(path: &Path) -> Result<()> {
+        // Windows does not let an open database's files be removed. There a marker can also keep its name
+        // after it has been removed, and a process that is closing would look like one that is displaced.
+        if cfg!(windows) {
+            return Ok(());
+        }
         // If the path or its lock folder cannot be used, opening fails with a better message.
         let Ok(path) = resolve(path) else { return Ok(()) };
         let markers = || live_files(&with_suffix(&path, LOCKS_SUFFIX), MARKER_EXTENSION);
