@@ -13,7 +13,7 @@ use super::change::{Holder, JobChange, Step};
 use super::state::StoredJob;
 use crate::error::Result;
 use crate::json;
-use crate::lock::{Lease, Proof, Reservation, Under};
+use crate::lock::{Handle, Lease, LockManager, Proof, Reservation, Under};
 use crate::report::{Fence, Loss};
 use crate::request::Request;
 
@@ -125,6 +125,17 @@ impl<J, R> Job<J, R> {
     /// Gives the job up until it is [resumed](super::Queue::resume), without using up an attempt.
     pub(crate) fn suspend(&self) -> JobChange {
         self.change(Ok(Step::Suspend))
+    }
+
+    /// Ends the lease when the result is dropped, even if clones of the job live on.
+    pub(super) fn release_on_drop(&self) -> impl Send + Sync + use<J, R> {
+        struct Release(LockManager, Handle);
+        impl Drop for Release {
+            fn drop(&mut self) {
+                self.0.discard(self.1);
+            }
+        }
+        Release(self.held.queue.locks.clone(), self.held.lease.handle())
     }
 
     fn change(&self, step: Result<Step>) -> JobChange {

@@ -178,6 +178,8 @@ where
     }
 
     async fn handle(&self, job: Job<J, R>) {
+        // The handler may have given a clone to a task that outlives it.
+        let _release = job.release_on_drop();
         let handled =
             AssertUnwindSafe(async { (self.handler)(job.clone()).await }).catch_unwind().await;
         let finished = match handled.unwrap_or_else(|_| Err(Error::other("the handler panicked"))) {
@@ -185,7 +187,7 @@ where
             Err(error) => Err(error),
         };
         // If the job is no longer this worker's, there is nothing to do. If the database has failed, the
-        // job is ready again once it is dropped.
+        // job is ready again once it is released.
         if let Err(error) = finished {
             let _ = job.fail(&error.report().message).await;
         }

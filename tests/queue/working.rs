@@ -68,3 +68,15 @@ fn dropping_the_work_gives_its_jobs_back() {
     drop(work);
     assert_eq!(state(&queue, "a"), JobState::Waiting);
 }
+
+#[test]
+fn a_clone_that_outlives_its_handler_does_not_keep_the_job() {
+    let (queue, kept) = (queue(&Place::memory().open()), std::sync::Mutex::new(None));
+    push_all(&queue, ["a"]);
+    drop(Task::pending(queue.work(1, |job| {
+        *kept.lock().unwrap() = Some(job);
+        future::pending()
+    })));
+    assert!(kept.lock().unwrap().is_some());
+    assert_eq!(state(&queue, "a"), JobState::Waiting);
+}
