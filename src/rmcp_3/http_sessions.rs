@@ -16,7 +16,9 @@ use std::time::Duration;
 use futures_lite::Stream;
 use rmcp::ServerHandler;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
-use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::streamable_http_server::session::local::{
+    LocalSessionManager, LocalSessionManagerError,
+};
 use rmcp::transport::streamable_http_server::session::{
     EventStore, RestoreOutcome, ServerSseMessage, SessionId, SessionManager, SessionState,
     SessionStore, SessionStoreError,
@@ -44,7 +46,10 @@ const SLACK_DIVISOR: u32 = 8;
 /// [idle time](Self::idle). Each request in a session costs one read. Only a digest of the id is stored.
 ///
 /// Another replica makes a new handler and repeats the handshake to it. What the old handler had in
-/// memory does not carry over: its calls in flight, its log level and its `resources/subscribe`s.
+/// memory does not carry over: its calls in flight, its log level and its `resources/subscribe`s. The
+/// same goes for a session that has been quiet for five minutes, after which rmcp drops its handler.
+///
+/// rmcp accepts a `DELETE` even if the database fails. The session then lasts until its idle time.
 ///
 /// It needs the feature `rmcp-3-http`.
 ///
@@ -172,7 +177,7 @@ impl SessionManager for HttpSessions {
     type Transport = <LocalSessionManager as SessionManager>::Transport;
 
     async fn has_session(&self, id: &SessionId) -> Result<bool> {
-        if !self.workers.has_session(id).await.map_err(Error::other)? {
+        if !self.workers.has_session(id).await.map_err(without_id)? {
             return Ok(false);
         }
         let is_live = self.touch(id).await?.is_some();
@@ -183,7 +188,7 @@ impl SessionManager for HttpSessions {
     }
 
     async fn create_session(&self) -> Result<(SessionId, Self::Transport)> {
-        self.workers.create_session().await.map_err(Error::other)
+        self.workers.create_session().await.map_err(without_id)
     }
 
     async fn initialize_session(
@@ -191,19 +196,19 @@ impl SessionManager for HttpSessions {
         id: &SessionId,
         message: ClientJsonRpcMessage,
     ) -> Result<ServerJsonRpcMessage> {
-        self.workers.initialize_session(id, message).await.map_err(Error::other)
+        self.workers.initialize_session(id, message).await.map_err(without_id)
     }
 
     async fn restore_session(&self, id: SessionId) -> Result<RestoreOutcome<Self::Transport>> {
-        self.workers.restore_session(id).await.map_err(Error::other)
+        self.workers.restore_session(id).await.map_err(without_id)
     }
 
     async fn close_session(&self, id: &SessionId) -> Result<()> {
-        self.workers.close_session(id).await.map_err(Error::other)
+        self.workers.close_session(id).await.map_err(without_id)
     }
 
     async fn accept_message(&self, id: &SessionId, message: ClientJsonRpcMessage) -> Result<()> {
-        self.workers.accept_message(id, message).await.map_err(Error::other)
+        self.workers.accept_message(id, message).await.map_err(without_id)
     }
 
     async fn create_stream(
@@ -211,14 +216,14 @@ impl SessionManager for HttpSessions {
         id: &SessionId,
         message: ClientJsonRpcMessage,
     ) -> Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
-        self.workers.create_stream(id, message).await.map_err(Error::other)
+        self.workers.create_stream(id, message).await.map_err(without_id)
     }
 
     async fn create_standalone_stream(
         &self,
         id: &SessionId,
     ) -> Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
-        self.workers.create_standalone_stream(id).await.map_err(Error::other)
+        self.workers.create_standalone_stream(id).await.map_err(without_id)
     }
 
     async fn resume(
@@ -226,11 +231,19 @@ impl SessionManager for HttpSessions {
         id: &SessionId,
         last_event_id: String,
     ) -> Result<impl Stream<Item = ServerSseMessage> + Send + Sync + 'static> {
-        self.workers.resume(id, last_event_id).await.map_err(Error::other)
+        self.workers.resume(id, last_event_id).await.map_err(without_id)
     }
 
     fn event_store(&self) -> Option<Arc<dyn EventStore>> {
         self.workers.event_store()
+    }
+}
+
+/// rmcp logs these errors, and a session's id is all that it takes to use the session.
+fn without_id(error: LocalSessionManagerError) -> Error {
+    match error {
+        LocalSessionManagerError::SessionNotFound(_) => Error::other("the session has ended"),
+        error => Error::other(error),
     }
 }
 

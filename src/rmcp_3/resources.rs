@@ -19,7 +19,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
+use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
+use futures_util::stream::FuturesUnordered;
 use rmcp::model::{ResourceUpdatedNotificationParam, SubscriptionFilter};
 use rmcp::service::SubscriptionContext;
 use rmcp::{Peer, RoleServer};
@@ -211,9 +213,9 @@ impl ResourceUpdates {
             }
         };
         let failed = async {
-            let never: Result<Vec<Infallible>> =
-                try_join_all(followers.into_iter().map(follow)).await;
-            never?;
+            let mut followers: FuturesUnordered<_> = followers.into_iter().map(follow).collect();
+            let never: Option<Result<Infallible>> = followers.next().await;
+            never.transpose()?;
             // The client asked for none of these resources.
             pending().await
         };

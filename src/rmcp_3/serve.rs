@@ -10,7 +10,7 @@ use rmcp::model::{CallToolResult, RequestId, ServerJsonRpcMessage, ServerResult}
 use rmcp::service::{RxJsonRpcMessage, ServerInitializeError};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::{RoleServer, Service, ServiceExt};
+use rmcp::{ErrorData, RoleServer, Service, ServiceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{
@@ -41,7 +41,7 @@ const GRACE: Duration = Duration::from_secs(1);
 ///   that waits with `cancel_on` leaves its queue, and the server can close its database before the
 ///   host kills it.
 /// - A tool call that nests too deeply, or holds half a surrogate pair or a number such as `1e999`,
-///   gets an `invalid_input` report under its own id.
+///   gets an `invalid_input` report under its own id. Any other such request gets "invalid params".
 /// - A message may have [`MAX_MESSAGE_BYTES`].
 /// - It is no error for stdin to close before the first request.
 ///
@@ -124,7 +124,7 @@ async fn forward(
     }
 }
 
-/// The answer to `line`, if it is a tool call that cannot be held in a [`Value`].
+/// The answer to `line`, if it is a request that cannot be held in a [`Value`].
 fn refusal(line: &[u8]) -> Option<ServerJsonRpcMessage> {
     /// Skipping the other fields has none of the limits of a `Value`.
     #[derive(Deserialize)]
@@ -134,8 +134,11 @@ fn refusal(line: &[u8]) -> Option<ServerJsonRpcMessage> {
     }
 
     let why = serde_json::from_slice::<Value>(line).err()?;
-    let call =
-        serde_json::from_slice::<Request>(line).ok().filter(|it| it.method == "tools/call")?;
+    let call = serde_json::from_slice::<Request>(line).ok()?;
+    if call.method != "tools/call" {
+        let error = ErrorData::invalid_params(why.to_string(), None);
+        return Some(ServerJsonRpcMessage::error(error, Some(call.id)));
+    }
     let result = ServerResult::CallToolResult(CallToolResult::from(bad_arguments(why)));
     Some(ServerJsonRpcMessage::response(result, call.id))
 }

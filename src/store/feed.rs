@@ -105,7 +105,10 @@ impl<T> Collection<T> {
                     let cursor = rows.last().map_or(since, |last| last.row.version);
                     Ok((cursor, Some(rows.into_iter().map(|found| found.id).collect())))
                 }
-                Err(error) if error.code() != Code::Expired => Err(error),
+                // A cursor is past the end after the database has been restored from a backup.
+                Err(error) if !matches!(error.code(), Code::Expired | Code::InvalidInput) => {
+                    Err(error)
+                }
                 _ => Ok((raw.version(&mut deadline).await?, None)),
             }
         })
