@@ -30,6 +30,8 @@ use crate::report::Readable;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// How many processes a launch starts that exit with success before it has reached any.
+const MAX_STARTS: u32 = 8;
 /// A longer log is emptied for the next process.
 const LOG_BYTES: u64 = 1 << 20;
 /// How much of the log an error shows.
@@ -92,6 +94,7 @@ impl Launcher {
     fn connect_or_start(&self) -> Result<BufReader<Socket>> {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
         let mut starting: Option<Starting> = None;
+        let mut starts = 1;
         while began.elapsed() < self.timeout {
             self.place.prepare()?;
             match &mut starting {
@@ -99,7 +102,9 @@ impl Launcher {
                 Some(started) => match started.exit_status() {
                     None => {}
                     // It lost the race for `alive`, or has already served others and gone idle.
-                    Some(status) if status.success() => starting = None,
+                    Some(status) if status.success() && starts < MAX_STARTS => {
+                        (starting, starts) = (None, starts + 1);
+                    }
                     Some(status) => return Err(self.failed(status, started.log_start)),
                 },
             }
@@ -129,7 +134,8 @@ impl Launcher {
         if secret.strip_suffix('\n') != Some(&address.secret) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        let hello = Hello { working_directory: env::current_dir().ok().map(Into::into) };
+        let working_directory = env::current_dir().ok().map(Into::into);
+        let hello = Hello { version: wire::VERSION.into(), working_directory };
         socket.get_mut().write_all((serde_json::to_string(&hello)? + "\n").as_bytes())?;
 
         let path = self.place.file("log");

@@ -12,7 +12,7 @@ use tokio::io::{
 use tokio::sync::watch;
 
 use super::sys;
-use super::wire::{END_OF_INPUT, Hello, OPENING_BYTES};
+use super::wire::{END_OF_INPUT, Hello, OPENING_BYTES, VERSION};
 
 /// One launch, as the shared process sees it.
 ///
@@ -46,6 +46,9 @@ impl Client {
         stream.write_all((secret + "\n").as_bytes()).await?;
         (&mut stream).take(OPENING_BYTES).read_until(b'\n', &mut line).await?;
         let hello: Hello = serde_json::from_slice(&line)?;
+        if hello.version != VERSION {
+            return Err(io::Error::other("the launch is of another version"));
+        }
         let working_directory = hello.working_directory.map(PathBuf::from);
         Ok(Self { stream, working_directory, has_input_ended: false, _presence: presence })
     }

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-/// Is part of what launches must have in common, so both ends always speak the same.
+/// Is part of what launches must have in common, so that both ends speak the same.
 pub(super) const VERSION: &str = "1";
 
 /// The longest of the first two lines.
@@ -23,6 +23,8 @@ pub(super) const END_OF_INPUT: u8 = 0xff;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
+    /// The relay's [`VERSION`]. A program's file can be replaced as it starts, so the process checks it.
+    pub(super) version: String,
     pub(super) working_directory: Option<OsString>,
 }
 
