@@ -22,8 +22,8 @@ pub(super) trait Backup: Send + Sync {
 impl Database {
     /// Writes a copy of a SQLite database to a new file, as it is at one instant, while others go on.
     ///
-    /// The copy has every write that was acknowledged before the call. It is one file with the mode of
-    /// the original, and [opens](Self::open) like any database. It gets its name only once it is whole
+    /// The copy has every write that was acknowledged before the call. It is one file, which on Unix
+    /// only its owner can read, and [opens](Self::open) like any database. It gets its name only once it is whole
     /// and synced. A process that is killed before that leaves `.leasehold-backup-…` beside it.
     ///
     /// With [`Journal::Rollback`](super::Journal::Rollback), writers wait until the copy has been made.

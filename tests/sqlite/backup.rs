@@ -60,13 +60,10 @@ fn a_backup_is_one_file_with_the_reservations_and_without_the_leases() {
     let (db, path) = (place.open_with(Clock::system()), folder.path().join("copy.db"));
     let _lease = db.locks().exclusive("leased").ttl(secs(3600)).wait().unwrap();
     let held = db.locks().reserve([Claim::exclusive("reserved")]).ttl(secs(3600)).wait().unwrap();
-    #[cfg(unix)]
-    fs::set_permissions(place.location(), std::os::unix::fs::PermissionsExt::from_mode(0o600))
-        .unwrap();
     db.backup(&path).wait().unwrap();
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-    let [original, copy] = [place.location().as_ref(), &*path].map(|it| it.metadata().unwrap());
-    assert_eq!(copy.permissions(), original.permissions());
+    #[cfg(unix)]
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o777, 0o600);
 
     let locks = Database::open(&path).wait().unwrap().locks();
     assert!(locks.exclusive("leased").wait().unwrap().fence() > held.fence());

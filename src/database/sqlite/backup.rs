@@ -2,7 +2,7 @@
 //!
 //! A connection of its own keeps one read transaction open while SQLite's backup copies the pages. The
 //! copy is therefore of one instant, and the commits of others do not make it start again. It is written
-//! under a temporary name, and renamed once SQLite has synced it.
+//! under a temporary name, and given its own once SQLite has synced it.
 
 use std::fs::{self, File};
 use std::io;
@@ -50,7 +50,12 @@ impl Backup for Sqlite {
             files.check_in_place()?;
             check_free(&path)?;
             task.begin()?;
-            fs::rename(&copy.0, &path).map_err(failure(&path))?;
+            // Unlike a rename, a link never replaces a file. Some file systems have no links.
+            if fs::hard_link(&copy.0, &path).is_err() {
+                check_free(&path)?;
+                fs::rename(&copy.0, &path).map_err(failure(&path))?;
+            }
+            drop(copy);
             sync_name(&path).map_err(|cause| {
                 Error::caused(Code::OutcomeUnknown, "the backup may not survive a crash", cause)
             })
@@ -92,7 +97,7 @@ fn copy(source: &Path, path: &Path, limit: &TimeLimit) -> Result<PartialCopy> {
     let copy = PartialCopy(
         path.with_file_name(format!(".leasehold-backup-{}", Secret::random()?.expose())),
     );
-    create_like(&copy.0, source).map_err(failure(path))?;
+    create_private(&copy.0).map_err(failure(path))?;
     let mut target = Connection::open(&copy.0).map_err(failure(path))?;
     let settings = "PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
     target.execute_batch(settings).map_err(failure(path))?;
@@ -104,15 +109,11 @@ fn copy(source: &Path, path: &Path, limit: &TimeLimit) -> Result<PartialCopy> {
     Ok(copy)
 }
 
-/// Creates an empty file that nobody can read who cannot read `model`.
-#[cfg_attr(not(unix), expect(unused_variables, reason = "a file inherits its folder's access"))]
-fn create_like(path: &Path, model: &Path) -> io::Result<()> {
+/// Creates an empty file that only its owner can read. On Windows it inherits its folder's access.
+fn create_private(path: &Path) -> io::Result<()> {
     let mut options = File::options();
     #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-        options.mode(fs::metadata(model)?.mode() & 0o666 | 0o600);
-    }
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create_new(true).open(path).map(drop)
 }
 
