@@ -71,6 +71,8 @@ fn changes_that_collide_write_nothing() {
         ["abc", "aBc", "abXc"],
         ["abcd", "ad", "abXcd"],
         ["", "a", "b"],
+        // Each side has removed one "a", and together they must not remove both.
+        ["xaay", "Xay", "xay"],
     ];
     for case in cases {
         let [base, mine, current] = case.map(letters);

@@ -190,15 +190,19 @@ fn regions(sides: &[Vec<Hunk>; 2]) -> impl Iterator<Item = Region> {
         };
         let (_, first) = next(done)?;
         let (mut base, mut ends_in_insertion) = (first.base.start..first.base.start, true);
+        let mut ends_in_resize = false;
         while let Some((side, hunk)) = next(done) {
             // Changes to neighbouring lines have an order. New lines beside a change may be part of it.
-            let touches =
-                hunk.base.start == base.end && (ends_in_insertion || hunk.base.is_empty());
+            // If both add or remove lines, they may be one change, matched to different equal lines.
+            let resizes = hunk.base.len() != hunk.side.len();
+            let touches = hunk.base.start == base.end
+                && (ends_in_insertion || hunk.base.is_empty() || ends_in_resize && resizes);
             if hunk.base.start >= base.end && !touches {
                 break;
             }
             if hunk.base.end >= base.end {
                 (base.end, ends_in_insertion) = (hunk.base.end, hunk.base.is_empty());
+                ends_in_resize = resizes;
             }
             done[side] += 1;
         }

@@ -22,7 +22,7 @@
 //! A path has one folded key, which every release claims. People also claim it as it is spelled, such as
 //! `README.md`, and to the lock manager that is another key. So a change's own lease is on
 //! [all of them](ResolvedPath::keys). A change under a grant needs the grant to cover one, and waits
-//! while anybody holds another.
+//! while anybody holds another. It is refused if another has been claimed by step 4.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -119,6 +119,8 @@ pub(super) struct Operation {
 /// What a change holds from its second step on.
 struct LeaseAndSlot {
     lease: Lease,
+    /// The keys of its paths that neither the lease nor a grant holds.
+    uncovered: Vec<Key>,
     /// If this has lapsed by step 3, the change waits for another.
     slot: LapsingSlot,
 }
@@ -243,7 +245,7 @@ impl Operation {
         let find_keys = move |limit: &_| first_look(limit).map(|(keys, _)| keys);
         let mut keys = look_up(root, &mut self.deadline, DISK, find_keys).await?;
         loop {
-            let lease = self.lease(&keys).await?;
+            let (lease, uncovered) = self.lease(&keys).await?;
             let (inner, leased) = (Arc::clone(&self.inner), keys);
             let (find, inspect) = (find.clone(), inspect.clone());
             let second_look = async move |mut task: TaskContext| {
@@ -260,7 +262,9 @@ impl Operation {
                 Ok((keys, found, lapsing(slot)?))
             };
             match run_task(&mut self.deadline, Effect::None, DISK, second_look).await? {
-                (_, Some(found), slot) => return Ok((LeaseAndSlot { lease, slot }, found)),
+                (_, Some(found), slot) => {
+                    return Ok((LeaseAndSlot { lease, uncovered, slot }, found));
+                }
                 (other_keys, None, _) => keys = other_keys,
             }
             drop(lease);
@@ -269,10 +273,11 @@ impl Operation {
         }
     }
 
-    /// Waits until no other change may touch the paths that have these `keys`.
-    async fn lease(&mut self, keys: &PathKeys) -> Result<Lease> {
+    /// Waits until no other change may touch the paths that have these `keys`. Also gives those that
+    /// are left unheld.
+    async fn lease(&mut self, keys: &PathKeys) -> Result<(Lease, Vec<Key>)> {
         if self.settings.grants.is_empty() {
-            return self.lease_on(keys.concat()).await;
+            return Ok((self.lease_on(keys.concat()).await?, Vec::new()));
         }
         let (mut queues, mut uncovered) = (Vec::new(), Vec::new());
         for keys in keys {
@@ -282,7 +287,7 @@ impl Operation {
         if !uncovered.is_empty() {
             let claims = Claims::exclusive(uncovered.clone());
             if self.inner.locks.is_claimed(claims, &mut self.deadline).await? {
-                drop(self.lease_on(uncovered).await?);
+                drop(self.lease_on(uncovered.clone()).await?);
             }
         }
         let ttl = Policy::default().ttl();
@@ -290,7 +295,7 @@ impl Operation {
         let lease = self.inner.locks.lease(claims, ttl, [None, None], &mut self.deadline).await;
         // The lock manager's own message would name internal keys.
         let busy = "an earlier change to this file, under the same claim, is still running";
-        lease.map_err(|error| match error.code() {
+        lease.map(|lease| (lease, uncovered)).map_err(|error| match error.code() {
             Code::Busy => Error::new(Code::Busy, busy),
             _ => error,
         })
@@ -358,7 +363,7 @@ impl Operation {
     /// Runs `work` as a blocking task, and keeps the lease until that ends or the caller goes.
     async fn commit<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
         self,
-        LeaseAndSlot { lease, slot }: LeaseAndSlot,
+        LeaseAndSlot { lease, uncovered, slot }: LeaseAndSlot,
         work: impl FnOnce(CommitTask) -> F + Send + 'static,
     ) -> Result<T> {
         const WHAT: &str = "the file to be written";
@@ -372,7 +377,7 @@ impl Operation {
                 Some(slot) => slot,
                 None => change_slot(&inner.root.path, &mut task.deadline).await?,
             };
-            work(CommitTask { inner, grants, task }).await
+            work(CommitTask { inner, grants, uncovered, task }).await
         };
         run_task(&mut deadline, Effect::Write, WHAT, work).await
     }
@@ -383,6 +388,7 @@ struct CommitTask {
     inner: Arc<FilesInner>,
     /// The caller's grants and the change's own lease, which all have to be live.
     grants: Vec<Handle>,
+    uncovered: Vec<Key>,
     task: TaskContext,
 }
 
@@ -401,6 +407,12 @@ impl CommitTask {
         }
         for &grant in &self.grants {
             pins.push(locks.pin(grant, deadline).await?);
+        }
+        let uncovered = std::mem::take(&mut self.uncovered);
+        if !uncovered.is_empty() && locks.is_claimed(Claims::exclusive(uncovered), deadline).await?
+        {
+            let why = "the file has meanwhile been claimed under another spelling of its path";
+            return Err(Error::new(Code::Busy, why));
         }
         retry_read(&deadline.time_limit(), || self.confirm(files))?;
         self.task.begin()?;

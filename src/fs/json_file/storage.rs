@@ -83,7 +83,7 @@ impl DocumentPath {
     pub(super) async fn lock(&self, deadline: &mut Deadline) -> Result<LockedFile> {
         let limit = deadline.time_limit();
         let lock = async {
-            let slot = atomic::document_slot(&self.path).await?;
+            let slot = atomic::lapsing(atomic::document_slot(&self.path).await?)?;
             let (folder, name) = self.follow()?;
             let dir = Arc::new(open_or_create(&folder)?);
             if !self.is_tidied.swap(true, Ordering::Relaxed) {
@@ -91,7 +91,7 @@ impl DocumentPath {
             }
             let name = atomic::retry_read(&limit, || stored_name(&dir, name.clone(), &limit))?;
             let guard = LockFile::new(&dir, &name)?.acquire(WRITERS).await?;
-            Ok(LockedFile { dir, name, _guard: guard, _slot: atomic::lapsing(slot)? })
+            Ok(LockedFile { dir, name, _guard: guard, _slot: slot })
         };
         deadline.race(lock).await.map_err(|interrupt| interrupt.waiting_for(WRITERS))?
     }
