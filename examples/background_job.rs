@@ -98,7 +98,7 @@ async fn main() -> anyhow::Result<()> {
     let (interrupted, _resume) = start_and_stall(&indexer, "dee").await?;
     indexer.stop.cancel();
     println!("dee was stopped in mid-step; {}", failure(interrupted, Code::Cancelled).await?);
-    assert!(indexer.locks.holders().await?.is_empty());
+    drop(indexer.locks.exclusive("index").await?);
     assert_eq!(indexer.project.load().words, None);
     println!("nothing is held, and nothing stale was published");
     Ok(())

@@ -28,7 +28,9 @@ pub(crate) fn share(file: &File, folder: &File, kind: SideFile) -> io::Result<()
     if folder.mode() & STICKY != 0 && kind == SideFile::Data {
         return Ok(());
     }
-    let [_, has_group] = take_owners(file, folder.uid(), folder.gid())?;
+    // A group that cannot write in the folder must not come by the right to read.
+    let gid = if folder.mode() & 0o020 == 0 { own.gid() } else { folder.gid() };
+    let [_, has_group] = take_owners(file, folder.uid(), gid)?;
     let write = folder.mode() & if has_group { 0o022 } else { 0o002 };
     let (read, enter) = (write << 1, write >> 1);
     let added = match kind {

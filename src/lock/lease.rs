@@ -124,8 +124,9 @@ impl Lease {
     /// # Errors
     ///
     /// `timed_out` or `cancelled` as you have asked. Also `timed_out` if the database has not
-    /// confirmed a renewal 5 s after the lease would expire without one, and `storage` if it fails.
-    /// After those the lease may be lost, so stop work and drop it.
+    /// confirmed a renewal 5 s after the lease would expire without one, or takes 30 s over
+    /// its first answer, and `storage` if it fails. After those the lease may be lost, so stop work
+    /// and drop it.
     ///
     /// # Cancel safety
     ///
