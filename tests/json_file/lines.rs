@@ -125,6 +125,18 @@ fn lines_come_and_go_in_the_manner_of_the_file() {
 }
 
 #[test]
+fn a_line_that_does_not_fit_a_tagged_enum_is_named_and_not_the_next() {
+    #[derive(Debug, serde::Serialize, serde::Deserialize)]
+    #[serde(tag = "type")]
+    enum Event {
+        Vote { id: u32 },
+    }
+    let it = lines::<Vec<Event>>("\n{\"type\":\"Vote\"}\r\n\n{\"type\":\"Vote\",\"id\":1}\n");
+    let error = it.doc.read().wait().unwrap_err();
+    assert!(error.to_string().contains("at line 2 column"), "{error}");
+}
+
+#[test]
 fn a_bad_line_is_named_by_its_number_and_never_overwritten() {
     let cases = [
         ("{\"id\":\"a\",\"votes\":0}\r\n\r\n{\"id\":\"b\",\"vo\r\n{}", "line 3 column"),

@@ -17,7 +17,7 @@ use crate::fs::atomic::{self, LockFile, LockFileGuard, if_present, io_error};
 use crate::fs::json_text::{JsonText, Syntax};
 use crate::fs::spelling;
 use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
-use crate::json::{self, IdFields};
+use crate::json::IdFields;
 use crate::rt::{Deadline, TimeLimit};
 use crate::unexpanded;
 
@@ -74,7 +74,7 @@ impl DocumentPath {
         &self,
         text: Option<&JsonText>,
     ) -> Result<T> {
-        text.map_or_else(|| Ok(T::default()), |text| json::decode(text.json(), self))
+        text.map_or_else(|| Ok(T::default()), |text| text.value(self))
     }
 
     /// Makes the folder if it is missing, and waits for the file's other writers.

@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
+use serde::de::DeserializeOwned;
+
 use super::layout;
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Result};
 use crate::json::merge::Pairs;
-use crate::json::{Json, Kind, VALUE};
+use crate::json::{self, Json, Kind, VALUE};
 
 /// What may surround a line's value. Joining files with `cat` leaves byte-order marks inside.
 const PADDING: [char; 5] = [' ', '\t', '\r', '\n', '\u{feff}'];
@@ -50,6 +52,17 @@ pub(super) fn to_array(text: &str, what: impl Display) -> Result<String> {
         array.push_str(value);
     }
     Ok(array + "]")
+}
+
+/// The error for the first line of `text` whose value does not fit in the list `T`.
+///
+/// For a tagged enum, the error for the whole array would name the line after it.
+pub(super) fn first_misfit<T: DeserializeOwned>(text: &str, what: impl Display) -> Option<Error> {
+    let decode = |items: &str| json::decode::<T>(&format!("[{items}]"), &what);
+    decode("").ok()?;
+    let mut lines = text.lines().map(|line| line.replace('\u{feff}', "")).enumerate();
+    let (above, line) = lines.find(|(_, line)| decode(line).is_err())?;
+    decode(&("\n".repeat(above) + &line)).err()
 }
 
 /// Adds what is particular to JSON Lines to the error for a bad `line` of `text`.

@@ -6,6 +6,7 @@ mod lines;
 use std::fmt::Display;
 
 use encoding_rs::Encoding;
+use serde::de::DeserializeOwned;
 
 use super::atomic;
 use crate::bounds::FILE_BYTES;
@@ -56,6 +57,14 @@ impl JsonText {
     /// The file as one JSON text, whose syntax may be unchecked. Its lines are numbered as the file's.
     pub(super) fn json(&self) -> &str {
         self.array.as_ref().unwrap_or(&self.text)
+    }
+
+    /// A failure is `corrupt`, and names `what`.
+    pub(super) fn value<T: DeserializeOwned>(&self, what: impl Display) -> Result<T> {
+        json::decode(self.json(), &what).map_err(|error| match self.array {
+            Some(_) => lines::first_misfit::<T>(&self.text, what).unwrap_or(error),
+            None => error,
+        })
     }
 
     /// The content of a file that holds the compact `new`, and is as much like this one as can be.
