@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::{anyhow, bail};
-use leasehold::Database;
+use anyhow::anyhow;
+use leasehold::{Database, JsonFile};
 use sha2::{Digest, Sha256};
 
 use crate::graph::Graph;
@@ -33,7 +33,8 @@ pub async fn once(db: &Database, graph: &Graph, path: &Path) -> anyhow::Result<(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         read => read.map_err(|why| anyhow!("cannot read {path:?}: {why}"))?,
     };
-    let lines = parse(&bytes).map_err(|why| anyhow!("nothing was imported: {path:?}, {why}"))?;
+    let file = JsonFile::<Vec<Line>>::builder(path).json_lines().open();
+    let lines = file.read().await.map_err(|why| anyhow!("nothing was imported: {why}"))?;
     if lines.is_empty() {
         return Ok(());
     }
@@ -57,22 +58,4 @@ pub async fn once(db: &Database, graph: &Graph, path: &Path) -> anyhow::Result<(
         log(format_args!("imported {path:?}, which is not read or changed from now on"));
     }
     Ok(())
-}
-
-fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Line>> {
-    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
-    let mut lines = Vec::new();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        if has_errors && line.contains(char::REPLACEMENT_CHARACTER) {
-            bail!("line {number}: it is not {}. Save the file as UTF-8", encoding.name());
-        }
-        lines.push(serde_json::from_str(line).map_err(|why| {
-            let why = why.to_string().replace(" at line 1 column", " at column");
-            anyhow!(
-                "line {number}: {why:.300}. Each line has to be one entity or relation as a JSON \
-                 object, and end in LF or CRLF, with no comment, code fence or array around it"
-            )
-        })?);
-    }
-    Ok(lines)
 }

@@ -52,7 +52,7 @@ fn a_bad_line_is_named_and_nothing_is_imported_until_it_is_mended() {
     for (line, cause) in bad_lines {
         site.write(FILE, [file_of(&one("first")).as_bytes(), b"\r\n", line].concat());
         let complaint = complaint_of(&mut command(&site));
-        assert!(complaint.contains("line 3: ") && complaint.contains(cause), "{complaint}");
+        assert!(complaint.contains("line 3 column") && complaint.contains(cause), "{complaint}");
         assert!(!complaint.trim_end().contains(char::is_control), "{complaint:?}");
     }
     site.write(FILE, SAMPLE);
