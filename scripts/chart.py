@@ -4,7 +4,8 @@
     cargo bench --all-features --bench peers > run1.txt
     scripts/chart.py run1.txt run2.txt run3.txt
 
-A ratio is the peer's time over ours within one run. The table gives the median and the range.
+A ratio is the peer's time over ours within one run. The table gives the median and the range, over
+the runs that have the case.
 """
 
 import math
@@ -53,11 +54,11 @@ def read_run(path):
 def compare(runs):
     for case, peers in TARGETS.items():
         for peer, target in peers.items():
-            try:
-                ours = [run[f"{case}/leasehold"] for run in runs]
-                ratios = [run[f"{case}/{peer}"] / time for run, time in zip(runs, ours)]
-            except KeyError as name:
-                sys.exit(f"a run has no result for {name}")
+            having = [run for run in runs if {f"{case}/leasehold", f"{case}/{peer}"} <= run.keys()]
+            if not having:
+                sys.exit(f"no run has results for {case} and {peer}")
+            ours = [run[f"{case}/leasehold"] for run in having]
+            ratios = [run[f"{case}/{peer}"] / time for run, time in zip(having, ours)]
             yield case, peer, target, median(ours), ratios
 
 

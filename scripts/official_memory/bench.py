@@ -1,11 +1,13 @@
 """Times `memory` and the official server on one large graph, as a client sees them.
 
 Each call goes to one server and then to the other, and their answers have to be the same. A figure is
-the median of the calls, after one that is not timed.
+the median of the calls, after one that is not timed. The disk is flushed before each call, or our sync
+would also wait for the whole file that the official server has just written without one.
 """
 
 import argparse
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -67,6 +69,7 @@ def main() -> None:
                     for _ in range(1 + args.calls):
                         arguments, answers = make_arguments(), []
                         for server, own_times in zip((ours, official), times, strict=True):
+                            os.sync()
                             began = time.perf_counter()
                             answers.append(server.call(tool, arguments))
                             own_times.append(1000 * (time.perf_counter() - began))
