@@ -123,9 +123,11 @@ impl Database {
         Request::new(store.locks.clock(), async move |mut deadline| {
             let Some(closed) = closed else { return Ok(()) };
             let fired = deadline.race_io(closed.after(Epoch::default())).await;
-            fired
-                .map(drop)
-                .map_err(|why| why.waiting_for("the database's other handles to be dropped"))
+            fired.map(drop).map_err(|why| {
+                why.waiting_for("the database's other handles to be dropped").with_next_step(
+                    "First drop its clones, and its collections, queues and leases.",
+                )
+            })
         })
     }
 }
