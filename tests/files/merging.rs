@@ -73,6 +73,9 @@ fn changes_that_collide_write_nothing() {
         ["", "a", "b"],
         // Each side has removed one "a", and together they must not remove both.
         ["xaay", "Xay", "xay"],
+        ["xababy", "Xaby", "xaby"],
+        // Each has added one "N".
+        ["ab", "ANb", "aNB"],
     ];
     for case in cases {
         let [base, mine, current] = case.map(letters);

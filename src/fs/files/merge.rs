@@ -10,7 +10,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gix_imara_diff::{Diff, NoSliderHeuristic, Token};
 use serde_json::Value;
 use similar::{DiffTag, capture_diff_slices_deadline};
@@ -54,7 +54,7 @@ pub(super) fn merge(
 
     let sides = [hunks(base, mine, limit)?, hunks(base, current, limit)?];
     let (mut merged, mut conflicts) = (Output::new(current, mine), Vec::<Region>::new());
-    for region in limit.bound(MERGE, regions(&sides)) {
+    for region in limit.bound(MERGE, regions(&sides, texts)) {
         let region = region?;
         let [was, mine, current] = [0, 1, 2].map(|it| &texts[it].lines[region.0[it].clone()]);
         if mine == was || mine == current {
@@ -174,7 +174,7 @@ fn compare_in_time(base: &[Token], side: &[Token], limit: &TimeLimit) -> Vec<Hun
 struct Region([Range<usize>; 3]);
 
 /// Joins the hunks of mine and current into regions, in order.
-fn regions(sides: &[Vec<Hunk>; 2]) -> impl Iterator<Item = Region> {
+fn regions(sides: &[Vec<Hunk>; 2], texts: [&Text<'_>; 3]) -> impl Iterator<Item = Region> {
     // For each side, how many of its hunks are in the regions so far.
     let mut done = [0, 0];
     // Where a line of the base is on a side, if `done` of that side's hunks come before it.
@@ -190,19 +190,19 @@ fn regions(sides: &[Vec<Hunk>; 2]) -> impl Iterator<Item = Region> {
         };
         let (_, first) = next(done)?;
         let (mut base, mut ends_in_insertion) = (first.base.start..first.base.start, true);
-        let mut ends_in_resize = false;
+        let mut last = None;
         while let Some((side, hunk)) = next(done) {
             // Changes to neighbouring lines have an order. New lines beside a change may be part of it.
-            // If both add or remove lines, they may be one change, matched to different equal lines.
-            let resizes = hunk.base.len() != hunk.side.len();
             let touches = hunk.base.start == base.end
-                && (ends_in_insertion || hunk.base.is_empty() || ends_in_resize && resizes);
+                && (ends_in_insertion
+                    || hunk.base.is_empty()
+                    || last.is_some_and(|last| may_repeat([last, (side, hunk)], texts)));
             if hunk.base.start >= base.end && !touches {
                 break;
             }
             if hunk.base.end >= base.end {
                 (base.end, ends_in_insertion) = (hunk.base.end, hunk.base.is_empty());
-                ends_in_resize = resizes;
+                last = Some((side, hunk));
             }
             done[side] += 1;
         }
@@ -210,6 +210,18 @@ fn regions(sides: &[Vec<Hunk>; 2]) -> impl Iterator<Item = Region> {
             [0, 1].map(|it| place(it, before[it], base.start)..place(it, done[it], base.end));
         Some(Region([base, mine, current]))
     })
+}
+
+/// Whether two neighbouring hunks, each with its side, may have one change in common: both alter the
+/// number of lines, and they remove or add an equal line. To make both would make that change twice.
+fn may_repeat(hunks: [(usize, &Hunk); 2], texts: [&Text<'_>; 3]) -> bool {
+    let overlap = |[a, b]: [&[Token]; 2]| {
+        let a: HashSet<_> = a.iter().map(|line| line.0).collect();
+        b.iter().any(|line| a.contains(&line.0))
+    };
+    hunks.iter().all(|(_, hunk)| hunk.base.len() != hunk.side.len())
+        && (overlap(hunks.map(|(_, hunk)| &texts[0].lines[hunk.base.clone()]))
+            || overlap(hunks.map(|(side, hunk)| &texts[1 + side].lines[hunk.side.clone()])))
 }
 
 /// The current text, as it is copied with some of my lines put in.
