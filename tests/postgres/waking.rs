@@ -57,7 +57,7 @@ fn a_release_and_a_write_are_notified_if_somebody_waits() {
     let watcher = Task::pending(notes(&other).changed(version));
     await_watcher(&schema);
     notes(&db).put("a", &"watched".into()).wait().unwrap();
-    assert_eq!(hear().unwrap().unwrap(), "records");
+    assert_eq!([hear().unwrap().unwrap()], *sql.run("SELECT encode(sha256('notes'), 'hex')"));
 
     // The waiter's own poll is held back, since it could find the key free before anybody says so.
     relay.set_with_bait(Trap::Delay, r#""poll""#);
