@@ -152,6 +152,7 @@ impl Files {
     ///
     /// Texts merge by lines, as in git. Unlike git, it also merges changes to neighbouring lines. Lines
     /// that are inserted right beside the other side's change do conflict, since they may belong to it.
+    /// So do neighbouring changes that both alter the number of lines, and remove or add an equal line.
     ///
     /// The file keeps its line endings, its byte-order mark and its final newline, whichever of these
     /// `base` and `edited` have. With an empty `base`, a missing file is created.
