@@ -118,7 +118,7 @@ impl<J, R> Job<J, R> {
 
     /// Waits until the job is no longer this worker's, because it has been cancelled or for any other
     /// reason, as [`Lease::lost`] does. Race long work against it.
-    pub fn cancelled(&self) -> Request<Loss> {
+    pub fn lost(&self) -> Request<Loss> {
         self.held.lease.lost()
     }
 

@@ -156,7 +156,7 @@ fn a_cancelled_job_is_lost_to_its_worker(place: Place) {
     let (mine, theirs) = (queue(&db), queue(&place.open()));
     push_all(&mine, ["running", "waiting", "done"]);
     let job = try_take(&mine).unwrap();
-    let told = Task::pending(job.cancelled());
+    let told = Task::pending(job.lost());
     for id in ["running", "waiting", "running"] {
         theirs.cancel(id).wait().unwrap();
     }

@@ -63,7 +63,7 @@ async fn run<J: Send + Sync, F: Future<Output = Result<Ending>>>(
         questions: Mutex::default(),
         has_asked: Notify::new(),
     });
-    let is_over = job.cancelled().timeout(task.expires_at.since(now.database));
+    let is_over = job.lost().timeout(task.expires_at.since(now.database));
 
     // The handler is polled first, so the questions that it asks side by side are all there.
     let ending = tokio::select! {
