@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | [`SessionRegistry`](crate::SessionRegistry) | [`SharedSessions`] | [`Database::sessions`](crate::Database::sessions) |
 //! | [`Limiter`](crate::Limiter) | [`SharedLimiter`] | [`Database::limiter`](crate::Database::limiter) |
-//! | [`RateLimiter`](crate::RateLimiter) | [`SharedRateLimiter`] | [`Database::rate_limit`](crate::Database::rate_limit) |
+//! | [`RateLimiter`](crate::RateLimiter) | [`SharedRateLimiter`] | [`Database::rate_limiter`](crate::Database::rate_limiter) |
 //!
 //! Each is known by a name of at most 256 bytes, and is made of records and leases, so it works on every
 //! backend. A call costs a read or a commit, where its counterpart in one process costs nanoseconds.

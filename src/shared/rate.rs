@@ -27,7 +27,7 @@ use crate::store::Collection;
 /// use std::time::Duration;
 /// use leasehold::{Code, Database, Rate};
 ///
-/// let api = Database::memory().rate_limit("api", Rate::per_hour(60).burst(1));
+/// let api = Database::memory().rate_limiter("api", Rate::per_hour(60).burst(1));
 /// api.acquire("ada").wait()?;
 ///
 /// let refused = api.acquire("ada").timeout(Duration::ZERO).wait().unwrap_err();
@@ -68,8 +68,8 @@ impl Used {
 }
 
 impl Database {
-    /// A handle to the [rate limit](SharedRateLimiter) of this name.
-    pub fn rate_limit(&self, name: impl AsRef<str>, rate: Rate) -> SharedRateLimiter {
+    /// A handle to the [rate limiter](SharedRateLimiter) of this name.
+    pub fn rate_limiter(&self, name: impl AsRef<str>, rate: Rate) -> SharedRateLimiter {
         let name = name.as_ref();
         let owners = self.collection(format!("leasehold-rate-1/{name}"));
         SharedRateLimiter { name: name.into(), rate, db: self.clone(), owners }

@@ -19,7 +19,7 @@ on_shared_backends!(eight_processes_that_share_a_rate_of_120_pass_exactly_120);
 
 fn a_refusal_says_when_to_come_back_and_costs_nothing(place: Place) {
     let [mine, theirs] =
-        [(); 2].map(|()| place.open().rate_limit("api", Rate::per_minute(6).burst(2)));
+        [(); 2].map(|()| place.open().rate_limiter("api", Rate::per_minute(6).burst(2)));
     let now = |owner| theirs.acquire(owner).timeout(Duration::ZERO).wait();
     mine.acquire("ada").wait().unwrap();
     now("ada").unwrap();
@@ -40,13 +40,13 @@ fn a_refusal_says_when_to_come_back_and_costs_nothing(place: Place) {
     place.clock.advance(secs(20));
     assert_eq!(db.collection::<()>("leasehold-rate-1/api").len().wait().unwrap(), 0);
     assert_eq!(
-        code(db.rate_limit("", Rate::per_second(1)).acquire("ada").wait()),
+        code(db.rate_limiter("", Rate::per_second(1)).acquire("ada").wait()),
         Code::InvalidInput
     );
 }
 
 fn a_call_waits_for_its_turn_if_that_is_within_its_timeout(place: Place) {
-    let api = place.open().rate_limit("api", Rate::per_second(1));
+    let api = place.open().rate_limiter("api", Rate::per_second(1));
     api.acquire("ada").wait().unwrap();
     assert_eq!(code(api.acquire("ada").cancel_on(async {}).wait()), Code::Cancelled);
     let (mut call, mut waited) = (Task::pending(api.acquire("ada")), 0);
@@ -59,7 +59,7 @@ fn a_call_waits_for_its_turn_if_that_is_within_its_timeout(place: Place) {
 }
 
 fn two_rates_under_one_name_pass_no_more_than_the_higher(place: Place) {
-    let limits = [2, 5].map(|calls| place.open().rate_limit("api", Rate::per_minute(calls)));
+    let limits = [2, 5].map(|calls| place.open().rate_limiter("api", Rate::per_minute(calls)));
     let calls = limits
         .iter()
         .cycle()
@@ -69,7 +69,7 @@ fn two_rates_under_one_name_pass_no_more_than_the_higher(place: Place) {
 
     // A refusal by the smaller burst gives the larger nothing back.
     let bursts =
-        [10, 1].map(|burst| place.open().rate_limit("bursts", Rate::per_minute(60).burst(burst)));
+        [10, 1].map(|burst| place.open().rate_limiter("bursts", Rate::per_minute(60).burst(burst)));
     let calls = bursts
         .iter()
         .cycle()
@@ -78,11 +78,11 @@ fn two_rates_under_one_name_pass_no_more_than_the_higher(place: Place) {
     assert_eq!(calls.filter(Result::is_ok).count(), 10);
 
     // A rate that has been raised holds from then on.
-    place.open().rate_limit("raised", Rate::per_hour(1)).acquire("ada").wait().unwrap();
+    place.open().rate_limiter("raised", Rate::per_hour(1)).acquire("ada").wait().unwrap();
     place.clock.advance(secs(1));
     place
         .open()
-        .rate_limit("raised", Rate::per_second(1))
+        .rate_limiter("raised", Rate::per_second(1))
         .acquire("ada")
         .timeout(Duration::ZERO)
         .wait()
@@ -91,7 +91,7 @@ fn two_rates_under_one_name_pass_no_more_than_the_higher(place: Place) {
 
 fn eight_processes_that_share_a_rate_of_120_pass_exactly_120(place: Place) {
     if let Some(role) = child_role() {
-        let api = role.open().rate_limit("api", Rate::new(120, secs(365 * 24 * 3600)));
+        let api = role.open().rate_limiter("api", Rate::new(120, secs(365 * 24 * 3600)));
         role.say("ready");
         role.hear();
         let refusals = (0..25).filter_map(|_| api.acquire("all").wait().err());

@@ -173,7 +173,7 @@ impl Workspace {
 
 impl Workspace {
     pub fn with_claims_per_minute(self, db: &Database, claims: Option<u32>) -> Self {
-        let limit = |claims| db.rate_limit("claims", Rate::per_minute(claims).burst(claims));
+        let limit = |claims| db.rate_limiter("claims", Rate::per_minute(claims).burst(claims));
         Self { claim_rate: claims.map(limit), ..self }
     }
 
