@@ -131,15 +131,15 @@ impl<T: 'static> Collection<T> {
     /// # Ok::<(), leasehold::Error>(())
     /// ```
     pub fn guarded_by(&self, key: impl AsRef<str>) -> Request<Self> {
-        self.set_guard(Key::new(key).map(Some))
+        self.set_guard(Key::new(key).map(Some), |this| this)
     }
 
     /// Takes away the collection's [guard](Self::guarded_by), for every process.
-    pub fn unguarded(&self) -> Request<Self> {
-        self.set_guard(Ok(None))
+    pub fn drop_guard(&self) -> Request<()> {
+        self.set_guard(Ok(None), drop)
     }
 
-    fn set_guard(&self, guard: Result<Option<Key>>) -> Request<Self> {
+    fn set_guard<R: 'static>(&self, guard: Result<Option<Key>>, give: fn(Self) -> R) -> Request<R> {
         let this = self.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
             let guard = guard?;
@@ -150,7 +150,7 @@ impl<T: 'static> Collection<T> {
                 };
                 this.raw.change_settings(&mut deadline, set).await?;
             }
-            Ok(this)
+            Ok(give(this))
         })
     }
 
