@@ -14,7 +14,7 @@ use crate::lock::{Handle, ReservationId};
 use crate::report::{Fence, Loss};
 use crate::request::{Options, Parent, RequestFuture, Step as _, request};
 use crate::rt::Time;
-use crate::store::{Outcome, Record, Transaction, TransactionRead, WriteOptions, write_setters};
+use crate::store::{Outcome, Record, Transaction, TransactionCall, WriteOptions, write_setters};
 
 /// A reason is cut after this many characters. Refusing a long one would leave its job running.
 const REASON_CHARS: usize = 4096;
@@ -123,8 +123,8 @@ impl JobChange {
     ///
     /// The job's lease ends when the [`Job`](super::Job) is dropped, and a reservation when it is
     /// released or runs out. Until then, a job that has been failed in this way cannot be taken again.
-    pub fn inside(self, transaction: &Transaction) -> TransactionRead<'_, ()> {
-        TransactionRead::new(async move {
+    pub fn inside(self, transaction: &Transaction) -> TransactionCall<'_, ()> {
+        TransactionCall::new(async move {
             let Self { queue, holder, step, write_options, .. } = self;
             transaction.add_grants(write_options.under);
             queue.apply(transaction, &holder, step?).await

@@ -12,7 +12,7 @@ use crate::error::{Code, Error, Quoted, Result};
 use crate::request::{OptionalText, Options, Parent, RequestFuture, Step, label, request};
 use crate::rt::Time;
 use crate::secret::Secret;
-use crate::store::{Outcome, Transaction, TransactionRead, WriteOptions, write_setters};
+use crate::store::{Outcome, Transaction, TransactionCall, WriteOptions, write_setters};
 
 /// A request to add a job to a [`Queue`](super::Queue). It gives the job's id.
 ///
@@ -123,8 +123,8 @@ impl Push {
     }
 
     /// Makes this a part of a transaction, whose timeout and retry key take the place of its own.
-    pub fn inside(self, transaction: &Transaction) -> TransactionRead<'_, String> {
-        TransactionRead::new(async move {
+    pub fn inside(self, transaction: &Transaction) -> TransactionCall<'_, String> {
+        TransactionCall::new(async move {
             transaction.add_grants(self.write_options.under);
             self.queue.add(transaction, &self.job?).await
         })

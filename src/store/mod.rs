@@ -90,7 +90,7 @@ pub use self::record::{Change, Changes, Committed, Event, Merged, Misfit, Outcom
 pub(crate) use self::rules::{Action, Expiry, HISTORY, Intent, SWEEP_EVERY, Verdict, check_schema};
 pub use self::stream::{Records, Watch};
 pub use self::transaction::{
-    Transact, Transaction, TransactionFind, TransactionList, TransactionRead,
+    Transact, Transaction, TransactionCall, TransactionFind, TransactionList,
 };
 pub(crate) use self::view::{
     Address, CollectionHead, IdempotencyRecord, Mutation, Order, RecordRow, Scan, ScanSize,

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use self::attempt::Attempt;
 pub use self::request::Transact;
-pub use self::select::{TransactionFind, TransactionList, TransactionRead};
+pub use self::select::{TransactionCall, TransactionFind, TransactionList};
 use super::collection::Collection;
 use super::index::Index;
 use super::plans;
@@ -77,9 +77,9 @@ impl Transaction {
         &'a self,
         collection: &'a Collection<T>,
         id: impl AsRef<str>,
-    ) -> TransactionRead<'a, Option<Record<T>>> {
+    ) -> TransactionCall<'a, Option<Record<T>>> {
         let address = self.address(&collection.raw, id.as_ref());
-        TransactionRead::new(async move {
+        TransactionCall::new(async move {
             Ok(self.records(&collection.raw, &[address?]).await?.pop().flatten())
         })
     }
@@ -89,10 +89,10 @@ impl Transaction {
         &'a self,
         collection: &'a Collection<T>,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> TransactionRead<'a, Vec<Option<Record<T>>>> {
+    ) -> TransactionCall<'a, Vec<Option<Record<T>>>> {
         let raw = &collection.raw;
         let addresses = raw.check_store(&self.0.store).and_then(|()| raw.addresses(ids));
-        TransactionRead::new(async move { self.records(raw, &addresses?).await })
+        TransactionCall::new(async move { self.records(raw, &addresses?).await })
     }
 
     /// Reads all the records that [`Index::find`] finds, and not just a page of them.
@@ -122,9 +122,9 @@ impl Transaction {
         collection: &'a Collection<T>,
         id: impl AsRef<str>,
         change: impl FnOnce(&mut T) + Send + 'a,
-    ) -> TransactionRead<'a, Record<T>> {
+    ) -> TransactionCall<'a, Record<T>> {
         let (raw, address) = (&collection.raw, self.address(&collection.raw, id.as_ref()));
-        TransactionRead::new(async move {
+        TransactionCall::new(async move {
             let addresses = [address?];
             let row = self.0.rows(&addresses).await?.pop().flatten();
             let [address] = addresses;
@@ -182,9 +182,9 @@ impl Transaction {
         collection: &'a Collection<T>,
         id: impl AsRef<str>,
         life: Duration,
-    ) -> TransactionRead<'a, ()> {
+    ) -> TransactionCall<'a, ()> {
         let (raw, address) = (&collection.raw, self.address(&collection.raw, id.as_ref()));
-        TransactionRead::new(async move {
+        TransactionCall::new(async move {
             let addresses = [address?];
             let row = self.0.rows(&addresses).await?.pop().flatten();
             let [address] = addresses;

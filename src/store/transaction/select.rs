@@ -14,7 +14,8 @@ use crate::store::read::with_prefix;
 use crate::store::record::Record;
 use crate::store::selection::{Selection, check_limit};
 
-/// A call of a [`Transaction`](super::Transaction) that reads. Finish it with `.await` or `.wait()`.
+/// A call within a [`Transaction`](super::Transaction) that has to read from the database, and may
+/// write too. Finish it with `.await` or `.wait()`.
 ///
 /// # Cancel safety
 ///
@@ -28,21 +29,21 @@ use crate::store::selection::{Selection, check_limit};
 /// assert_eq!(db.transact_blocking(|tx| tx.get(&counts, "a").wait()).wait()?, None);
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-#[must_use = "a read does nothing until `.await` or `.wait()`"]
-pub struct TransactionRead<'a, T>(RequestFuture<'a, T>);
+#[must_use = "the call does nothing until `.await` or `.wait()`"]
+pub struct TransactionCall<'a, T>(RequestFuture<'a, T>);
 
-impl<'a, T> TransactionRead<'a, T> {
+impl<'a, T> TransactionCall<'a, T> {
     pub(crate) fn new(body: impl Future<Output = Result<T>> + Send + 'a) -> Self {
         Self(RequestFuture::new(body))
     }
 
-    /// Blocks this thread until the read finishes. In an async closure, use `.await`.
+    /// Blocks this thread until the call finishes. In an async closure, use `.await`.
     pub fn wait(self) -> Result<T> {
         self.0.block()
     }
 }
 
-impl<'a, T> IntoFuture for TransactionRead<'a, T> {
+impl<'a, T> IntoFuture for TransactionCall<'a, T> {
     type Output = Result<T>;
     type IntoFuture = RequestFuture<'a, T>;
 
@@ -51,9 +52,9 @@ impl<'a, T> IntoFuture for TransactionRead<'a, T> {
     }
 }
 
-impl<T> fmt::Debug for TransactionRead<'_, T> {
+impl<T> fmt::Debug for TransactionCall<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TransactionRead").finish_non_exhaustive()
+        f.debug_struct("TransactionCall").finish_non_exhaustive()
     }
 }
 
