@@ -44,7 +44,6 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> anyhow::Result<()> {
     let db = Database::open(&options.db).wait()?;
-    // The end of the runtime drops the handlers, so their tasks go on at another server.
     let served = tokio::runtime::Runtime::new()?.block_on(serve(&db, options.http));
     served.and(db.close().wait().map_err(Into::into))
 }
@@ -53,10 +52,8 @@ async fn serve(db: &Database, address: SocketAddr) -> anyhow::Result<()> {
     let (tasks, signalled) = (Tasks::new(db, "jobs"), signalled()?);
     let server = tools::Jobs::new(tasks.clone());
     http::start(server, db, address, http::Sessions::None, CancellationToken::new()).await?;
-    tokio::select! {
-        failed = tasks.work(TASKS_AT_ONCE, work::run).into_future() => Ok(failed?),
-        () = signalled => Ok(()),
-    }
+    // The signal gives the running tasks back, so they go on at another server.
+    Ok(tasks.work(TASKS_AT_ONCE, work::run).cancel_on(signalled).await?)
 }
 
 #[cfg(unix)]

@@ -33,6 +33,7 @@ pub(super) enum Step {
     Complete(Box<RawValue>),
     Fail(String),
     Progress(Box<RawValue>),
+    GiveBack,
     Suspend,
 }
 
@@ -63,14 +64,15 @@ impl Step {
             Self::Complete(_) => "complete",
             Self::Fail(_) => "fail",
             Self::Progress(_) => "progress",
+            Self::GiveBack => "give back",
             Self::Suspend => "suspend",
         }
     }
 }
 
-/// A request by the holder of a job to complete it, to fail it or to note its progress.
+/// A request by the holder of a job to complete it, fail it, give it back or note its progress.
 ///
-/// Completing or failing a job gives it up.
+/// Each of the first three also ends the job's lease or reservation.
 ///
 /// # Errors
 ///
@@ -179,6 +181,7 @@ impl RawQueue {
             Step::Complete(result) => job.complete(result, now),
             Step::Fail(reason) => job.fail(reason, now),
             Step::Progress(note) => job.progress = Some(note),
+            Step::GiveBack => job.give_back(now),
             Step::Suspend => job.suspend(now),
         })
         .await

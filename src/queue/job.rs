@@ -20,7 +20,8 @@ use crate::request::Request;
 /// A job that has been [taken](super::Queue::take), and the lease on it. Clones share that lease.
 ///
 /// Pass it to [`under`](crate::store::Write::under) for a write that is made only while the job is this
-/// worker's. If the last clone is dropped before the job is completed or failed, it is ready again.
+/// worker's. If the last clone is dropped while it still is, the job is ready again and has used up an
+/// attempt.
 ///
 /// # Examples
 ///
@@ -116,6 +117,11 @@ impl<J, R> Job<J, R> {
         self.change(Step::fail(reason.as_ref()))
     }
 
+    /// Makes the job ready for another worker at once. Unlike dropping it, this uses up no attempt.
+    pub fn give_back(&self) -> JobChange {
+        self.change(Ok(Step::GiveBack))
+    }
+
     /// Waits until the job is no longer this worker's, because it has been cancelled or for any other
     /// reason, as [`Lease::lost`] does. Race long work against it.
     pub fn lost(&self) -> Request<Loss> {
@@ -171,13 +177,12 @@ impl<J, R> fmt::Debug for Job<J, R> {
 /// # Examples
 ///
 /// ```
-/// let db = leasehold::Database::memory();
-/// let queue = db.queue::<String, ()>("reviews");
+/// let queue = leasehold::Database::memory().queue::<String, ()>("reviews");
 /// queue.push(&"Review the parser".into()).wait()?;
 ///
 /// let work = queue.reserve().owner("agent-7").wait()?;
-/// db.locks().release(work.reservation.id()).wait()?;
-/// assert_eq!(queue.reserve().owner("agent-8").wait()?.attempt, 2);
+/// queue.give_back(work.reservation.id()).wait()?;
+/// assert_eq!(queue.reserve().owner("agent-8").wait()?.id, work.id);
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

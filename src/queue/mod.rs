@@ -37,8 +37,9 @@
 //! | The worker | The job |
 //! |---|---|
 //! | completes it | is done, and is kept for seven days |
+//! | [gives it back](Job::give_back) | is ready again at once |
 //! | fails it | is ready again after a second, and after twice as long each further time |
-//! | drops it, or its process dies | is ready again within a second |
+//! | drops it, releases its reservation, or dies | is ready again within a second |
 //! | is stopped, or lets a reservation run out | is ready again at the TTL |
 //!
 //! Each of the last three uses up one of the job's five attempts. After the last it stays failed, until
@@ -193,6 +194,11 @@ impl<J, R> Queue<J, R> {
         )
     }
 
+    /// Gives back a job that was [reserved](Self::reserve), as [`Job::give_back`] does.
+    pub fn give_back(&self, reservation: ReservationId) -> JobChange {
+        JobChange::new(&self.raw, Holder::Reservation(reservation), Ok(ChangeStep::GiveBack))
+    }
+
     /// Notes the progress of a job that was [reserved](Self::reserve), as [`Job::progress`] does.
     pub fn progress(&self, reservation: ReservationId, note: &impl Serialize) -> JobChange {
         JobChange::new(&self.raw, Holder::Reservation(reservation), ChangeStep::progress(note))
@@ -249,8 +255,9 @@ where
 
     /// Like [`take`](Self::take), for a worker that comes back in a later call, as an agent does.
     ///
-    /// The job is held by a reservation. Any process can [renew](LockManager::renew) that,
-    /// [release](LockManager::release) it, write under it, and [`complete`](Self::complete) the job.
+    /// The job is held by a reservation. With its id, any process can [renew](LockManager::renew) it,
+    /// write under it, and [complete](Self::complete), [fail](Self::fail) or
+    /// [give back](Self::give_back) the job.
     pub fn reserve(&self) -> ReserveJob<J> {
         ReserveJob::new(&self.raw)
     }

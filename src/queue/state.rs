@@ -6,7 +6,7 @@
 //! | waiting, delayed | Its delay or backoff has not passed | a taker sees that it has (ready) |
 //! | waiting, suspended | Its worker has given it a delay without end | it is resumed (ready) |
 //! | waiting, ready | It can be taken | a worker gets its lease, and marks it (running) |
-//! | running | The grant with its fence has it, if that is still live | it is completed or failed, or the grant is found to have ended |
+//! | running | The grant with its fence has it, if that is still live | it is completed, failed or given back, or the grant is found to have ended |
 //! | failed | It has no attempt left | it is retried |
 //! | blocked | A job that it comes after is *stuck*: failed, cancelled or blocked | none is any more |
 //! | done, cancelled | It expires after its time. Any job that is not done can be cancelled | a cancelled one is retried |
@@ -240,10 +240,16 @@ impl StoredJob {
         self.end_attempt(reason, now);
     }
 
-    /// Ends an attempt that cannot go on for now, and does not count it.
-    pub(super) fn suspend(&mut self, now: Time) {
-        (self.attempts, self.ready_at) = (self.attempts.saturating_sub(1), Time::LAST);
+    /// Ends an attempt that its worker has broken off, and does not count it.
+    pub(super) fn give_back(&mut self, now: Time) {
+        self.attempts = self.attempts.saturating_sub(1);
         self.wait(now);
+    }
+
+    /// Gives it back to wait until it is resumed.
+    pub(super) fn suspend(&mut self, now: Time) {
+        self.ready_at = Time::LAST;
+        self.give_back(now);
     }
 
     /// Ends the delay of a job that is waiting.

@@ -1,10 +1,12 @@
 //! Runs a handler on a queue's jobs.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use futures_lite::future::or;
+use futures_lite::future::{or, try_zip};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -17,7 +19,7 @@ use crate::bounds::HANDLERS;
 use crate::error::{Code, Error, Result};
 use crate::request::{OptionalText, Options, Parent, RequestFuture, Step, label, request};
 use crate::rt::sync::{Wakes, block_on};
-use crate::rt::{Epoch, Signal, sleep};
+use crate::rt::{Deadline, Epoch, Signal, sleep};
 
 /// How long a worker leaves a database that has failed before it tries again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -26,8 +28,10 @@ type Handler<'a, J, R> = Box<dyn Fn(Job<J, R>) -> BoxFuture<'a, Result<R>> + Sen
 
 /// A request to work on a queue's jobs, from [`Queue::work`].
 ///
-/// It has no timeout unless you set one. At its timeout or its `cancel_on` signal it takes no further
-/// job, lets the handlers finish theirs, and gives `Ok`. It outlasts a database that fails for a while.
+/// It has no timeout unless you set one. It *stops* at its timeout, at its `cancel_on` signal, or when
+/// the server that it runs [`beside`](Self::beside) ends. It then takes no further job, lets the
+/// handlers finish theirs within their [`grace`](Self::grace), and gives `Ok`. It outlasts a database
+/// that fails for a while.
 ///
 /// # Errors
 ///
@@ -36,7 +40,8 @@ type Handler<'a, J, R> = Box<dyn Fn(Job<J, R>) -> BoxFuture<'a, Result<R>> + Sen
 ///
 /// # Cancel safety
 ///
-/// Dropping it drops the handlers, and their jobs are ready again.
+/// Dropping it drops the handlers. Their jobs are ready again and have each used up an attempt, as if
+/// the process had died.
 ///
 /// # Examples
 ///
@@ -66,6 +71,7 @@ struct Worker<'a, J, R> {
     has_threads: bool,
     ttl: Option<Duration>,
     keep_alive: Option<Duration>,
+    grace: Option<Duration>,
 }
 
 request!(impl['a, J, R] Work<'a, J, R> where [
@@ -85,7 +91,8 @@ where
         handler: impl Fn(Job<J, R>) -> F + Send + Sync + 'a,
     ) -> Self {
         let handler: Handler<'a, J, R> = Box::new(move |job| Box::pin(handler(job)));
-        let worker = Worker { queue, handler, has_threads, ttl: None, keep_alive: None };
+        let worker =
+            Worker { queue, handler, has_threads, ttl: None, keep_alive: None, grace: None };
         let options = Options { timeout: Some(Duration::MAX), ..Options::default() };
         Self { worker, at_once, owner: None, options }
     }
@@ -106,6 +113,55 @@ where
     pub fn keep_alive(mut self, max: impl Into<Option<Duration>>) -> Self {
         self.worker.keep_alive = max.into().or(self.worker.keep_alive);
         self
+    }
+
+    /// Sets how long the handlers may go on after a stop. Those that have not finished by then are
+    /// dropped, and their jobs are [given back](Job::give_back), which uses up no attempt.
+    ///
+    /// By default there is no limit for a queue, and no time for MCP tasks. A handler of
+    /// [`work_blocking`](Queue::work_blocking) cannot be interrupted, and always finishes.
+    pub fn grace(mut self, grace: impl Into<Option<Duration>>) -> Self {
+        self.worker.grace = grace.into().or(self.worker.grace);
+        self
+    }
+
+    /// Works while `server` runs. When that ends, this stops, and then gives the server's result.
+    ///
+    /// # Errors
+    ///
+    /// If the work fails first, `server` is dropped and that error is the result. It is `invalid_input`
+    /// for [`work_blocking`](Queue::work_blocking), which would block the server.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// # async fn serve() -> leasehold::Result<()> { Ok(()) }
+    /// # futures::executor::block_on(async {
+    /// let queue = leasehold::Database::memory().queue::<u64, u64>("squares");
+    /// let work = queue.work(4, async |job| Ok(job.payload().pow(2)));
+    /// work.grace(Duration::from_secs(1)).beside(serve()).await
+    /// # }).unwrap();
+    /// ```
+    pub async fn beside<T, E: From<Error>>(
+        self,
+        server: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        if self.worker.has_threads {
+            let message = "blocking handlers cannot run beside a server in one future";
+            let error = Error::new(Code::InvalidInput, message);
+            return Err(error.with_next_step("Call `.wait()` on a thread of their own.").into());
+        }
+        let ended = Arc::new(Signal::default());
+        let stop = Arc::clone(&ended);
+        let work = self.cancel_on(async move { stop.after(Epoch::default()).await });
+        let serve = async {
+            let served = server.await;
+            ended.fire(&mut Wakes::default());
+            Ok(served)
+        };
+        try_zip(work.into_future(), serve).await?.1
     }
 
     fn start(self) -> RequestFuture<'a, ()> {
@@ -160,7 +216,7 @@ where
                 Err(Error::new(Code::Cancelled, "another handler's loop has failed"))
             };
             match or(take.within(parent), another_fails).await {
-                Ok(job) => self.handle(job).await,
+                Ok(job) => self.handle(job, parent).await,
                 Err(error) => match error.code() {
                     Code::Cancelled | Code::TimedOut | Code::Busy => {}
                     Code::Storage | Code::OutcomeUnknown => {
@@ -177,11 +233,14 @@ where
         }
     }
 
-    async fn handle(&self, job: Job<J, R>) {
+    async fn handle(&self, job: Job<J, R>, parent: &Parent) {
         // The handler may have given a clone to a task that outlives it.
         let _release = job.release_on_drop();
-        let handled =
-            AssertUnwindSafe(async { (self.handler)(job.clone()).await }).catch_unwind().await;
+        let handled = AssertUnwindSafe(async { (self.handler)(job.clone()).await }).catch_unwind();
+        let Some(handled) = self.within_grace(handled, parent).await else {
+            // If this fails, the job is ready again all the same, with one attempt fewer.
+            return drop(job.give_back().await);
+        };
         let finished = match handled.unwrap_or_else(|_| Err(Error::other("the handler panicked"))) {
             Ok(result) => job.complete(&result).await,
             Err(error) => Err(error),
@@ -191,5 +250,19 @@ where
         if let Err(error) = finished {
             let _ = job.fail(&error.report().message).await;
         }
+    }
+
+    /// Runs a handler to its end, or drops it once the work has stopped and its grace has passed.
+    async fn within_grace<T>(
+        &self,
+        handler: impl Future<Output = T>,
+        parent: &Parent,
+    ) -> Option<T> {
+        let Some(grace) = self.grace else { return Some(handler.await) };
+        let mut handler = pin!(handler);
+        if let Ok(handled) = parent.deadline().race(handler.as_mut()).await {
+            return Some(handled);
+        }
+        Deadline::new(self.queue.raw.clock(), grace, None, false).race(handler).await.ok()
     }
 }

@@ -15,6 +15,7 @@ on_every_backend!(
     a_jobs_writes_and_its_completion_commit_together_once,
     a_failure_is_retried_with_backoff_until_the_attempts_are_used_up,
     a_job_that_keeps_losing_its_workers_ends_as_failed,
+    a_job_that_is_given_back_keeps_its_place_and_its_attempts,
     a_dropped_job_goes_to_a_waiting_worker_with_its_progress,
     nothing_that_a_job_is_given_can_hold_up_its_queue,
     a_lost_job_is_found_among_many_that_are_running,
@@ -106,6 +107,18 @@ fn a_job_that_keeps_losing_its_workers_ends_as_failed(place: Place) {
     assert!(
         matches!(outcome.finish().unwrap(), JobOutcome::Failed(why) if why.contains("its worker"))
     );
+}
+
+fn a_job_that_is_given_back_keeps_its_place_and_its_attempts(place: Place) {
+    let queue = queue(&place.open()).attempts(1);
+    push_all(&queue, ["a", "b"]);
+    let job = try_take(&queue).unwrap();
+    job.give_back().wait().unwrap();
+    let reserved = queue.reserve().wait().unwrap();
+    assert_eq!((&*reserved.id, reserved.attempt), ("a", 1));
+    assert_eq!(code(job.give_back().wait()), Code::LeaseLost);
+    queue.give_back(reserved.reservation.id()).wait().unwrap();
+    assert_eq!(drain(&queue), ["a", "b"]);
 }
 
 fn a_dropped_job_goes_to_a_waiting_worker_with_its_progress(place: Place) {

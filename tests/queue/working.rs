@@ -5,16 +5,17 @@ use std::thread;
 
 use futures::channel::oneshot;
 use futures::executor::block_on;
-use futures::{FutureExt, future};
+use futures::{FutureExt, StreamExt, future};
 use leasehold::queue::{JobOutcome, JobState};
 use leasehold::{Code, Error};
 
-use crate::support::{Place, Task, code, on_every_backend};
+use crate::support::{Place, Task, code, ms, on_every_backend, secs};
 use crate::{push_all, queue, state};
 
 on_every_backend!(
     what_a_handler_returns_completes_or_fails_its_job,
     a_stop_lets_the_running_handlers_finish_and_takes_no_other_job,
+    work_that_ends_with_its_server_uses_up_no_attempt,
 );
 
 fn what_a_handler_returns_completes_or_fails_its_job(place: Place) {
@@ -57,6 +58,64 @@ fn a_stop_lets_the_running_handlers_finish_and_takes_no_other_job(place: Place) 
     });
     let stats = queue.stats().wait().unwrap();
     assert_eq!((stats.done, stats.waiting), (3, 1));
+}
+
+fn work_that_ends_with_its_server_uses_up_no_attempt(place: Place) {
+    let queue = queue(&place.open()).attempts(1);
+    push_all(&queue, ["a"]);
+    for _ in 0..3 {
+        let (started, has_started) = futures::channel::mpsc::unbounded();
+        let work = queue.work(2, async |job| {
+            started.unbounded_send(job.attempt()).unwrap();
+            future::pending().await
+        });
+        let server = has_started.into_future().map(|(attempt, _)| Ok::<_, Error>(attempt));
+        assert_eq!(block_on(work.grace(secs(0)).beside(server)).unwrap(), Some(1));
+        assert_eq!(state(&queue, "a"), JobState::Waiting);
+    }
+}
+
+#[test]
+fn after_a_stop_a_handler_has_its_grace_and_no_longer() {
+    let place = Place::memory();
+    let queue = queue(&place.open());
+    push_all(&queue, ["quick", "slow"]);
+    let ((stop, stopped), (finish, finished)) =
+        (oneshot::channel::<()>(), oneshot::channel::<()>());
+    let finished = finished.shared();
+    let work = queue.work(2, async |job| match job.id() {
+        "quick" => Ok(finished.clone().map(|_| 0).await),
+        _ => future::pending().await,
+    });
+    let mut work = Task::pending(work.grace(secs(5)).cancel_on(stopped));
+    let mut states = || {
+        while work.poll().is_pending() && work.is_woken() {}
+        ["quick", "slow"].map(|id| state(&queue, id))
+    };
+    assert_eq!(states(), [JobState::Running; 2]);
+    drop(stop);
+    assert_eq!(states(), [JobState::Running; 2]);
+    place.clock.advance(secs(5) - ms(1));
+    drop(finish);
+    assert_eq!(states(), [JobState::Done, JobState::Running]);
+    place.clock.advance(ms(1));
+    assert_eq!(states(), [JobState::Done, JobState::Waiting]);
+}
+
+#[test]
+fn a_failure_of_the_work_or_of_its_server_ends_both() {
+    let queue = queue(&Place::memory().open());
+    let endless = future::pending::<leasehold::Result<()>>;
+    assert_eq!(
+        code(block_on(queue.work(0, async |_| Ok(0)).beside(endless()))),
+        Code::InvalidInput
+    );
+    assert_eq!(
+        code(block_on(queue.work_blocking(1, |_| Ok(0)).beside(endless()))),
+        Code::InvalidInput
+    );
+    let failing = future::err::<(), _>(Error::other("no"));
+    assert_eq!(code(block_on(queue.work(1, async |_| Ok(0)).beside(failing))), Code::Other);
 }
 
 #[test]

@@ -111,4 +111,7 @@ fn a_server_that_is_signalled_amid_a_task_closes_its_database_and_ends_well() {
     kill_process(Pid::from_raw(replica.server.pid() as i32).unwrap(), Signal::TERM).unwrap();
     replica.server.close();
     assert!(!std::fs::exists(place.location() + "-wal").unwrap(), "the log was left behind");
+    let jobs = place.open().queue::<Value, ()>("leasehold-tasks-1/jobs");
+    let waiting = jobs.list(leasehold::queue::JobState::Waiting).wait().unwrap().jobs;
+    assert_eq!(waiting[0].attempts, 0, "an orderly end uses up no attempt");
 }

@@ -46,17 +46,14 @@
 //!         }
 //!         Ok("done".to_owned())
 //!     });
-//!     tokio::select! {
-//!         failed = work.into_future() => failed,
-//!         served = serve_stdio(Server { tasks }) => served,
-//!     }
+//!     work.beside(serve_stdio(Server { tasks })).await
 //! }
 //! ```
 //!
 //! # How often a handler runs
 //!
-//! A handler starts from the top each time: after its process has died, and after each question that
-//! it has [asked](RunningTask::ask) has been answered. It is given its last
+//! A handler starts from the top each time: after its server has ended or died, and after each question
+//! that it has [asked](RunningTask::ask) has been answered. It is given its last
 //! [checkpoint](RunningTask::checkpoint) and all the answers so far. Writes that commit together with a
 //! checkpoint are made exactly once. Anything else that it does happens at least once.
 //!
@@ -67,6 +64,7 @@
 //! | The handler returns what a tool may return | `completed` |
 //! | It fails with an [`Error`] | `completed`, with `isError` and the report, as a tool would be |
 //! | It fails with `storage` or `outcome_unknown`, or its process dies | run again, and `failed` after its last [attempt](Tasks::attempts) |
+//! | Its work is [stopped](crate::queue::Work), as when its server ends | run again, with no attempt used up |
 //! | It panics, returns rmcp's `ErrorData`, or returns more than 16 MiB | `failed` |
 //! | Its payload does not fit the type of the worker that takes it | `failed` |
 //! | The client cancels it | `cancelled`, and the handler is dropped |
@@ -159,7 +157,7 @@ impl<J> Tasks<J> {
     }
 
     /// Sets how often a task that is started through this handle may lose its process or its database
-    /// before it fails: 5 times by default. Waiting for input does not count.
+    /// before it fails: 5 times by default. Waiting for input does not count, nor does an orderly stop.
     #[must_use]
     pub fn attempts(self, attempts: impl Into<Option<u32>>) -> Self {
         Self { queue: self.queue.attempts(attempts), ..self }

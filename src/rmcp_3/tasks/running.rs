@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_lite::FutureExt;
 use rmcp::handler::server::tool::IntoCallToolResult;
@@ -26,6 +27,9 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
     ///
     /// The handler returns what a tool would. The [module's page](super) says how often it runs, and
     /// what becomes of its failures. Some process has to be running this for any task to finish.
+    ///
+    /// Run it [`beside`](Work::beside) the server. When that ends, the handlers are dropped and their
+    /// tasks go on elsewhere, without using up an attempt.
     pub fn work<'a, T, F>(
         &self,
         at_once: usize,
@@ -36,10 +40,11 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
         F: Future<Output = Result<T>> + Send + 'a,
     {
         let (records, handler) = (self.records.clone(), Arc::new(handler));
-        self.queue.work(at_once, move |job| {
+        let work = self.queue.work(at_once, move |job| {
             let (records, handler) = (records.clone(), Arc::clone(&handler));
             async move { run(records, job, move |task| ending_of(handler, task)).await }
-        })
+        });
+        work.grace(Duration::ZERO)
     }
 }
 
