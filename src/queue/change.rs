@@ -122,14 +122,17 @@ impl JobChange {
 
     /// Makes this a part of a transaction, which then commits only while the job is the caller's. The
     /// transaction's timeout and retry key take the place of this request's.
-    ///
-    /// The job's lease ends when the [`Job`](super::Job) is dropped, and a reservation when it is
-    /// released or runs out. Until then, a job that has been failed in this way cannot be taken again.
     pub fn inside(self, transaction: &Transaction) -> TransactionCall<'_, ()> {
         TransactionCall::new(async move {
             let Self { queue, holder, step, write_options, .. } = self;
             transaction.add_grants(write_options.under);
-            queue.apply(transaction, &holder, step?).await
+            let step = step?;
+            let ends_grant = !matches!(step, Step::Progress(_));
+            queue.apply(transaction, &holder, step).await?;
+            if ends_grant {
+                transaction.end_grant_afterwards(holder.handle());
+            }
+            Ok(())
         })
     }
 
@@ -170,12 +173,7 @@ impl RawQueue {
                 }
                 _ => return Err(lost("the job has been given up", Loss::Released)),
             },
-            Holder::Reservation(id) => {
-                let fence = self.locks.fence_of(id.handle()).within(&parent).await?;
-                let holding = (JobState::Running, Gate::Open, rank_of(fence.get()));
-                let none = || lost("the reservation holds no job of this queue", Loss::Unknown);
-                tx.find(&self.by_state, holding).await?.pop().ok_or_else(none)?
-            }
+            Holder::Reservation(id) => self.held_by(tx, *id, &parent).await?,
         };
         self.change(tx, held, |job, now| match step {
             Step::Complete(result) => job.complete(result, now),
@@ -185,6 +183,18 @@ impl RawQueue {
             Step::Suspend => job.suspend(now),
         })
         .await
+    }
+
+    pub(super) async fn held_by(
+        &self,
+        tx: &Transaction,
+        reservation: ReservationId,
+        parent: &Parent,
+    ) -> Result<Record<StoredJob>> {
+        let fence = self.locks.fence_of(reservation.handle()).within(parent).await?;
+        let holding = (JobState::Running, Gate::Open, rank_of(fence.get()));
+        let none = || lost("the reservation holds no job of this queue", Loss::Unknown);
+        tx.find(&self.by_state, holding).await?.pop().ok_or_else(none)
     }
 
     /// Changes a job that the transaction has read, and has all the jobs after it follow.

@@ -267,6 +267,37 @@ where
         JobChange::new(&self.raw, Holder::Reservation(reservation), ChangeStep::complete(result))
     }
 
+    /// Reads the job that a reservation holds, so that a server need not take an agent's word for it.
+    ///
+    /// # Errors
+    ///
+    /// `lease_lost` if the reservation has ended, or holds no job of this queue.
+    ///
+    /// # Examples
+    ///
+    /// It is read in the closure, so that a repeat gets the first result although the reservation has ended.
+    ///
+    /// ```
+    /// let db = leasehold::Database::memory();
+    /// let (reviews, verdicts) = (db.queue::<String, ()>("reviews"), db.collection("verdicts"));
+    /// reviews.push(&"Review the parser".into()).id("r1").wait()?;
+    /// let reservation = reviews.reserve().owner("agent-7").wait()?.reservation.id();
+    ///
+    /// let finish = db.transact_blocking(|tx| {
+    ///     tx.put(&verdicts, reviews.held_by(reservation).wait()?.id, &true)?;
+    ///     reviews.complete(reservation, &()).inside(tx).wait()
+    /// });
+    /// finish.retry_key("call-2").wait()?;
+    /// assert!(verdicts.get("r1").wait()?.is_some());
+    /// # Ok::<(), leasehold::Error>(())
+    /// ```
+    pub fn held_by(&self, reservation: ReservationId) -> Request<JobInfo<J, R>> {
+        self.raw.request_on("", async move |queue, _, parent| {
+            let read = queue.db.transact(async |tx| queue.held_by(&tx, reservation, &parent).await);
+            read.within(&parent).await.map(JobInfo::of)
+        })
+    }
+
     /// Runs `handler` on up to `at_once` jobs at a time, until it is told to stop.
     ///
     /// What the handler returns completes or fails the job, unless it has done that itself. A panic fails

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use leasehold::queue::{JobOutcome, JobState};
-use leasehold::{Claim, Code};
+use leasehold::{Claim, Code, Error};
 
 use crate::support::{Place, code, eventually, on_every_backend, secs};
 use crate::{drain, push_all, queue, state, try_take};
@@ -15,6 +15,7 @@ on_every_backend!(
     a_repeated_reserve_gets_the_same_job_and_no_second,
     repeats_that_race_get_the_same_job,
     another_reservation_finishes_nothing,
+    a_transaction_that_ends_an_attempt_ends_its_reservation_only_if_it_commits,
 );
 
 fn any_process_can_renew_and_finish_a_reserved_job(place: Place) {
@@ -103,7 +104,29 @@ fn another_reservation_finishes_nothing(place: Place) {
     ];
     for reservation in foreign {
         assert_eq!(code(queue.complete(reservation.id(), &1).wait()), Code::LeaseLost);
+        assert_eq!(code(queue.held_by(reservation.id()).wait()), Code::LeaseLost);
         db.locks().renew(reservation.id()).wait().unwrap();
     }
     assert_eq!(state(&queue, "a"), JobState::Running);
+}
+
+fn a_transaction_that_ends_an_attempt_ends_its_reservation_only_if_it_commits(place: Place) {
+    let db = place.open();
+    let queue = queue(&db).backoff(Duration::ZERO);
+    push_all(&queue, ["a", "b"]);
+    let [a, b] = [(); 2].map(|()| queue.reserve().wait().unwrap().reservation.id());
+    let fail = |reservation, commits: bool| {
+        let fail = db.transact_blocking(|tx| {
+            let id = queue.held_by(reservation).wait()?.id;
+            queue.fail(reservation, "no").inside(tx).wait()?;
+            if commits { Ok(id) } else { Err(Error::other("no")) }
+        });
+        fail.retry_key("1").wait()
+    };
+    db.transact_blocking(|tx| queue.progress(a, &1).inside(tx).wait()).wait().unwrap();
+    assert_eq!(code(fail(a, false)), Code::Other);
+    // The last two are repeats, which change nothing.
+    assert_eq!([a, a, b].map(|reservation| fail(reservation, true).unwrap()), ["a"; 3]);
+    assert_eq!(queue.take().wait().unwrap().id(), "a");
+    assert_eq!(queue.held_by(b).wait().unwrap().id, "b");
 }

@@ -39,6 +39,8 @@ pub(super) struct AttemptState {
     pub(super) writes: WriteSet,
     /// The grants that the closure has added to the request's own.
     pub(super) under: Grants,
+    /// The grants that are to end once it has committed.
+    pub(super) ending: Grants,
     /// The database's time at the last read.
     pub(super) now: Time,
     /// The records that the read which was overtaken had asked for.

@@ -245,6 +245,13 @@ impl Transaction {
         }
     }
 
+    /// Has a grant end as soon as the transaction is known to have committed.
+    pub(crate) fn end_grant_afterwards(&self, grant: Handle) {
+        if let Ok(mut state) = self.0.running() {
+            state.ending.push(grant);
+        }
+    }
+
     /// It reads only if the transaction has not read from `collection` yet.
     pub(crate) async fn moment<T>(&self, collection: &Collection<T>) -> Result<Moment> {
         collection.raw.check_store(&self.0.store)?;

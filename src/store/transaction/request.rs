@@ -134,7 +134,7 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
                 tries.begin(&mut deadline).await?;
                 let attempt = Arc::new(Attempt::new(Arc::clone(&store), deadline.for_task()));
                 let ran = deadline.race_io(closure(Transaction(Arc::clone(&attempt)))).await;
-                let state = attempt.end();
+                let mut state = attempt.end();
                 let result = ran.map_err(|why| why.waiting_for("the transaction's closure"))?;
                 tries.contend_for(turn_keys(&state, &mut collections, tries.has_turn()));
                 if state.phase == Phase::Overtaken {
@@ -147,6 +147,7 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
                     return result.map(|value| Outcome { value, is_repeat: false });
                 }
 
+                let ending = std::mem::take(&mut state.ending);
                 let (value, plan) = match result {
                     Ok(value) => {
                         let text = codec.as_ref().map(|codec| (codec.encode)(&value)).transpose();
@@ -156,6 +157,9 @@ impl<'a, T: Send + 'a> Transact<'a, T> {
                 };
                 let Some(outcome) = tries.finish(plan, &mut deadline).await? else { continue };
                 let is_repeat = outcome.is_repeat;
+                if !is_repeat {
+                    ending.into_iter().for_each(|grant| store.locks.discard(grant));
+                }
                 let value = match (value.filter(|_| !is_repeat), codec.zip(outcome.value)) {
                     (Some(value), _) => value,
                     (None, Some((codec, text))) => (codec.decode)(&text)?,
