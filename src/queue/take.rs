@@ -17,6 +17,7 @@ use crate::lock::{Claim, Reservation, check_ttl};
 use crate::request::{
     OptionalText, Options, Parent, RequestFuture, Step, label, request, retry_key,
 };
+use crate::secret::Secret;
 use crate::store::{Record, WriteOptions};
 
 /// Who takes a job, and for how long.
@@ -157,6 +158,7 @@ pub struct ReserveJob<J> {
     queue: RawQueue,
     claimant: Claimant,
     retry_key: Option<Result<Box<str>>>,
+    arguments: Option<Result<Secret>>,
     options: Options,
     payloads: PhantomData<fn() -> J>,
 }
@@ -173,8 +175,15 @@ struct Reserved {
 
 impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
     pub(super) fn new(queue: &RawQueue) -> Self {
-        let (claimant, options) = Default::default();
-        Self { queue: queue.clone(), claimant, retry_key: None, options, payloads: PhantomData }
+        let (claimant, retry_key, arguments, options) = Default::default();
+        Self {
+            queue: queue.clone(),
+            claimant,
+            retry_key,
+            arguments,
+            options,
+            payloads: PhantomData,
+        }
     }
 
     claimant_setters!();
@@ -188,13 +197,21 @@ impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
         self
     }
 
+    /// Refuses a [retry key](Self::retry_key) that comes again with other arguments, as
+    /// [`Write::arguments`](crate::store::Write::arguments) does.
+    pub fn arguments(self, arguments: &impl Serialize) -> Self {
+        Self { arguments: Some(WriteOptions::digest_of(arguments)), ..self }
+    }
+
     fn start(self) -> RequestFuture<'static, ReservedJob<J>> {
-        let Self { queue, claimant: Claimant { owner, ttl }, retry_key, options, .. } = self;
+        let Self {
+            queue, claimant: Claimant { owner, ttl }, retry_key, arguments, options, ..
+        } = self;
         let parent = Parent::start(options, queue.clock());
         RequestFuture::new(async move {
             let (owner, key) = (owner.transpose()?.map(String::from), retry_key.transpose()?);
-            let reserver =
-                Reserver { queue: &queue, owner, key, ttl: ttl.map(check_ttl).transpose()? };
+            let (arguments, ttl) = (arguments.transpose()?, ttl.map(check_ttl).transpose()?);
+            let reserver = Reserver { queue: &queue, owner, key, arguments, ttl };
             queue.prepare(&parent).await?;
             // An earlier attempt may be under way, and take the only job while this one waits.
             let mut taker = Taker::new(&queue);
@@ -229,6 +246,7 @@ struct Reserver<'a> {
     queue: &'a RawQueue,
     owner: Option<String>,
     key: Option<Box<str>>,
+    arguments: Option<Secret>,
     ttl: Option<Duration>,
 }
 
@@ -245,6 +263,7 @@ impl Reserver<'_> {
     fn call(&self) -> ([&str; 3], WriteOptions) {
         let mut options = WriteOptions::default();
         options.set_retry_key(self.key.as_deref());
+        options.arguments = self.arguments.map(Ok);
         (["reserve", self.queue.jobs.name(), self.owner.as_deref().unwrap_or_default()], options)
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct WriteOptions {
     retry_key: Option<Result<Box<str>>>,
     pub(crate) owner: Option<Result<Box<str>>>,
     /// Their digest.
-    arguments: Option<Result<Secret>>,
+    pub(crate) arguments: Option<Result<Secret>>,
     /// Without this, the kind of write decides.
     pub(super) expiry: Option<Expiry>,
     pub(super) on_conflict: OnConflict,
@@ -39,13 +39,15 @@ impl WriteOptions {
     }
 
     pub(crate) fn set_arguments(&mut self, arguments: &impl Serialize) {
-        // A map may serialise in another order each time.
-        let digest = serde_json::to_value(arguments).map(|mut value| {
-            value.sort_all_objects();
-            Secret::digest([&*value.to_string()])
-        });
+        self.arguments = Some(Self::digest_of(arguments));
+    }
+
+    pub(crate) fn digest_of(arguments: &impl Serialize) -> Result<Secret> {
         let unfit = |cause| Error::caused(Code::InvalidInput, "the arguments are not JSON", cause);
-        self.arguments = Some(digest.map_err(unfit));
+        let mut value = serde_json::to_value(arguments).map_err(unfit)?;
+        // A map may serialise in another order each time.
+        value.sort_all_objects();
+        Ok(Secret::digest([&*value.to_string()]))
     }
 
     /// `call` names the call and its target, so that a retry key cannot recall another's outcome.

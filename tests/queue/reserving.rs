@@ -13,6 +13,7 @@ on_every_backend!(
     any_process_can_renew_and_finish_a_reserved_job,
     a_job_whose_reservation_has_ended_can_be_taken_at_once,
     a_repeated_reserve_gets_the_same_job_and_no_second,
+    a_key_that_comes_again_with_other_arguments_reserves_nothing,
     repeats_that_race_get_the_same_job,
     another_reservation_finishes_nothing,
     a_transaction_that_ends_an_attempt_ends_its_reservation_only_if_it_commits,
@@ -66,6 +67,15 @@ fn a_repeated_reserve_gets_the_same_job_and_no_second(place: Place) {
     assert_eq!(theirs.reserve().owner("ada").retry_key("1").wait().unwrap(), first);
     assert_eq!(theirs.reserve().owner("eve").retry_key("1").wait().unwrap().id, "b");
     assert_eq!(theirs.reserve().owner("ada").retry_key("1").wait().unwrap(), first);
+}
+
+fn a_key_that_comes_again_with_other_arguments_reserves_nothing(place: Place) {
+    let queue = queue(&place.open());
+    push_all(&queue, ["a", "b"]);
+    let reserve = |ttl| queue.reserve().ttl(secs(ttl)).retry_key("1").arguments(&ttl).wait();
+    assert_eq!(reserve(10).unwrap(), reserve(10).unwrap());
+    assert_eq!(code(reserve(600)), Code::InvalidInput);
+    assert_eq!(drain(&queue), ["b"]);
 }
 
 fn repeats_that_race_get_the_same_job(place: Place) {
