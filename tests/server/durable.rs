@@ -22,6 +22,7 @@ on_every_backend!(
     cancelling_drops_the_handler_and_refuses_its_writes,
     a_task_expires_at_its_ttl_in_every_state,
     a_task_that_keeps_losing_its_worker_fails_and_stays_failed,
+    a_call_that_is_sent_again_with_its_key_gets_the_same_task,
 );
 
 type Call = RequestContext<RoleServer>;
@@ -269,6 +270,49 @@ fn a_task_that_keeps_losing_its_worker_fails_and_stays_failed(place: Place) {
     assert_eq!(replica.get(&id), failed);
 }
 
+fn a_call_that_is_sent_again_with_its_key_gets_the_same_task(place: Place) {
+    let replicas = [(); 2].map(|()| Replica::with(&place, |tasks| tasks.ttl(secs(60))));
+    let start = |replica: &Replica, payload: &str, user, agent: &str| {
+        let mut call = replica.call();
+        call.extensions.insert(User(user));
+        replica.tasks.start(&payload.into(), &call).retry_key("1").by(agent).wait()
+    };
+    let [first, repeat] = std::thread::scope(|scope| {
+        let racing =
+            replicas.each_ref().map(|it| scope.spawn(move || start(it, "job", "ada", "a")));
+        racing.map(|started| id_of(started.join().unwrap()))
+    });
+    assert_eq!(first, repeat);
+    let replica = &replicas[0];
+    assert_eq!(code(start(replica, "another job", "ada", "a")), Code::InvalidInput);
+    assert_ne!(id_of(start(replica, "job", "bob", "a")), first);
+    assert_ne!(id_of(start(replica, "job", "ada", "b")), first);
+    assert_eq!(replica.db.queue::<String, ()>(STORED_NAME).stats().wait().unwrap().waiting, 3);
+
+    place.clock.advance(secs(60));
+    let expired = start(replica, "job", "ada", "a").unwrap_err();
+    assert!(expired.report().next_step.contains("new retry key"), "{expired}");
+}
+
+#[test]
+fn a_call_with_a_key_that_stops_waiting_leaves_its_task_for_a_repeat() {
+    let replica = Replica::new(&Place::memory());
+    let (_worker, runs) = replica.work_by_hand();
+    let start = |call: &Call| replica.tasks.start(&"job".into(), call).retry_key("1").wait();
+    let call = replica.call_without_tasks();
+    let run = std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| start(&call));
+        let run = runs.next();
+        call.ct.cancel();
+        assert_eq!(code(waiting.join().unwrap()), Code::Cancelled);
+        run
+    });
+    run.end.send(Ok("done".into())).unwrap();
+    let repeat = start(&replica.call_without_tasks()).into_call_tool_result();
+    let Ok(CallToolResponse::Complete(result)) = repeat else { panic!("{repeat:?}") };
+    assert_eq!(json!(result)["content"][0]["text"], "done");
+}
+
 #[test]
 fn a_failure_ends_a_task_as_it_would_end_a_tool_call() {
     let replica = Replica::new(&Place::memory());
@@ -331,7 +375,8 @@ fn a_tasks_id_is_nowhere_in_the_database_and_what_is_there_finds_no_task() {
     let place = Place::sqlite();
     let replica = Replica::new(&place);
     let (_worker, runs) = replica.work_by_hand();
-    let id = replica.start("a payload to be found");
+    let payload = "a payload to be found".into();
+    let id = id_of(replica.tasks.start(&payload, &replica.call()).retry_key("1").wait());
     let run = runs.next();
     run.task.set_status("running").wait().unwrap();
 

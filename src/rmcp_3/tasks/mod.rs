@@ -75,6 +75,9 @@
 //! A task's id has 128 random bits, and only its client is told it. The database has a digest of the id
 //! and of the [caller](Tasks::identify), which is what listings and errors show. rmcp itself logs whole
 //! messages at its debug level.
+//!
+//! With a [retry key](StartTask::retry_key), the id is only as secret as the key for 15 minutes: whoever
+//! can repeat the call as the same caller, or can read the database and guess the key, gets the id.
 
 // `record` has what is stored and the rules of its life, `requests` the client's side, and `running`
 // the handler's.

@@ -16,8 +16,11 @@ use super::record::{Ending, StoredTask, no_such_task, stored_id};
 use super::{Call, Tasks};
 use crate::error::{Code, Error, Result};
 use crate::queue::JobState;
-use crate::request::{Options, Parent, Request, RequestFuture, Step, label, request};
+use crate::request::{
+    OptionalText, Options, Parent, Request, RequestFuture, Step, label, request, retry_key,
+};
 use crate::secret::Secret;
+use crate::store::WriteOptions;
 
 impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
     /// Starts a task for a tool call, and gives what the tool returns.
@@ -32,8 +35,18 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
         let is_polled = call.client_capabilities().is_some_and(|client| client.supports_tasks());
         let options = Options { timeout: (!is_polled).then_some(self.ttl), ..Options::default() };
         let caller = (self.identify)(call);
-        StartTask { tasks: self, payload, caller, is_polled, must_be_polled: false, options }
-            .cancel_on(call.ct.clone().cancelled_owned())
+        let (must_be_polled, retry_key, owner) = Default::default();
+        StartTask {
+            tasks: self,
+            payload,
+            caller,
+            is_polled,
+            must_be_polled,
+            retry_key,
+            owner,
+            options,
+        }
+        .cancel_on(call.ct.clone().cancelled_owned())
     }
 
     /// Answers `tasks/get`.
@@ -136,9 +149,13 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
         }
     }
 
-    /// Waits for the end of a task that nobody else can ask for.
-    async fn result(&self, id: &str, parent: &Parent) -> Result<TaskReply> {
+    /// Waits for the end of a task that no client polls. If no repeat of the call can ask for it either,
+    /// the end of the wait cancels it.
+    async fn result(&self, id: &str, may_be_repeated: bool, parent: &Parent) -> Result<TaskReply> {
         if let Err(error) = self.queue.outcome(id).within(parent).await {
+            if may_be_repeated {
+                return Err(error);
+            }
             let at_once = Options { timeout: Some(Duration::ZERO), ..Options::default() };
             // If this fails, the task runs to its end unheard.
             let _ = self.stop(id, &Parent::start(at_once, &self.records.clock)).await;
@@ -159,15 +176,18 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
 /// A request to start a task, from [`Tasks::start`].
 ///
 /// It ends when the client cancels the tool call. If it waits for the task's result, its timeout is the
-/// task's TTL by default, and the task is cancelled when it stops waiting, which can take a second more.
+/// task's TTL by default. Without a [retry key](Self::retry_key) the task is then cancelled when it stops
+/// waiting, which can take a second more.
 ///
 /// # Errors
 ///
 /// `limit_exceeded` for a payload of more than 4 MiB, or a caller's identity of more than 1 KiB.
+/// `invalid_input` for a retry key that comes again with another payload.
 ///
 /// # Cancel safety
 ///
-/// If it is dropped once the task has been stored, the task runs and nobody hears of it.
+/// If it is dropped once the task has been stored, the task runs, and only a repeat with the same retry
+/// key hears of it.
 ///
 /// # Examples
 ///
@@ -175,8 +195,12 @@ impl<J: Serialize + DeserializeOwned + Send + Sync + 'static> Tasks<J> {
 /// use leasehold::rmcp_3::tasks::{TaskReply, Tasks};
 /// use rmcp::{RoleServer, service::RequestContext};
 ///
-/// async fn crawl(tasks: &Tasks<u32>, call: RequestContext<RoleServer>) -> leasehold::Result<TaskReply> {
-///     tasks.start(&100_000, &call).require_extension().await
+/// async fn crawl(
+///     tasks: &Tasks<u32>,
+///     retry_key: Option<String>,
+///     call: RequestContext<RoleServer>,
+/// ) -> leasehold::Result<TaskReply> {
+///     tasks.start(&100_000, &call).retry_key(retry_key).require_extension().await
 /// }
 /// ```
 #[must_use = "a request does nothing until `.await` or `.wait()`"]
@@ -186,6 +210,8 @@ pub struct StartTask<'a, J> {
     caller: Option<String>,
     is_polled: bool,
     must_be_polled: bool,
+    retry_key: Option<Result<Box<str>>>,
+    owner: Option<Result<Box<str>>>,
     options: Options,
 }
 
@@ -198,8 +224,25 @@ impl<'a, J: Serialize + DeserializeOwned + Send + Sync + 'static> StartTask<'a, 
         Self { must_be_polled: true, ..self }
     }
 
+    /// Makes the call safe to repeat. For 15 minutes after it has started a task, a call by the same
+    /// [caller](Tasks::identify) with the same key and payload gets that task, and starts no other.
+    ///
+    /// If the call waits for the result, the task outlives it, so a client that has timed out can ask
+    /// again. An empty key counts as none.
+    pub fn retry_key(mut self, key: impl OptionalText) -> Self {
+        self.retry_key = retry_key(key).transpose().or(self.retry_key);
+        self
+    }
+
+    /// Says whose [retry key](Self::retry_key) this is, so that two agents can pick the same.
+    pub fn by(mut self, owner: impl OptionalText) -> Self {
+        self.owner = label("the owner", owner).transpose().or(self.owner);
+        self
+    }
+
     fn start(self) -> RequestFuture<'a, TaskReply> {
-        let Self { tasks, payload, caller, is_polled, must_be_polled, options } = self;
+        let Self { tasks, payload, caller, is_polled, must_be_polled, retry_key, owner, options } =
+            self;
         let Tasks { records, queue, ttl, poll_interval, .. } = tasks;
         let parent = Parent::start(options, &records.clock);
         RequestFuture::new(async move {
@@ -207,22 +250,51 @@ impl<'a, J: Serialize + DeserializeOwned + Send + Sync + 'static> StartTask<'a, 
                 return Ok(TaskReply(Err(extension_is_missing())));
             }
             label("the caller's identity", &caller)?;
-            let task_id = Secret::random()?.expose();
-            let id = stored_id(&task_id, caller.as_deref());
+            let (key, mut write_options) = (retry_key.transpose()?, WriteOptions::default());
+            write_options.owner = owner;
+            if let Some(key) = &key {
+                write_options.set_retry_key(&**key);
+                write_options.set_arguments(&(payload, is_polled));
+            }
+            // A repeat is given the seed. That is stored, but the key, and so the task's id, is not.
+            let ids_from = |seed: Secret| {
+                let task_id =
+                    Secret::digest([&*seed.expose(), key.as_deref().unwrap_or_default()]).expose();
+                (stored_id(&task_id, caller.as_deref()), task_id)
+            };
             let create = records.db.transact(async |tx| {
+                let seed = Secret::random()?;
+                let (id, _) = ids_from(seed);
                 let now = records.now(&tx).await?;
                 let mut task = StoredTask::new(caller.clone(), is_polled, *ttl, now);
                 records.save(&tx, &id, &mut task)?;
                 queue.push(payload).id(&id).deadline(task.expires_at).inside(&tx).await?;
-                Ok(task)
+                Ok((seed, task))
             });
-            let task = create.within(&parent).await?;
+            let call = Vec::from_iter(["start", queue.name()].into_iter().chain(caller.as_deref()));
+            let started =
+                create.for_call(&call, write_options).with_outcome().within(&parent).await?;
+            let (seed, mut task) = started.value;
+            let (id, task_id) = ids_from(seed);
+            if started.is_repeat {
+                task = tasks.current(&id, &parent).await.map_err(advise_a_new_key)?;
+            }
             if !is_polled {
-                return tasks.result(&id, &parent).await;
+                return tasks.result(&id, key.is_some(), &parent).await;
             }
             let created = CreateTaskResult::new(task.describe(task_id, *poll_interval).task);
             Ok(TaskReply(Ok(created.into())))
         })
+    }
+}
+
+/// A repeat may come after its task has expired, and would never get further with the same key.
+fn advise_a_new_key(error: Error) -> Error {
+    match error.code() {
+        Code::NotFound => {
+            error.with_next_step("The task has expired. Call again with a new retry key.")
+        }
+        _ => error,
     }
 }
 
