@@ -17,6 +17,7 @@ on_every_backend!(
     of_two_that_read_both_records_and_change_one_the_second_runs_again,
     a_relation_that_is_added_meanwhile_is_not_left_without_its_entity,
     a_record_that_was_looked_for_in_vain_counts_as_read,
+    a_count_takes_in_its_own_writes_and_holds_at_the_commit,
     a_sum_is_whole_also_in_an_attempt_that_is_discarded,
     reads_that_overlap_are_checked_against_each_other,
     unrelated_writes_do_not_make_it_run_again,
@@ -129,6 +130,25 @@ fn a_relation_that_is_added_meanwhile_is_not_left_without_its_entity(place: Plac
     });
     delete.wait().unwrap();
     assert_eq!((runs, entities.len().wait().unwrap(), relations.len().wait().unwrap()), (2, 0, 0));
+}
+
+fn a_count_takes_in_its_own_writes_and_holds_at_the_commit(place: Place) {
+    let db = place.open();
+    let (accounts, mut counts) = (accounts(&db), Vec::new());
+    let by_balance = accounts.index("by_balance", [""]).wait().unwrap();
+    db.batch().put(&accounts, "a", &0).put(&accounts, "b", &5).wait().unwrap();
+    let count = db.transact_blocking(|tx| {
+        tx.put(&accounts, "c", &0)?;
+        counts.push(tx.count(&by_balance, 0).wait()?);
+        if counts.len() == 1 {
+            accounts.put("rival", &0).wait()?;
+        }
+        Ok(())
+    });
+    count.wait().unwrap();
+    assert_eq!(counts, [2, 3]);
+    let first_three = db.transact_blocking(|tx| tx.list(&accounts).limit(3).count().wait());
+    assert_eq!(first_three.wait().unwrap(), 3);
 }
 
 fn a_record_that_was_looked_for_in_vain_counts_as_read(place: Place) {

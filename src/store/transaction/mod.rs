@@ -100,6 +100,11 @@ impl Transaction {
         TransactionFind::new(&self.0, index.selection().equal_to(&values))
     }
 
+    /// [Counts](TransactionFind::count) what [`find`](Self::find) would give.
+    pub fn count<T>(&self, index: &Index<T>, values: impl Serialize) -> TransactionCall<'_, u64> {
+        self.find(index, values).count()
+    }
+
     /// Reads all the records in an index, in its order. Add a [`range`](TransactionFind::range) on the
     /// first field, or a [`limit`](TransactionFind::limit).
     pub fn all<T>(&self, index: &Index<T>) -> TransactionFind<'_, T> {

@@ -13,6 +13,7 @@ use crate::request::{OptionalText, RequestFuture, label};
 use crate::store::read::with_prefix;
 use crate::store::record::Record;
 use crate::store::selection::{Selection, check_limit};
+use crate::store::view::ScannedRow;
 
 /// A call within a [`Transaction`](super::Transaction) that has to read from the database, and may
 /// write too. Finish it with `.await` or `.wait()`.
@@ -58,6 +59,19 @@ impl<T> fmt::Debug for TransactionCall<'_, T> {
     }
 }
 
+async fn scan(
+    attempt: &Attempt,
+    selection: Result<Selection>,
+    after: Option<Box<str>>,
+    limit: usize,
+) -> Result<(Selection, Vec<ScannedRow>)> {
+    let selection = selection?.after(after.as_deref().unwrap_or_default())?;
+    selection.raw.check_store(&attempt.store)?;
+    check_limit(limit)?;
+    let rows = attempt.scan(&selection, limit).await?;
+    Ok((selection, rows))
+}
+
 /// Declares a read of all the records in a selection, or of the first few.
 macro_rules! selection_read {
     ($(#[$docs:meta])* $name:ident) => {
@@ -88,6 +102,13 @@ macro_rules! selection_read {
                 self.selection.iter_mut().for_each(|selection| selection.is_reversed = true);
                 self
             }
+
+            /// Counts the records in place of giving them. They are fetched all the same, and count as
+            /// read, so add a [`limit`](Self::limit) to learn only whether there are so many.
+            pub fn count(self) -> TransactionCall<'a, u64> {
+                let scan = scan(self.attempt, self.selection, self.after, self.limit);
+                TransactionCall::new(async move { Ok(scan.await?.1.len() as u64) })
+            }
         }
 
         impl<'a, T: DeserializeOwned + 'a> $name<'a, T> {
@@ -102,12 +123,9 @@ macro_rules! selection_read {
             type IntoFuture = RequestFuture<'a, Vec<Record<T>>>;
 
             fn into_future(self) -> Self::IntoFuture {
-                let Self { attempt, selection, after, limit, .. } = self;
+                let scan = scan(self.attempt, self.selection, self.after, self.limit);
                 RequestFuture::new(async move {
-                    let selection = selection?.after(after.as_deref().unwrap_or_default())?;
-                    selection.raw.check_store(&attempt.store)?;
-                    check_limit(limit)?;
-                    let rows = attempt.scan(&selection, limit).await?;
+                    let (selection, rows) = scan.await?;
                     selection.raw.decode_all(rows).collect()
                 })
             }
