@@ -37,6 +37,7 @@ fn handles_guards_and_requests_cross_threads() {
     each!(request: Request<u8>, lock::Acquire, lock::Reserve, lock::Renew, store::Write<u8>,
         store::Update<'_, u8>, store::Merge<u8>, store::List<u8>, store::Batch, store::Find<u8>,
         store::DeclareIndex<u8>, store::Transact<'_, u8>, store::WithOutcome<'_, u8>,
+        store::CatchUp<'_, Cell<u8>>,
         store::TransactionCall<'_, u8>, store::TransactionList<'_, u8>, store::TransactionFind<'_, u8>,
         queue::Push, queue::Take<u8, u8>, queue::ReserveJob<u8>, queue::JobChange,
         queue::ListJobs<u8, u8>, queue::Work<'_, u8, u8>,

@@ -88,7 +88,7 @@ pub(crate) use self::query::{Fetched, PageQuery, Query, Reads, Scanned};
 pub use self::read::{Find, List};
 pub use self::record::{Change, Changes, Committed, Event, Merged, Misfit, Outcome, Page, Record};
 pub(crate) use self::rules::{Action, Expiry, HISTORY, Intent, SWEEP_EVERY, Verdict, check_schema};
-pub use self::stream::{Records, Watch};
+pub use self::stream::{CatchUp, Records, Watch};
 pub use self::transaction::{
     Transact, Transaction, TransactionCall, TransactionFind, TransactionList,
 };

@@ -17,7 +17,7 @@ use super::selection::Selection;
 use super::view::ScannedRow;
 use crate::error::{Code, Result};
 use crate::report::Version;
-use crate::request::Options;
+use crate::request::{Options, Parent, RequestFuture, request};
 use crate::rt::sync::block_on;
 use crate::rt::{Clock, Deadline};
 
@@ -121,36 +121,37 @@ impl<T: DeserializeOwned> Stream for Records<T> {
             let Some(Ok(rest)) = &this.rest else {
                 return Poll::Ready(this.rest.take().and_then(Result::err).map(Err));
             };
-            this.rest = match ready!(poll_listing(&mut this.pager, rest, cx)) {
-                Ok((_, rest)) => rest.map(Ok),
-                Err(error) => Some(Err(error)),
-            };
+            this.rest = ready!(poll_listing(&mut this.pager, rest, cx)).transpose();
         }
     }
 }
 
-/// Fills the pager with the first page of `selection`. Gives the version that the page was read at,
-/// and what is left after it.
+/// Fills the pager with the first page of `selection`, and gives what is left after it.
 fn poll_listing(
     pager: &mut Pager,
     selection: &Selection,
     cx: &mut Context<'_>,
-) -> Poll<Result<(Version, Option<Selection>)>> {
-    let Scanned { head, rows, more } = ready!(pager.poll_page(cx, |mut deadline| {
+) -> Poll<Result<Option<Selection>>> {
+    let page = ready!(pager.poll_page(cx, |mut deadline| {
         let selection = selection.clone();
         async move { selection.page(usize::MAX, &mut deadline).await }
     }))?;
-    let last = rows.last().filter(|_| more);
-    let rest = last.map(|last| selection.after(&selection.cursor_after(last))).transpose()?;
-    pager.rows = rows.into_iter();
-    Poll::Ready(Ok((head.version, rest)))
+    let rest = rest_after(selection, &page)?;
+    pager.rows = page.rows.into_iter();
+    Poll::Ready(Ok(rest))
+}
+
+fn rest_after(selection: &Selection, page: &Scanned) -> Result<Option<Selection>> {
+    let last = page.rows.last().filter(|_| page.more);
+    last.map(|last| selection.after(&selection.cursor_after(last))).transpose()
 }
 
 /// An endless [`Stream`] of what happens in a collection, from
 /// [`Collection::watch`](super::Collection::watch).
 ///
 /// A reader that applies each [`Event`] to a copy of its own keeps that copy equal to the collection.
-/// Of several changes to one record it may see only the last.
+/// Of several changes to one record it may see only the last. The stream lags a little behind the writes,
+/// so a copy that has to be up to date for each call uses [`catch_up`](Self::catch_up) in its place.
 ///
 /// After an error for a record that does not fit `T`, and after `timed_out`, the stream goes on. After
 /// any other it ends, and a new one can go on from its [`cursor`](Self::cursor).
@@ -175,6 +176,8 @@ pub struct Watch<T> {
     pager: Pager,
     cursor: Version,
     phase: WatchPhase,
+    /// Whether the stream has given an error that ends it.
+    has_ended: bool,
     values: PhantomData<fn() -> T>,
 }
 
@@ -183,17 +186,20 @@ enum WatchPhase {
     Following,
     /// The history did not go back to the cursor, so the pager has the present records. Once nothing is
     /// left of them, the changes are followed from the version that their first page was read at.
-    Listing {
-        rest: Option<Box<Selection>>,
-        started_at: Option<Version>,
-    },
-    Ended,
+    Listing { rest: Option<Box<Selection>>, started_at: Option<Version> },
 }
 
 impl<T: DeserializeOwned> Watch<T> {
     pub(super) fn new(raw: RawCollection, since: Version) -> Self {
         let pager = Pager::new(raw.clock(), Some(Duration::MAX));
-        Self { raw, pager, cursor: since, phase: WatchPhase::Following, values: PhantomData }
+        Self {
+            raw,
+            pager,
+            cursor: since,
+            phase: WatchPhase::Following,
+            has_ended: false,
+            values: PhantomData,
+        }
     }
 
     /// Gives `timed_out` whenever nothing has happened for this long. By default it waits for ever.
@@ -217,37 +223,68 @@ impl<T: DeserializeOwned> Watch<T> {
         })
     }
 
-    /// Fetches the next page, and gives whether the reader has to start afresh.
-    fn poll_page(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
-        let Self { raw, pager, cursor, phase, .. } = self;
-        if let WatchPhase::Listing { rest: Some(selection), started_at } = phase {
-            let (version, rest) = ready!(poll_listing(pager, selection, cx))?;
-            let started_at = started_at.or(Some(version));
+    /// Passes `apply` the events so far, and finishes without waiting for more. The reader's copy then
+    /// has every write that was acknowledged before the call.
+    pub fn catch_up<'a>(&'a mut self, apply: impl FnMut(Event<T>) + Send + 'a) -> CatchUp<'a, T> {
+        CatchUp { watch: self, apply: Box::new(apply), options: Options::default() }
+    }
+
+    fn next_in_page(&mut self) -> Option<Result<Event<T>>> {
+        let found = self.pager.rows.next()?;
+        if matches!(self.phase, WatchPhase::Following) {
+            self.cursor = found.row.version;
+        }
+        Some(self.raw.decode_change(found).map(|change| match change {
+            Change::Saved(record) => Event::Saved(record),
+            Change::Deleted { id, version } => Event::Deleted { id, version },
+        }))
+    }
+
+    /// Says how to fetch the next page, once the last one is used up. Nothing changes until that page is
+    /// [taken in](Self::take_in), so the fetch may be dropped.
+    fn next_page(
+        &mut self,
+        waits: bool,
+    ) -> impl FnOnce(Deadline) -> BoxFuture<'static, Result<Scanned>> + Send + use<T> {
+        if let WatchPhase::Listing { rest: None, started_at: Some(version) } = self.phase {
+            (self.cursor, self.phase) = (version, WatchPhase::Following);
+        }
+        let (raw, since) = (self.raw.clone(), self.cursor);
+        let rest = match &self.phase {
+            WatchPhase::Listing { rest, .. } => rest.clone(),
+            _ => None,
+        };
+        move |mut deadline| {
+            Box::pin(async move {
+                match rest {
+                    Some(rest) => rest.page(usize::MAX, &mut deadline).await,
+                    None if waits => raw.changed(since, &mut deadline).await,
+                    None => raw.changes(since, &mut deadline).await,
+                }
+            })
+        }
+    }
+
+    /// Takes in what a fetch gave, and gives whether the reader has to start afresh.
+    fn take_in(&mut self, page: Result<Scanned>) -> Result<bool> {
+        let page = match page {
+            Err(error) if error.code() == Code::Expired => {
+                let rest = Some(Box::new(Selection::by_id(self.raw.clone())));
+                self.phase = WatchPhase::Listing { rest, started_at: None };
+                return Ok(self.cursor != Version::ZERO);
+            }
+            page => page?,
+        };
+        if let WatchPhase::Listing { rest: Some(selection), started_at } = &self.phase {
+            let rest = rest_after(selection, &page)?.map(Box::new);
+            self.phase =
+                WatchPhase::Listing { rest, started_at: started_at.or(Some(page.head.version)) };
             // The reader now has records that a watch from zero would never tell it the deletion of.
             // A history that does not go back to zero does not go back to one either.
-            *cursor = (*cursor).max(Version::new(1));
-            *phase = WatchPhase::Listing { rest: rest.map(Box::new), started_at };
-            return Poll::Ready(Ok(false));
+            self.cursor = self.cursor.max(Version::new(1));
         }
-        if let WatchPhase::Listing { started_at: Some(version), .. } = *phase {
-            (*cursor, *phase) = (version, WatchPhase::Following);
-        }
-        let changes = ready!(pager.poll_page(cx, |mut deadline| {
-            let (raw, since) = (raw.clone(), *cursor);
-            async move { raw.changed(since, &mut deadline).await }
-        }));
-        Poll::Ready(match changes {
-            Ok(changes) => {
-                pager.rows = changes.rows.into_iter();
-                Ok(false)
-            }
-            Err(error) if error.code() == Code::Expired => {
-                let rest = Some(Box::new(Selection::by_id(raw.clone())));
-                *phase = WatchPhase::Listing { rest, started_at: None };
-                Ok(*cursor != Version::ZERO)
-            }
-            Err(error) => Err(error),
-        })
+        self.pager.rows = page.rows.into_iter();
+        Ok(false)
     }
 }
 
@@ -256,30 +293,82 @@ impl<T: DeserializeOwned> Stream for Watch<T> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
-        while !matches!(this.phase, WatchPhase::Ended) {
-            if let Some(found) = this.pager.rows.next() {
-                if matches!(this.phase, WatchPhase::Following) {
-                    this.cursor = found.row.version;
-                }
-                return Poll::Ready(Some(this.raw.decode_change(found).map(
-                    |change| match change {
-                        Change::Saved(record) => Event::Saved(record),
-                        Change::Deleted { id, version } => Event::Deleted { id, version },
-                    },
-                )));
+        while !this.has_ended {
+            if let Some(event) = this.next_in_page() {
+                return Poll::Ready(Some(event));
             }
-            match ready!(this.poll_page(cx)) {
+            let fetch = this.next_page(true);
+            let page = ready!(this.pager.poll_page(cx, fetch));
+            match this.take_in(page) {
                 Ok(false) => {}
                 Ok(true) => return Poll::Ready(Some(Ok(Event::Reset))),
                 Err(error) => {
-                    if error.code() != Code::TimedOut {
-                        this.phase = WatchPhase::Ended;
-                    }
+                    this.has_ended = error.code() != Code::TimedOut;
                     return Poll::Ready(Some(Err(error)));
                 }
             }
         }
         Poll::Ready(None)
+    }
+}
+
+/// A request to bring a watch's reader up to date, from [`Watch::catch_up`].
+///
+/// # Errors
+///
+/// Those of a read. After any of them the next call goes on from where this one stopped, which for a
+/// record that does not fit `T` is after that record.
+///
+/// # Cancel safety
+///
+/// Dropping it loses no event.
+///
+/// # Examples
+///
+/// ```
+/// let counts = leasehold::Database::memory().collection::<u32>("counts");
+/// let (mut watch, mut events) = (counts.watch(leasehold::Version::ZERO), Vec::new());
+/// counts.insert("a", &1).wait()?;
+/// watch.catch_up(|event| events.push(event)).wait()?;
+/// assert_eq!(events.len(), 1);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[must_use = "a request does nothing until `.await` or `.wait()`"]
+pub struct CatchUp<'a, T> {
+    watch: &'a mut Watch<T>,
+    apply: Box<dyn FnMut(Event<T>) + Send + 'a>,
+    options: Options,
+}
+
+request!(impl['a, T] CatchUp<'a, T> where [T: DeserializeOwned + 'a] => 'a, ());
+
+impl<'a, T: DeserializeOwned + 'a> CatchUp<'a, T> {
+    fn start(self) -> RequestFuture<'a, ()> {
+        let Self { watch, mut apply, options } = self;
+        let parent = Parent::start(options, watch.raw.clock());
+        RequestFuture::new(async move {
+            // A fetch that the stream has begun may have read before the latest write.
+            watch.pager.fetch = None;
+            let mut is_last_page = false;
+            loop {
+                while let Some(event) = watch.next_in_page() {
+                    apply(event?);
+                }
+                if is_last_page {
+                    return Ok(());
+                }
+                // A database in memory never waits, and so would never notice the deadline.
+                parent.check("the changes").await?;
+                let page = watch.next_page(false)(parent.deadline()).await;
+                is_last_page = matches!(
+                    (&watch.phase, &page),
+                    (WatchPhase::Following, Ok(Scanned { more: false, .. }))
+                );
+                if watch.take_in(page)? {
+                    apply(Event::Reset);
+                }
+            }
+        })
     }
 }
 

@@ -16,6 +16,7 @@ on_every_backend!(
     a_watch_that_falls_behind_says_so_and_starts_again,
     a_watch_from_zero_never_expires,
     a_watch_goes_on_after_a_timeout,
+    catching_up_gives_every_write_so_far_and_waits_for_none,
 );
 
 fn numbers(db: &Database) -> Collection<u32> {
@@ -74,14 +75,20 @@ fn churn(db: &Database) {
 fn follow(watch: &mut Watch<u32>, copy: &mut BTreeMap<String, u32>, last: &str) -> u32 {
     let mut resets = 0;
     while !copy.contains_key(last) {
-        match watch.blocking().next().unwrap().unwrap() {
-            Event::Saved(record) => drop(copy.insert(record.id, record.value)),
-            Event::Deleted { id, .. } => drop(copy.remove(&id)),
-            Event::Reset => (resets, *copy) = (resets + 1, BTreeMap::new()),
-            other => panic!("{other:?}"),
-        }
+        let event = watch.blocking().next().unwrap().unwrap();
+        resets += u32::from(event == Event::Reset);
+        apply(copy, event);
     }
     resets
+}
+
+fn apply(copy: &mut BTreeMap<String, u32>, event: Event<u32>) {
+    match event {
+        Event::Saved(record) => drop(copy.insert(record.id, record.value)),
+        Event::Deleted { id, .. } => drop(copy.remove(&id)),
+        Event::Reset => copy.clear(),
+        other => panic!("{other:?}"),
+    }
 }
 
 fn contents(numbers: &Collection<u32>) -> BTreeMap<String, u32> {
@@ -140,6 +147,31 @@ fn a_watch_goes_on_after_a_timeout(place: Place) {
     assert_eq!(code(quiet.finish().unwrap()), Code::TimedOut);
     let saved = numbers.insert("a", &1).wait().unwrap();
     assert_eq!(block_on(watch.next()).unwrap().unwrap(), Event::Saved(saved));
+}
+
+fn catching_up_gives_every_write_so_far_and_waits_for_none(place: Place) {
+    let db = place.open();
+    let (numbers, mut copy) = (numbers(&db), BTreeMap::new());
+    let mut watch = self::numbers(&place.open()).watch(Version::ZERO);
+    let mut catch_up = |watch: &mut Watch<u32>| {
+        watch.catch_up(|event| apply(&mut copy, event)).wait().unwrap();
+        assert_eq!(copy, contents(&numbers));
+    };
+    catch_up(&mut watch);
+    fill(&db, &numbers, 1_500, |n| n);
+    catch_up(&mut watch);
+
+    // The stream has a fetch under way, which it must not finish after the catching up.
+    drop(support::Task::pending(watch.next()));
+    numbers.delete("n0000").wait().unwrap();
+    catch_up(&mut watch);
+    let saved = numbers.insert("a", &0).wait().unwrap();
+    let next = watch.blocking().next().unwrap().unwrap();
+    assert_eq!(next, Event::Saved(saved));
+
+    numbers.delete("n0001").wait().unwrap();
+    churn(&db);
+    catch_up(&mut watch);
 }
 
 #[test]
