@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// As a flattened field, this stops serde from taking an array for a struct. It would read the
-/// relation `["ada", "knows", "eve"]` as one from ada to "knows".
-pub type ObjectsOnly = ();
+/// line `["relation", "ada", "knows", "eve"]` as a relation from ada to "knows".
+type ObjectsOnly = ();
 
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{Entity, ObjectsOnly, Relation, Subgraph};
+use crate::model::{Entity, Relation, Subgraph};
 use crate::server::Server;
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -34,9 +34,6 @@ struct Additions {
 struct Addition {
     entity_name: String,
     contents: Vec<String>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    _shape: ObjectsOnly,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -69,9 +66,6 @@ struct Deletions {
 struct Deletion {
     entity_name: String,
     observations: Vec<String>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    _shape: ObjectsOnly,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -61,6 +61,7 @@
 //! rmcp's types appear in no other module, so that a module for another major version of rmcp can
 //! stand beside this one.
 
+mod by_name;
 mod errors;
 #[cfg(feature = "rmcp-3-http")]
 mod http_sessions;

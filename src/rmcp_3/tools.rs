@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::by_name::ByName;
 use crate::error::{Code, Error, Report};
 
 /// Serde's messages repeat the value that they refuse, however long it is.
@@ -107,6 +108,9 @@ fn admit_reports(schema: &mut JsonObject) {
 /// pass through [`with_reports`] for that to be a tool result. `#[tool]` finds this type by its name,
 /// so do not rename it in a `use`.
 ///
+/// Unlike serde_json, it refuses an array in place of a struct. It cannot do so within what serde reads
+/// ahead: flattened fields, and enums with a `tag` or that are `untagged`.
+///
 /// # Examples
 ///
 /// ```
@@ -134,7 +138,7 @@ pub struct Parameters<T>(pub T);
 impl<S, T: DeserializeOwned> FromContextPart<ToolCallContext<'_, S>> for Parameters<T> {
     fn from_context_part(call: &mut ToolCallContext<'_, S>) -> Result<Self, ErrorData> {
         let arguments = Value::Object(call.arguments.take().unwrap_or_default());
-        let parsed = serde_path_to_error::deserialize(arguments);
+        let parsed = serde_path_to_error::deserialize(ByName(arguments));
         parsed.map(Self).map_err(|why| bad_arguments(why).into())
     }
 }
