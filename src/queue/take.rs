@@ -189,7 +189,8 @@ impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
     claimant_setters!();
 
     /// Makes the request safe to repeat. For 15 minutes after it has taken a job, a request by the same
-    /// owner with the same key gets that job and that reservation, and takes no other.
+    /// owner with the same key gets that job and that reservation, and takes no other. If the job has
+    /// been finished or lost since, it gets `lease_lost`.
     ///
     /// An empty key counts as none.
     pub fn retry_key(mut self, key: impl OptionalText) -> Self {
@@ -232,6 +233,12 @@ impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
             let Reserved { id, attempt, reservation } = earlier;
             let job =
                 queue.jobs.get(&id).within(&parent).await?.ok_or_else(|| queue.no_such_job(&id))?;
+            let held = queue.locks.fence_of(reservation.id().handle()).within(&parent).await;
+            if !unless_beaten(held)?.is_some_and(|fence| job.value.is_held_by(fence)) {
+                let message = "the job that this retry key took is no longer held";
+                return Err(Error::new(Code::LeaseLost, message)
+                    .with_next_step("To take another job, call again with a new retry key."));
+            }
             Ok(ReservedJob {
                 payload: decode_payload(&job.value.payload)?,
                 id,

@@ -14,6 +14,7 @@ on_every_backend!(
     a_job_whose_reservation_has_ended_can_be_taken_at_once,
     a_repeated_reserve_gets_the_same_job_and_no_second,
     a_key_that_comes_again_with_other_arguments_reserves_nothing,
+    a_repeat_is_not_given_a_job_that_has_been_finished_or_lost,
     repeats_that_race_get_the_same_job,
     another_reservation_finishes_nothing,
     a_transaction_that_ends_an_attempt_ends_its_reservation_only_if_it_commits,
@@ -76,6 +77,17 @@ fn a_key_that_comes_again_with_other_arguments_reserves_nothing(place: Place) {
     assert_eq!(reserve(10).unwrap(), reserve(10).unwrap());
     assert_eq!(code(reserve(600)), Code::InvalidInput);
     assert_eq!(drain(&queue), ["b"]);
+}
+
+fn a_repeat_is_not_given_a_job_that_has_been_finished_or_lost(place: Place) {
+    let queue = queue(&place.open());
+    push_all(&queue, ["finished", "lost", "next"]);
+    let reserve = |key| queue.reserve().ttl(secs(10)).retry_key(key).wait();
+    queue.complete(reserve("1").unwrap().reservation.id(), &0).wait().unwrap();
+    assert_eq!(reserve("2").unwrap().id, "lost");
+    place.clock.advance(secs(10));
+    assert_eq!([code(reserve("1")), code(reserve("2"))], [Code::LeaseLost; 2]);
+    assert_eq!(drain(&queue), ["lost", "next"]);
 }
 
 fn repeats_that_race_get_the_same_job(place: Place) {
