@@ -44,6 +44,8 @@ pub(crate) const JSON_DEPTH: Bound = Bound::new(100, "levels of nesting");
 pub(crate) const FILE_BYTES: Bound = Bound::new(64 << 20, "bytes");
 /// One JSON-RPC message. The largest file has to fit, with its escapes.
 pub(crate) const MESSAGE_BYTES: Bound = Bound::new(128 << 20, "bytes");
+/// The largest outcome of a write has to fit, with its escapes.
+pub(crate) const DUMP_LINE_BYTES: Bound = Bound::new(256 << 20, "bytes");
 /// A merge of text needs memory for each line, however short.
 pub(crate) const MERGED_LINES: Bound = Bound::new(16 << 20, "lines");
 

@@ -74,6 +74,8 @@ macro_rules! each_data {
     ($check:ident) => {
         each!($check: Report, Code, Fence, Version, Reservation, ReservationId, SessionId,
             OnConflict, Record<u8>, store::Page<u8>, store::Changes<u8>, store::Merged<u8>,
+            database::CollectionInfo, database::IndexInfo, database::DumpSummary,
+            database::CheckReport, database::Finding, database::FindingKind,
             store::Committed, store::Event<u8>, store::Misfit,
             queue::JobInfo<u8, u8>, queue::JobOutcome<u8>, queue::JobPage<u8, u8>, queue::QueueStats,
             queue::ReservedJob<u8>,

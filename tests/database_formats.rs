@@ -25,6 +25,7 @@ on_shared_backends!(
     a_dead_process_loses_its_lease_and_fences_go_on_rising,
     a_write_that_is_sent_again_gets_its_first_outcome,
     an_imported_document_is_exported_as_it_came,
+    it_is_read_and_dumped_as_it_is_and_restores_as_it_would_migrate,
 );
 
 #[derive(Deserialize)]
@@ -42,18 +43,9 @@ fn is_postgres(place: &Place) -> bool {
     place.location().contains("://")
 }
 
-fn run_sql(place: &Place, sql: &str) {
-    #[cfg(feature = "postgres")]
-    if let Some(schema) = place.schema() {
-        schema.sql().run(sql);
-        return;
-    }
-    rusqlite::Connection::open(place.location()).unwrap().execute_batch(sql).unwrap();
-}
-
 fn restore(place: &Place) {
     if is_postgres(place) {
-        run_sql(place, &fs::read_to_string(fixture("postgres.sql")).unwrap());
+        place.run_sql(&fs::read_to_string(fixture("postgres.sql")).unwrap());
     } else {
         fs::copy(fixture("state.db"), place.location()).unwrap();
         fs::copy(fixture("state.db-wal"), place.location() + "-wal").unwrap();
@@ -76,7 +68,10 @@ fn version(number: u64) -> Version {
 }
 
 fn records_keep_their_values_and_versions(place: Place) {
-    let db = open_copy(&place);
+    assert_records(&open_copy(&place));
+}
+
+fn assert_records(db: &Database) {
     let all = |name| {
         let collection = db.collection::<Value>(name);
         let page = collection.list().wait().unwrap();
@@ -181,7 +176,7 @@ fn a_write_that_is_sent_again_gets_its_first_outcome(place: Place) {
     // A retry key lasts 15 minutes, so the copy is made to look as if it had just been written.
     restore(&place);
     let expiry = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + secs(600)).as_nanos();
-    run_sql(&place, &format!("UPDATE leasehold_receipts SET expires_at = {expiry}"));
+    place.run_sql(&format!("UPDATE leasehold_receipts SET expires_at = {expiry}"));
     let db = place.open();
 
     let notes = db.collection::<String>("notes");
@@ -215,4 +210,44 @@ fn an_imported_document_is_exported_as_it_came(place: Place) {
 
     db.collection("tasks").insert("1", &json!({ "id": 1 })).wait().unwrap();
     assert_eq!(exported(), format!(r#"{{"next_id":8,"tasks":[{tasks},{{"id":1}}],"done":[]}}"#));
+}
+
+fn it_is_read_and_dumped_as_it_is_and_restores_as_it_would_migrate(place: Place) {
+    restore(&place);
+    // SQLite needs an index for the log that the fixture has.
+    let files =
+        || Vec::from_iter(place.files().into_iter().filter(|(it, _)| !it.ends_with("-shm")));
+    let (before, viewer) = (files(), place.open_read_only());
+    assert_records(&viewer);
+    let notes = viewer.collection::<String>("notes");
+    assert_eq!(notes.list().reverse().limit(1).wait().unwrap().records[0].id, "nul\0");
+    assert_eq!(notes.changes(version(3)).wait().unwrap().changes.len(), 3);
+    let holders = viewer.locks().holders().wait().unwrap();
+    assert!(holders.iter().map(|holder| holder.owner.as_deref()).eq([Some("ada"), Some("bob")]));
+    assert_eq!(viewer.check().wait().unwrap().findings, []);
+    let collections = viewer.collections().wait().unwrap();
+    let (dump, _) = viewer.dump(Vec::new()).wait().unwrap();
+
+    let onto = |target: &Place| {
+        let builder = Database::builder().clock(place.clock.clone());
+        builder.restore(target.location(), std::io::Cursor::new(dump.clone())).wait()
+    };
+    assert_eq!(code(onto(&place)), Code::AlreadyExists);
+    assert_eq!(files(), before);
+    // Dividing by zero fails on PostgreSQL, and SQLite's files have been compared.
+    place.run_sql("SELECT 1 / (2 - format) FROM leasehold_meta");
+
+    for target in [place.sqlite_beside(), place.another()] {
+        onto(&target).unwrap();
+        let db = target.open();
+        assert_records(&db);
+        assert!(db.dump(Vec::new()).wait().unwrap().0 == dump);
+        db.locks().renew(reservations(&place).ada).wait().unwrap();
+        assert!(db.locks().exclusive("abandoned").wait().unwrap().fence().get() > 5);
+    }
+
+    // A handle that was opened before the migration goes on working after it.
+    assert_eq!(place.open().collections().wait().unwrap(), collections);
+    assert_records(&viewer);
+    assert!(viewer.dump(Vec::new()).wait().unwrap().0 == dump);
 }

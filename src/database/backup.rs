@@ -32,7 +32,8 @@ impl Database {
     /// # Errors
     ///
     /// - `already_exists` if there is something at `path`, or the log of a database that was there.
-    /// - `invalid_input` in memory and on PostgreSQL, where `pg_dump` does this job.
+    /// - `invalid_input` in memory, on PostgreSQL and on a read-only handle. The last two can be
+    ///   [dumped](Self::dump).
     /// - `storage` if the folder is missing or cannot be written, or the disk is full.
     ///
     /// # Cancel safety
@@ -59,8 +60,11 @@ impl Database {
         let (backend, path) = (self.backup.clone(), path.as_ref().to_owned());
         Request::new(self.locks().clock(), async move |mut deadline| {
             let backend = backend.ok_or_else(|| {
-                Error::new(Code::InvalidInput, "only a SQLite database can be backed up to a file")
-                    .with_next_step("Use pg_dump for PostgreSQL, or export what is in memory.")
+                Error::new(
+                    Code::InvalidInput,
+                    "only a SQLite database that is open for writing can be copied",
+                )
+                .with_next_step("Dump it instead, or export what is in memory.")
             })?;
             backend.copy_to(path, &mut deadline).await
         })

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::location::Location;
 use super::memory::Memory;
 use super::settings::{Durability, Journal, Opened, Settings};
+use super::source::Source;
 use crate::error::Result;
 use crate::lock::LockManager;
 use crate::request::Request;
@@ -34,6 +35,7 @@ use crate::store::{Batch, Collection, Store, Transact, Transaction};
 #[derive(Clone)]
 pub struct Database {
     store: Arc<Store>,
+    pub(super) source: Arc<dyn Source>,
     closed: Option<Arc<Signal>>,
     pub(super) backup: Option<Arc<dyn super::backup::Backup>>,
 }
@@ -137,6 +139,10 @@ impl Database {
         self.store.locks.clock()
     }
 
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.store.is_read_only()
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn store(&self) -> Arc<Store> {
         Arc::clone(&self.store)
@@ -161,7 +167,7 @@ impl fmt::Debug for Database {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct DatabaseBuilder(Settings);
+pub struct DatabaseBuilder(pub(super) Settings);
 
 impl DatabaseBuilder {
     /// Sets the clock for TTLs and deadlines. The default is the system's.
@@ -185,6 +191,38 @@ impl DatabaseBuilder {
         self
     }
 
+    /// Sets whether the database is only read. It is then never created, migrated or tidied, and one of an
+    /// older format is read as it is.
+    ///
+    /// Opening fails with `not_found` if there is no database. Every write, and every call on leases but
+    /// a listing, fails with `invalid_input`. Listings leave out what has expired or whose process has
+    /// died. A job whose worker has died still shows as running, until a process that writes looks at it.
+    /// Whoever waits for a change reads again ten times a second.
+    ///
+    /// A SQLite file is open only while it is being read, and SQLite then needs its `-wal` and `-shm`
+    /// files beside it. It removes them again, unless the log has commits.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")] {
+    /// # use leasehold::Database;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("state.db");
+    /// let server = Database::open(&path).wait()?;
+    /// let _lease = server.locks().exclusive("src").owner("ada").wait()?;
+    ///
+    /// let viewer = Database::builder().read_only(true).open(&path).wait()?;
+    /// assert_eq!(viewer.locks().holders().wait()?[0].keys, ["src"]);
+    /// assert!(viewer.locks().exclusive("docs").wait().is_err());
+    /// # }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.0.is_read_only = read_only;
+        self
+    }
+
     /// Opens a database, as [`Database::open`] does.
     ///
     /// # Cancel safety
@@ -193,19 +231,23 @@ impl DatabaseBuilder {
     pub fn open(self, location: impl AsRef<Path>) -> Request<Database> {
         let location = Location::parse(location.as_ref());
         Request::new(&self.0.clock.clone(), async move |mut deadline| {
-            let Opened { store, closed, backup } = location?.open(self.0, &mut deadline).await?;
-            store.watch_expiry(&mut deadline).await;
-            Ok(Database { store, closed, backup })
+            let Opened { store, source, closed, backup } =
+                location?.open(self.0, &mut deadline).await?;
+            if !store.is_read_only() {
+                store.watch_expiry(&mut deadline).await;
+            }
+            Ok(Database { store, source, closed, backup })
         })
     }
 
     /// Makes an empty database in this process's memory.
     pub fn memory(self) -> Database {
-        let locks = LockManager::builder().clock(self.0.clock).build();
-        Database {
-            store: Store::new(Arc::new(Memory::new(locks.clone())), locks),
-            closed: None,
-            backup: None,
-        }
+        let locks = LockManager::builder().clock(self.0.clock.clone()).build();
+        let memory = Arc::new(Memory::new(locks.clone()));
+        let store = match self.0.is_read_only {
+            true => super::read_only::store(memory.clone(), self.0.clock),
+            false => Store::new(memory.clone(), locks),
+        };
+        Database { store, source: memory, closed: None, backup: None }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::settings::{Opened, Settings};
+use super::source::{Fill, Requester};
 use crate::error::{Code, Error, Result};
 use crate::rt::Deadline;
 
@@ -47,6 +48,25 @@ impl Location {
             Self::Sqlite(_path) => Err(needs_feature("sqlite")),
             #[cfg(feature = "postgres")]
             Self::Postgres(url) => super::postgres::open(url, settings, deadline).await,
+            #[cfg(not(feature = "postgres"))]
+            Self::Postgres(_url) => Err(needs_feature("postgres")),
+        }
+    }
+
+    #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(unused_variables))]
+    pub(super) fn restore(
+        self,
+        settings: Settings,
+        requester: &Requester,
+        fill: Fill<'_>,
+    ) -> Result<()> {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(path) => super::sqlite::restore(&path, &settings, requester, fill),
+            #[cfg(not(feature = "sqlite"))]
+            Self::Sqlite(_path) => Err(needs_feature("sqlite")),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => super::postgres::restore(&url, &settings, requester, fill),
             #[cfg(not(feature = "postgres"))]
             Self::Postgres(_url) => Err(needs_feature("postgres")),
         }

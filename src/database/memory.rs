@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use crate::error::Result;
-use crate::lock::{Claims, DeferredEffects, Handle, LockManager};
+use super::source::{ReadTransaction, Requester, Source, StoredCollection};
+use crate::error::{Code, Error, Result};
+use crate::lock::{Claims, DeferredEffects, Handle, LeaseSnapshot, LockManager};
 use crate::report::Version;
 use crate::rt::sync::{HashMap, Mutex};
-use crate::rt::{Deadline, Time};
+use crate::rt::{Deadline, Time, TimeLimit};
 use crate::secret::Secret;
 use crate::store::{
     Address, CollectionHead, Feed, Fetched, IdempotencyRecord, Mutation, Order, Query, RecordRow,
@@ -87,6 +88,37 @@ impl StoreBackend for Memory {
 
     fn feed(&self) -> &Feed {
         &self.feed
+    }
+}
+
+impl Source for Memory {
+    /// Its times are those of this process's monotonic clock, and would mean nothing elsewhere.
+    fn begin(&self, _: &Requester) -> Result<Box<dyn ReadTransaction + '_>> {
+        Err(Error::new(Code::InvalidInput, "a database in memory cannot be dumped or checked"))
+    }
+
+    fn query(&self, query: Query, limit: &TimeLimit, _: &Requester) -> Result<Fetched> {
+        self.transact(&mut DeferredEffects::default(), |view| query.run(view, limit))
+    }
+
+    fn collections(&self, _: &Requester) -> Result<Vec<StoredCollection>> {
+        let (state, now) = (self.state.lock(), self.locks.clock().now());
+        let describe = |(name, records): (&Arc<str>, &MemoryCollection)| {
+            (
+                name.clone(),
+                StoredCollection { name: name.clone(), head: records.head.clone(), expired: 0 },
+            )
+        };
+        let mut collections: BTreeMap<_, _> = state.collections.iter().map(describe).collect();
+        for (_, address) in state.records_by_expiry.iter().take_while(|(at, _)| *at <= now) {
+            collections.entry(address.collection.clone()).and_modify(|it| it.expired += 1);
+        }
+        Ok(collections.into_values().collect())
+    }
+
+    /// Only a read-only handle asks, and in memory nobody else can take a lease.
+    fn leases(&self, _: &Requester) -> Result<LeaseSnapshot> {
+        Ok(LeaseSnapshot::default())
     }
 }
 

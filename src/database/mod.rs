@@ -38,6 +38,9 @@
 #![doc = include_str!("../../docs/postgres.md")]
 
 mod backup;
+mod check;
+mod collections;
+mod dump;
 mod format;
 mod group_commit;
 mod handle;
@@ -48,9 +51,15 @@ pub(crate) mod open_files;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod read_only;
 mod settings;
+mod source;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
+pub use self::check::{CheckReport, Finding, FindingKind};
+pub use self::collections::CollectionInfo;
+pub use self::dump::DumpSummary;
 pub use self::handle::{Database, DatabaseBuilder};
 pub use self::settings::{Durability, Journal};
+pub use crate::store::settings_reader::IndexInfo;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::source::Source;
 use crate::rt::{Clock, Signal};
 use crate::store::Store;
 
@@ -50,11 +51,20 @@ pub(super) struct Settings {
     pub(super) clock: Clock,
     pub(super) durability: Durability,
     pub(super) journal: Option<Journal>,
+    pub(super) is_read_only: bool,
 }
 
 pub(super) struct Opened {
     pub(super) store: Arc<Store>,
+    pub(super) source: Arc<dyn Source>,
     /// Fires when a backend that has connections has closed them.
     pub(super) closed: Option<Arc<Signal>>,
     pub(super) backup: Option<Arc<dyn super::backup::Backup>>,
+}
+
+impl Opened {
+    pub(super) fn read_only(source: Arc<dyn Source>, clock: Clock) -> Self {
+        let store = super::read_only::store(Arc::clone(&source), clock);
+        Self { store, source, closed: None, backup: None }
+    }
 }

@@ -109,7 +109,8 @@ pub use self::reservation::{Reservation, ReservationId};
 pub(crate) use self::state::{DeferredEffects, LockCore};
 pub use self::stats::LockStats;
 pub(crate) use self::table::{
-    Handle, LOSSES_REMEMBERED, LeaseRow, ProcessId, RowId, Table, Ticket,
+    Handle, LOSSES_REMEMBERED, LeaseRow, LeaseSnapshot, ProcessId, RowId, StandingReservation,
+    Table, Ticket,
 };
 pub(crate) use self::under::Proof;
 pub use self::under::Under;

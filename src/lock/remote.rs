@@ -7,7 +7,7 @@
 
 use super::backend::LeaseJob;
 use super::state::{DeferredEffects, LockCore};
-use super::table::{LeaseRow, ProcessId, RowId, Table};
+use super::table::{LeaseRow, LeaseSnapshot, ProcessId, RowId, Table};
 use crate::rt::{Clock, Time};
 
 #[derive(Debug)]
@@ -21,6 +21,13 @@ pub(crate) struct Evidence {
     /// The id that it gave to a new row or pin.
     pub(crate) new_id: Option<RowId>,
     pub(crate) rows: Vec<(RowId, LeaseRow)>,
+}
+
+impl LeaseSnapshot {
+    /// Gives `job`, which only lists, the output that follows from these rows.
+    pub(crate) fn answer(self, job: &mut LeaseJob) {
+        job.run(&mut LockCore::new(self.into_table(), Clock::system(), || ()).lock());
+    }
 }
 
 impl RemoteTable {

@@ -84,7 +84,7 @@ use self::state::{RetryPolicy, StoredJob};
 pub use self::take::{ReserveJob, Take};
 pub use self::work::Work;
 use crate::bounds::check_name;
-use crate::database::Database;
+use crate::database::{CollectionInfo, Database};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::key::Key;
 use crate::lock::{LockManager, ReservationId};
@@ -152,6 +152,19 @@ impl Database {
             locks,
         });
         Queue { raw: RawQueue { shared, policy: RetryPolicy::default() }, types: PhantomData }
+    }
+}
+
+impl Database {
+    /// Lists the names of the queues that have been used, in order.
+    pub fn queues(&self) -> Request<Vec<String>> {
+        let collections = self.collections();
+        Request::with_steps(self.clock(), async move |parent| {
+            let name = |it: &CollectionInfo| {
+                Some(it.name.strip_prefix(PREFIX)?.strip_prefix('/')?.to_owned())
+            };
+            Ok(collections.within(&parent).await?.iter().filter_map(name).collect())
+        })
     }
 }
 
@@ -367,7 +380,14 @@ impl RawQueue {
         self.check_name()?;
         for index in [&self.by_state, &self.by_dependency] {
             if let Some(declaration) = index.undeclared() {
-                declaration.within(parent).await?;
+                declaration.within(parent).await.map_err(|error| match error.code() {
+                    // Declaring an index writes only if the queue has never been used.
+                    Code::InvalidInput if self.db.is_read_only() => Error::new(
+                        Code::NotFound,
+                        format!("there is no queue {}", Quoted(&self.name)),
+                    ),
+                    _ => error,
+                })?;
             }
         }
         Ok(())

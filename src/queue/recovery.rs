@@ -29,6 +29,9 @@ impl RawQueue {
         running: &[Record<StoredJob>],
         parent: &Parent,
     ) -> Result<()> {
+        if self.db.is_read_only() {
+            return Ok(());
+        }
         for running in running.chunks(CLAIMS.max) {
             let claims = running.iter().map(|job| Claim::exclusive(self.key(&job.id)));
             let holders = self.locks.conflicts(claims).within(parent).await?;

@@ -62,6 +62,16 @@ pub(crate) async fn offload<T: Send + 'static>(
     spawn_task(deadline, effect, what, async |task| task.begin().and_then(|()| work())).await
 }
 
+/// Like [`offload`], for work that says itself when it [begins](TaskContext::begin).
+pub(crate) async fn offload_task<T: Send + 'static>(
+    deadline: &mut Deadline,
+    effect: Effect,
+    what: &str,
+    work: impl FnOnce(&TaskContext) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    spawn_task(deadline, effect, what, async |task| work(&task)).await
+}
+
 /// Runs disk I/O that waits for nobody else: directly for a blocking caller, and else on the pool.
 pub(crate) async fn run_io<T: Send + 'static>(
     deadline: &mut Deadline,

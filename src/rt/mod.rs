@@ -25,7 +25,9 @@ mod time;
 mod timer;
 pub(crate) mod wait_queue;
 
-pub(crate) use self::blocking::{TaskContext, offload, run_io, run_task, spawn_blocking};
+pub(crate) use self::blocking::{
+    TaskContext, offload, offload_task, run_io, run_task, spawn_blocking,
+};
 pub(crate) use self::by_hash::ByHash;
 pub use self::clock::Clock;
 pub(crate) use self::deadline::{Cancel, Deadline, Interrupt, TimeLimit, sleep};

@@ -33,6 +33,11 @@ pub(crate) trait StoreBackend: Debug + Send + Sync {
 
     /// Is called when the feed has gained a watcher.
     fn feed_is_watched(&self) {}
+
+    /// Whether it refuses every write.
+    fn is_read_only(&self) -> bool {
+        false
+    }
 }
 
 /// A write on its way from its caller into a database's transaction, and back.

@@ -59,6 +59,10 @@ impl Store {
         })
     }
 
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.backend.is_read_only()
+    }
+
     pub(super) async fn read(&self, query: Query, deadline: &mut Deadline) -> Result<Fetched> {
         let fetched = Arc::clone(&self.backend).read(query, deadline).await?;
         if let Some(at) = fetched.next_expiry {

@@ -73,6 +73,9 @@ impl Store {
     }
 
     pub(super) fn start_reclaiming(self: Arc<Self>) {
+        if self.is_read_only() {
+            return;
+        }
         let mut state = self.reclaimer.state.lock();
         state.is_wanted_again = std::mem::replace(&mut state.is_running, true);
         if state.is_wanted_again {

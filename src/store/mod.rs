@@ -66,6 +66,7 @@ mod record;
 mod rules;
 mod selection;
 mod settings;
+pub(crate) mod settings_reader;
 mod stream;
 mod transaction;
 mod turns;
@@ -88,6 +89,7 @@ pub(crate) use self::query::{Fetched, PageQuery, Query, Reads, Scanned};
 pub use self::read::{Find, List};
 pub use self::record::{Change, Changes, Committed, Event, Merged, Misfit, Outcome, Page, Record};
 pub(crate) use self::rules::{Action, Expiry, HISTORY, Intent, SWEEP_EVERY, Verdict, check_schema};
+pub(crate) use self::settings_reader::{IndexInfo, SettingsReader};
 pub use self::stream::{CatchUp, Records, Watch};
 pub use self::transaction::{
     Transact, Transaction, TransactionCall, TransactionFind, TransactionList,

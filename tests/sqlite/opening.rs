@@ -151,6 +151,8 @@ fn a_location_that_cannot_be_a_database_gets_a_clear_error() {
             "{error}"
         );
     }
+    let error = Database::open(folder.path().join("missing/state.db")).wait().unwrap_err();
+    assert!(error.to_string().ends_with("missing\" does not exist"), "{error}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 

@@ -1,8 +1,12 @@
 //! The store, on every backend.
 
+#[cfg(feature = "sqlite")]
+mod checks;
 mod contention;
 mod deadlines;
 mod drafts;
+#[cfg(feature = "sqlite")]
+mod dumps;
 mod executors;
 mod expiry;
 mod feed;
@@ -15,6 +19,7 @@ mod lossless;
 mod merging;
 mod model;
 mod processes;
+mod read_only;
 mod records;
 mod retries;
 mod shapes;

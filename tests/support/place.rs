@@ -1,5 +1,8 @@
 //! Runs one test on every backend.
 
+use std::collections::BTreeMap;
+use std::fs;
+
 use leasehold::database::Journal;
 use leasehold::{Clock, Database};
 use tempfile::TempDir;
@@ -56,6 +59,52 @@ impl Place {
             Kind::Memory(_) => builder.memory(),
             _ => builder.open(self.location()).wait().unwrap(),
         }
+    }
+
+    pub fn open_read_only(&self) -> Database {
+        let builder = Database::builder().read_only(true).clock(self.clock.clone());
+        builder.open(self.location()).wait().unwrap()
+    }
+
+    /// An empty one of the same kind, with the same clock.
+    pub fn another(&self) -> Self {
+        let kind = match self.kind {
+            Kind::Memory(_) => Kind::Memory(Database::builder().clock(self.clock.clone()).memory()),
+            Kind::Sqlite(_, journal) => Kind::Sqlite(TempDir::new().unwrap(), journal),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres(_) => Kind::Postgres(super::postgres::Schema::new()),
+        };
+        Self { clock: self.clock.clone(), kind }
+    }
+
+    /// An empty one on SQLite, with the same clock.
+    pub fn sqlite_beside(&self) -> Self {
+        Self { clock: self.clock.clone(), ..Self::sqlite() }
+    }
+
+    /// Runs statements behind the crate's back.
+    #[cfg(feature = "sqlite")]
+    pub fn run_sql(&self, sql: &str) {
+        #[cfg(feature = "postgres")]
+        if let Some(schema) = self.schema() {
+            return drop(schema.sql().run(sql));
+        }
+        let connection = rusqlite::Connection::open(self.location()).unwrap();
+        connection.execute_batch(sql).unwrap();
+    }
+
+    /// The paths of a SQLite database's files and folders, with when each was written and its length.
+    /// It opens none, since that would drop SQLite's locks.
+    pub fn files(&self) -> BTreeMap<String, Option<(std::time::SystemTime, u64)>> {
+        let Kind::Sqlite(folder, _) = &self.kind else { return BTreeMap::new() };
+        let list = |folder| fs::read_dir(folder).into_iter().flatten().map(|it| it.unwrap().path());
+        let paths =
+            list(folder.path().to_owned()).flat_map(|path| list(path.clone()).chain([path]));
+        let describe = |path: std::path::PathBuf| {
+            let file = fs::metadata(&path).ok().filter(fs::Metadata::is_file);
+            (path.display().to_string(), file.map(|it| (it.modified().unwrap(), it.len())))
+        };
+        paths.map(describe).collect()
     }
 
     /// What another process opens.

@@ -2,14 +2,16 @@
 
 use std::error::Error as _;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_lite::future::or;
+use futures_util::TryStreamExt;
 use tokio::task::AbortHandle;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{FromSql, ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_postgres::{AsyncMessage, Client, Row, RowStream};
 
 use super::runtime::{Caller, SILENCE};
 use super::url::{ConnectError, Url};
@@ -105,6 +107,33 @@ impl Connection {
     ) -> Result<Row, CallError> {
         let row = self.query(sql, params, caller).await?.pop();
         Ok(row.ok_or_else(|| damaged("a table has lost its row"))?)
+    }
+
+    /// Like [`query`](Self::query), for more rows than fit in memory. Read them all before the next call.
+    pub(super) async fn stream(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        caller: &Caller,
+    ) -> Result<Pin<Box<RowStream>>, CallError> {
+        let rows = self.client.query_typed_raw(sql, params.iter().cloned());
+        let answer = unless_silent(rows, caller).await;
+        self.interpret(answer).map(Box::pin)
+    }
+
+    pub(super) async fn next_row(
+        &mut self,
+        rows: &mut Pin<Box<RowStream>>,
+        caller: &Caller,
+    ) -> Result<Option<Row>, CallError> {
+        let answer = unless_silent(rows.try_next(), caller).await;
+        self.interpret(answer)
+    }
+
+    /// Closes the connection at once, whatever it is in the middle of.
+    pub(super) fn abandon(&mut self) {
+        self.is_broken = true;
+        self.driver.abort();
     }
 
     /// Runs several statements as one message and one transaction.

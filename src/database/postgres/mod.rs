@@ -11,6 +11,8 @@
 //! - one task for the [`leases`], which also keeps the process alive.
 //!
 //! They get their connections from the [`server`], and keep to one [`order`] where callers cannot.
+//!
+//! Only the [`source`] of a dump or a check, and a [`restore`](mod@restore), keep a transaction open.
 
 mod connection;
 mod lease_ops;
@@ -18,9 +20,11 @@ mod leases;
 mod names;
 mod order;
 mod reads;
+mod restore;
 mod runtime;
 mod schema;
 mod server;
+mod source;
 mod tls;
 mod url;
 mod writes;
@@ -35,9 +39,11 @@ use self::order::CallOrder;
 use self::reads::Reader;
 use self::runtime::{Caller, Runtime};
 use self::server::Server;
+use self::source::ServerSource;
 use self::url::Url;
 use self::writes::Writes;
 use super::settings::{Opened, Settings};
+use super::source::{Fill, Requester};
 use crate::error::{Error, Result};
 use crate::lock::{DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager};
 use crate::rt::Deadline;
@@ -67,6 +73,19 @@ async fn open_on(
     let server = Server::reach(runtime, url, &settings, hear, &caller).await;
     let server = Arc::new(server.map_err(|failure| failure.to_error(false))?);
 
+    let mut slot = server.connector.connection(&caller).await?;
+    if settings.is_read_only {
+        let found = server.schema.found_format(slot.connected(), &caller).await;
+        let found = found.map_err(|failure| failure.to_error(false))?;
+        let was_format_1 = found.ok_or_else(|| server.schema.no_database())? == 1;
+        let (closed, source) = (Some(server.closed()), ServerSource { server, was_format_1 });
+        return Ok(Opened { closed, ..Opened::read_only(Arc::new(source), settings.clock) });
+    }
+    let prepared = server.schema.prepare(slot.connected(), &caller).await;
+    prepared.map_err(|failure| failure.to_error(false))?;
+    drop(slot);
+    let source = Arc::new(ServerSource { server: Arc::clone(&server), was_format_1: false });
+
     let (order, feed) = (Arc::<CallOrder>::default(), Arc::<Feed>::default());
     let leases = Arc::new(LeaseQueue::new(settings.clock, Arc::clone(&order), prompts));
     let task = LeaseTask::new(Arc::clone(&server), Arc::clone(&leases), Arc::clone(&feed))?;
@@ -77,7 +96,18 @@ async fn open_on(
     let read_statement = Reader::statement(&server);
     let postgres = Arc::new(Postgres { server, leases, writes, feed, read_statement });
     let locks = LockManager::on_database(postgres.clone());
-    Ok(Opened { store: Store::new(postgres, locks), closed, backup: None })
+    Ok(Opened { store: Store::new(postgres, locks), source, closed, backup: None })
+}
+
+pub(super) fn restore(
+    url: &str,
+    settings: &Settings,
+    requester: &Requester,
+    fill: Fill<'_>,
+) -> Result<()> {
+    let (runtime, url, caller) = (Runtime::get()?, Url::parse(url)?, Caller::from(requester));
+    let server = runtime.block_on(Server::reach(runtime.clone(), url, settings, drop, &caller));
+    restore::restore(&server.map_err(|failure| failure.to_error(false))?, requester, fill)
 }
 
 /// What every handle to one open database holds. Dropping it has the tasks finish their work and end.

@@ -267,7 +267,7 @@ fn rows(answer: &Row, now: Time) -> Result<Vec<Option<RecordRow>>> {
     Ok(rows)
 }
 
-fn time(nanos: i64) -> Result<Time> {
+pub(super) fn time(nanos: i64) -> Result<Time> {
     unsigned(nanos).map(Time::from_nanos)
 }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle};
 
+use crate::database::source::Requester;
 use crate::error::{Code, Error, Result};
 use crate::lock::DeferredEffects;
 use crate::rt::{Deadline, Effect, ReplySender, reply};
@@ -44,6 +45,11 @@ impl Runtime {
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.spawn(task);
+    }
+
+    /// Runs `future` on this thread, which is in no runtime, while the runtime's thread does its I/O.
+    pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0.block_on(future)
     }
 
     /// Runs `work`, which may block or run a user's code, on another thread.
@@ -84,6 +90,13 @@ impl Runtime {
 
 /// Tells a task whether anybody is still waiting for it.
 pub(super) struct Caller(Box<dyn Fn() -> bool + Send + Sync>);
+
+impl From<&Requester> for Caller {
+    fn from(requester: &Requester) -> Self {
+        let requester = requester.clone();
+        Self::new(move || requester.has_gone())
+    }
+}
 
 impl Caller {
     pub(super) fn new(has_gone: impl Fn() -> bool + Send + Sync + 'static) -> Self {

@@ -7,6 +7,7 @@ use super::names::Names;
 use super::runtime::Caller;
 use crate::bounds::{RESERVATIONS, WAITERS};
 use crate::database::format::{KNOWN_FEATURES, migrations};
+use crate::database::source::no_database;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::lock::LOSSES_REMEMBERED;
 use crate::rt::RESPONSE_TIME;
@@ -95,9 +96,7 @@ impl Schema {
             let found = self.stored_format(connection, caller).await?;
             let steps = migrations(found, &MIGRATIONS)?;
             if steps.is_empty() {
-                let check = self.qualify("SELECT @.leasehold_check_format($1)");
-                let known = [(&KNOWN_FEATURES as _, Type::TEXT_ARRAY)];
-                return connection.query(&check, &known, caller).await.map(drop);
+                return self.check_features(connection, caller).await;
             }
             match connection.script(&self.migration(found, steps), caller).await {
                 Ok(()) => {}
@@ -116,6 +115,43 @@ impl Schema {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// In a transaction that is open, keeps every other writer out and brings the schema to this format.
+    pub(super) async fn take_over(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+    ) -> Result<(), CallError> {
+        connection.script(&self.migration(None, &[]), caller).await?;
+        let found = self.found_format(connection, caller).await?;
+        connection.script(&self.migration(found, migrations(found, &MIGRATIONS)?), caller).await
+    }
+
+    /// The schema's format, or `None` if it has no tables yet. It refuses one that this release cannot read.
+    pub(super) async fn found_format(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+    ) -> Result<Option<i64>, CallError> {
+        let found = self.stored_format(connection, caller).await?;
+        if migrations(found, &MIGRATIONS)?.is_empty() {
+            self.check_features(connection, caller).await?;
+        }
+        Ok(found)
+    }
+
+    pub(super) fn no_database(&self) -> Error {
+        no_database(format_args!("in the schema {}", Quoted(&self.name)))
+    }
+
+    async fn check_features(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+    ) -> Result<(), CallError> {
+        let check = self.qualify("SELECT @.leasehold_check_format($1)");
+        connection.query(&check, &[(&KNOWN_FEATURES, Type::TEXT_ARRAY)], caller).await.map(drop)
     }
 
     async fn stored_format(

@@ -63,7 +63,7 @@ pub(super) struct Server {
     pub(super) connector: Connector,
     pub(super) schema: Schema,
     clock: Clock,
-    is_durable: bool,
+    pub(super) is_durable: bool,
     /// The calls whose answers were lost, and which the server has yet to be told not to apply.
     voids: Mutex<Vec<i64>>,
     /// This comes last, so that it fires once the pool has closed its connections.
@@ -167,7 +167,7 @@ async fn set_up_session(connection: &mut Connection) -> Result<(), CallError> {
 }
 
 impl Server {
-    /// Makes the first connection, and readies the schema. `hear` is told what any connection hears.
+    /// Makes the first connection, and finds the schema. `hear` is told what any connection hears.
     pub(super) async fn reach(
         runtime: Runtime,
         url: Url,
@@ -193,7 +193,6 @@ impl Server {
             set_up_session(connection).await?;
         }
         let schema = Schema::find(connection, connector.url.schema.as_deref(), caller).await?;
-        schema.prepare(connection, caller).await?;
 
         let (clock, is_durable) = (settings.clock.clone(), settings.durability == Durability::Full);
         let closed = ClosedSignal(Arc::default(), runtime.clone());

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::connection::{Sql, lock_file_error};
-use super::presence::{LivenessFile, live_files};
+use super::presence::{DeadFiles, LivenessFile, live_files};
 use crate::database::open_files::{LOCKS_SUFFIX, OpenFileGuard};
 use crate::error::{Code, Error, Result};
 
@@ -45,7 +45,7 @@ pub(super) struct DatabaseFiles {
 
 impl DatabaseFiles {
     /// Refuses to open `path`, which need not exist, if that would split the database in two.
-    pub(super) fn check_before_opening(path: &Path) -> Result<()> {
+    pub(super) fn check_before_opening(path: &Path, dead: DeadFiles) -> Result<()> {
         // Windows does not let an open database's files be removed. There a marker can also keep its name
         // after it has been removed, and a process that is closing would look like one that is displaced.
         if cfg!(windows) {
@@ -53,7 +53,7 @@ impl DatabaseFiles {
         }
         // If the path or its lock folder cannot be used, opening fails with a better message.
         let Ok(path) = resolve(path) else { return Ok(()) };
-        let markers = || live_files(&with_suffix(&path, LOCKS_SUFFIX), MARKER_EXTENSION);
+        let markers = || live_files(&with_suffix(&path, LOCKS_SUFFIX), MARKER_EXTENSION, dead);
         let before = markers().unwrap_or_default();
         let found =
             FILES.map(|(suffix, _)| identity(look(&with_suffix(&path, suffix)).map(|(id, _)| id)));
@@ -163,7 +163,7 @@ pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
     })
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut path = path.as_os_str().to_owned();
     path.push(suffix);
     path.into()

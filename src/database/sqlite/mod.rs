@@ -13,25 +13,31 @@ mod leases;
 mod presence;
 mod readers;
 mod records;
+mod restore;
 mod schema;
+mod source;
 mod wal;
 mod writer;
 
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, fs};
+use std::{fmt, fs, io};
 
 use futures_util::future::BoxFuture;
 use rusqlite::OpenFlags;
 
 use self::connection::{Sql, unless_busy};
 use self::files::DatabaseFiles;
+use self::presence::DeadFiles;
 use self::readers::Readers;
+pub(super) use self::restore::restore;
+use self::source::FileSource;
 use self::writer::{SqliteJob, SqliteWriter, WriteConnection};
 use super::open_files::OpenFileGuard;
 use super::settings::{Journal, Opened, Settings};
-use crate::error::{Code, Error, Result};
+use super::source::run;
+use crate::error::{Code, Error, Quoted, Result};
 use crate::lock::{DeferredOp, LeaseDatabase, LeaseJob, LockCore, LockManager};
 use crate::rt::sync::Wakes;
 use crate::rt::{Deadline, Effect, Signal, offload, run_task, sleep};
@@ -47,6 +53,13 @@ pub(super) async fn open(
     settings: Settings,
     deadline: &mut Deadline,
 ) -> Result<Opened> {
+    if settings.is_read_only {
+        return run(deadline, Effect::None, DATABASE, move |requester, _| {
+            let source = FileSource::find(&path, settings.clock.clone(), requester)?;
+            Ok(Opened::read_only(Arc::new(source), settings.clock))
+        })
+        .await;
+    }
     let mut pause = SHORTEST_PAUSE;
     loop {
         let (path, settings) = (path.clone(), settings.clone());
@@ -59,18 +72,34 @@ pub(super) async fn open(
     }
 }
 
-fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
-    let unresolved =
-        |cause| Error::caused(Code::Storage, "the database's path cannot be resolved", cause);
+fn unresolved(cause: io::Error) -> Error {
+    Error::caused(Code::Storage, "the database's path cannot be resolved", cause)
+}
+
+/// Opens a connection that is to write, and gives the file's one spelling. A missing file is created.
+fn connect(path: &Path) -> Result<(Sql, PathBuf, OpenFileGuard)> {
     // SQLite takes a file of one byte for an empty one, and would write over it.
     if fs::metadata(path).is_ok_and(|file| file.len() == 1) {
         return Err(Error::new(Code::Corrupt, "the database is damaged: file is not a database"));
     }
     crate::unexpanded::check_path(path)?;
-    DatabaseFiles::check_before_opening(path)?;
-    let sql = Sql::open(&path::absolute(path).map_err(unresolved)?, OpenFlags::SQLITE_OPEN_CREATE)?;
+    DatabaseFiles::check_before_opening(path, DeadFiles::Remove)?;
+    let absolute = path::absolute(path).map_err(unresolved)?;
+    if let Some(folder) = absolute.parent().filter(|it| matches!(it.try_exists(), Ok(false))) {
+        let [path, folder] = [path, folder].map(Path::to_string_lossy);
+        let message =
+            format!("cannot open {}: the folder {} does not exist", Quoted(&path), Quoted(&folder));
+        return Err(Error::new(Code::Storage, message)
+            .with_next_step("Create the folder, or correct the path."));
+    }
+    let sql = Sql::open(&absolute, OpenFlags::SQLITE_OPEN_CREATE)?;
     let path = files::resolve(path).map_err(unresolved)?;
     let listing = OpenFileGuard::new(&path).map_err(unresolved)?;
+    Ok((sql, path, listing))
+}
+
+fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
+    let (sql, path, listing) = connect(path)?;
     let has_log = schema::prepare(&sql, settings)? == Journal::Wal;
     let files = Arc::new(DatabaseFiles::opened(&path, has_log, listing)?);
 
@@ -83,10 +112,12 @@ fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
             to_fire.fire(&mut Wakes::default());
         })?;
 
-    let sqlite = Arc::new(Sqlite { readers, writer: WriterHandle(writer) });
+    let file = FileSource::new(path, clock.clone());
+    let sqlite = Arc::new(Sqlite { file, readers, writer: WriterHandle(writer) });
     let locks = LockManager::on_database(sqlite.clone());
     Ok(Opened {
         store: Store::new(sqlite.clone(), locks),
+        source: sqlite.clone(),
         closed: Some(closed),
         backup: Some(sqlite),
     })
@@ -94,6 +125,7 @@ fn try_open(path: &Path, settings: &Settings) -> Result<Opened> {
 
 /// What every handle to one open database holds.
 struct Sqlite {
+    file: FileSource,
     /// These close first, so that the writer is the last connection and folds the log into the file.
     readers: Readers,
     writer: WriterHandle,

@@ -50,8 +50,19 @@ impl Drop for LivenessFile {
     }
 }
 
-/// The locked files in `folder` that have this extension. It removes those that are not locked.
-pub(super) fn live_files(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+/// What becomes of a file that is found not to be locked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeadFiles {
+    Remove,
+    Leave,
+}
+
+/// The locked files in `folder` that have this extension.
+pub(super) fn live_files(
+    folder: &Path,
+    extension: &str,
+    dead: DeadFiles,
+) -> io::Result<Vec<PathBuf>> {
     let mut live = Vec::new();
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(live),
@@ -59,7 +70,7 @@ pub(super) fn live_files(folder: &Path, extension: &str) -> io::Result<Vec<PathB
     };
     for entry in entries {
         let path = entry?.path();
-        if path.extension().is_some_and(|found| found == extension) && !remove_if_dead(&path)? {
+        if path.extension().is_some_and(|found| found == extension) && !is_dead(&path, dead)? {
             live.push(path);
         }
     }
@@ -90,7 +101,7 @@ impl Presence {
         };
         side_access::create_folder(&self.folder)?;
         // Nobody else asks after a process that died holding nothing, so its file is removed here.
-        live_files(&self.folder, EXTENSION)?;
+        live_files(&self.folder, EXTENSION, DeadFiles::Remove)?;
         let created = LivenessFile::create(self.path(process))?;
         if let Some((_, mut old)) = self.own.replace((process, created)) {
             // The old file's name is now the new one's.
@@ -103,11 +114,16 @@ impl Presence {
         let own = self.own.as_ref().map(|(process, _)| *process);
         let mut dead = Vec::new();
         for process in processes {
-            if Some(process) != own && remove_if_dead(&self.path(process))? {
+            if Some(process) != own && is_dead(&self.path(process), DeadFiles::Remove)? {
                 dead.push(process);
             }
         }
         Ok(dead)
+    }
+
+    /// Unlike [`dead`](Self::dead), this leaves a dead process's file where it is.
+    pub(super) fn is_dead(&self, process: ProcessId) -> io::Result<bool> {
+        is_dead(&self.path(process), DeadFiles::Leave)
     }
 
     fn path(&self, process: ProcessId) -> PathBuf {
@@ -120,7 +136,7 @@ fn random() -> io::Result<u64> {
 }
 
 /// Returns whether the file's process is dead.
-fn remove_if_dead(path: &Path) -> io::Result<bool> {
+fn is_dead(path: &Path, dead: DeadFiles) -> io::Result<bool> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
         file => file?,
@@ -128,8 +144,10 @@ fn remove_if_dead(path: &Path) -> io::Result<bool> {
     // The lock is shared, so that two who ask at once do not take each other for its owner.
     match file.try_lock_shared() {
         Ok(()) => {
-            // A file that stays is only found dead again.
-            let _ = fs::remove_file(path);
+            if dead == DeadFiles::Remove {
+                // A file that stays is only found dead again.
+                let _ = fs::remove_file(path);
+            }
             Ok(true)
         }
         Err(TryLockError::WouldBlock) => Ok(false),

@@ -55,7 +55,7 @@ fn read_stamp(row: &Row<'_>) -> rusqlite::Result<Stamp> {
 }
 
 /// Reads a stamp, and then the value.
-fn read_row(row: &Row<'_>) -> rusqlite::Result<RecordRow> {
+pub(super) fn read_row(row: &Row<'_>) -> rusqlite::Result<RecordRow> {
     let Stamp { version, created, expires_at, schema } = read_stamp(row)?;
     Ok(RecordRow { version, created, value: row.get(4)?, expires_at, schema })
 }
@@ -241,6 +241,16 @@ impl<L: LeaseSource> WriteView for RecordTables<'_, L> {
     }
 }
 
+/// Takes a record's column `entries` apart.
+pub(super) fn noted_entries(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = list.split_first_chunk()?;
+        let (entry, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+        list = rest;
+        Some(entry)
+    })
+}
+
 /// Makes `entries`, which are in order, the record's only ones. It writes only those that differ.
 fn set_entries(
     sql: &Sql,
@@ -250,13 +260,7 @@ fn set_entries(
     let list =
         "SELECT coalesce(entries, x'') FROM leasehold_records WHERE collection = ?1 AND id = ?2";
     let old_list: Vec<u8> = sql.one(list, [collection, id], |row| row.get(0))?;
-    let (mut rest, mut old) = (&old_list[..], Vec::new());
-    while let Some((length, after)) = rest.split_first_chunk()
-        && let Some((entry, after)) = after.split_at_checked(u16::from_be_bytes(*length).into())
-    {
-        old.push(entry);
-        rest = after;
-    }
+    let old: Vec<_> = noted_entries(&old_list).collect();
     if entries.iter().map(|entry| &**entry).eq(old.iter().copied()) {
         return Ok(());
     }

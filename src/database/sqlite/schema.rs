@@ -74,8 +74,18 @@ const CHECKED_BYTES: i64 = 64 << 20;
 ///
 /// Nothing is written until the file is known to be sound, and of a format that can be migrated.
 pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
+    let (journal, is_current) = configure(sql, settings)?;
+    if !is_current {
+        migrate(sql)?;
+    }
+    // After a switch of the journal, it takes a read to open the log.
+    check_stored_format(sql).map(|()| journal)
+}
+
+/// Does all of [`prepare`] but migrating. It also gives whether the file has this release's format.
+pub(super) fn configure(sql: &Sql, settings: &Settings) -> Result<(Journal, bool)> {
     let reading = sql.begin_read()?;
-    let is_current = pending_migrations(sql)?.is_empty();
+    let is_current = found_format(sql)? == Some(FORMAT);
     let is_new: bool = sql.one("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))?;
     check_pages(sql)?;
     drop(reading);
@@ -104,21 +114,23 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
         // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
         sql.set_busy_timeout(Duration::from_millis(20))?;
     }
-    if !is_current {
-        migrate(sql)?;
-    }
-    // After a switch of the journal, it takes a read to open the log.
-    check_stored_format(sql).map(|()| journal)
+    Ok((journal, is_current))
 }
 
-fn pending_migrations(sql: &Sql) -> Result<&'static [&'static str]> {
+/// The file's format, or `None` if it has no tables yet. It refuses one that this release cannot read.
+pub(super) fn found_format(sql: &Sql) -> Result<Option<i64>> {
     let ours = "SELECT count(*) > 0 FROM sqlite_schema WHERE name GLOB 'leasehold_*'";
     let is_set_up: bool = sql.one(ours, [], |row| row.get(0))?;
     let found = is_set_up.then(|| stored_format(sql)).transpose()?;
     if found == Some(FORMAT) {
         check_stored_format(sql)?;
     }
-    migrations(found, &MIGRATIONS)
+    migrations(found, &MIGRATIONS).map(|_| found)
+}
+
+/// Brings the file to this release's format, inside a transaction that writes.
+pub(super) fn apply_migrations(sql: &Sql) -> Result<()> {
+    migrations(found_format(sql)?, &MIGRATIONS)?.iter().try_for_each(|step| sql.script(step))
 }
 
 fn stored_format(sql: &Sql) -> Result<i64> {
@@ -164,7 +176,7 @@ fn set_journal(sql: &Sql, wanted: Option<Journal>) -> Result<Journal> {
 fn migrate(sql: &Sql) -> Result<()> {
     let writing = sql.begin_write()?;
     // Another process may have got there first.
-    pending_migrations(sql)?.iter().try_for_each(|step| sql.script(step))?;
+    apply_migrations(sql)?;
     writing.commit()?;
     // The file now gets the room for its tables, so that a full disk cannot keep it from taking them.
     sql.checkpoint("PASSIVE");

@@ -36,6 +36,7 @@ mod claim_tree;
 mod listing;
 mod row;
 mod rows;
+mod snapshot;
 #[cfg(all(test, not(leasehold_loom)))]
 mod tests;
 
@@ -48,6 +49,7 @@ pub(crate) use self::row::{Handle, LeaseRow, ProcessId, RowId};
 use self::row::{Held, Lost, WaitState, Waiting};
 pub(super) use self::row::{LockRequest, PinId, ReservationSecrets};
 use self::rows::{LeaseRows, TableChanges, rows_with};
+pub(crate) use self::snapshot::{LeaseSnapshot, StandingReservation};
 use super::claim::{Claims, Mode, SegmentHash};
 use super::stats::LockStats;
 use crate::bounds::{RESERVATIONS, WAITERS};

@@ -121,6 +121,14 @@ impl Pointer {
     }
 }
 
+impl std::fmt::Display for Pointer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0
+            .iter()
+            .try_for_each(|step| write!(f, "/{}", step.replace('~', "~0").replace('/', "~1")))
+    }
+}
+
 /// Adds to `found` what `steps` lead to from `value`, where `None` is a field that is missing. A step
 /// for each item leads nowhere from what is not an array.
 fn follow<'a>(steps: &[String], value: Option<Json<'a>>, found: &mut Vec<Option<Json<'a>>>) {
@@ -197,6 +205,26 @@ impl IndexDefinition {
             bytes: [&key, id.as_bytes()].concat().into(),
         }));
         Ok(())
+    }
+
+    /// The [unique key](IndexEntry::unique_key) of an entry that has been read back from this index.
+    pub(in crate::store) fn unique_key<'a>(&self, entry: &'a [u8]) -> Option<&'a [u8]> {
+        let mut rest = entry.get(IndexId::BYTES..).filter(|_| self.is_unique)?;
+        for _ in &self.pointers {
+            let (&tag, field) = rest.split_first()?;
+            let is = |tags: &[Tag]| tags.iter().any(|it| *it as u8 == tag);
+            rest = if is(&[Tag::Missing, Tag::Null]) {
+                return None;
+            } else if is(&[Tag::False, Tag::True, Tag::Zero]) {
+                field
+            } else {
+                let text = field.get(if is(&[Tag::Negative, Tag::Positive]) { 4 } else { 0 }..)?;
+                let inversion = if is(&[Tag::Negative]) { u8::MAX } else { 0 };
+                let end = text.iter().position(|byte| byte ^ inversion < 2)?;
+                text.get(end + 1 + usize::from(text[end] ^ inversion) * DIGEST_BYTES..)?
+            };
+        }
+        Some(&entry[..entry.len() - rest.len()])
     }
 
     /// Appends one field of an entry.
@@ -299,6 +327,20 @@ mod tests {
         let each = [entries(&[""], "1"), entries(&[""], "2"), entries(&["/none"], "{}")];
         assert_eq!(entries(&["/a~1b/~0/*/n"], value), each.concat());
         assert!(entries(&["/none/*"], value).is_empty());
+    }
+
+    #[test]
+    fn an_entry_that_is_read_back_has_the_unique_key_that_it_was_written_with() {
+        let long = "7".repeat(2000);
+        let fields =
+            ["null", "true", "0", "1", "-2.5", &long, &format!("-{long}"), r#""\u0000""#, "[]"];
+        let index = IndexDefinition::new("i", ["/0", "/1"]).unwrap();
+        let index = IndexDefinition { is_unique: true, ..index };
+        for pair in fields.iter().flat_map(|a| fields.map(|b| format!("[{a},{b}]"))) {
+            let mut entries = Vec::new();
+            index.add_entries(IndexId(7), "id", Json::trusted(&pair), &mut entries).unwrap();
+            assert_eq!(index.unique_key(&entries[0].bytes), entries[0].unique_key(), "{pair}");
+        }
     }
 
     #[test]
