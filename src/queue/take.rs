@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::RawQueue;
-use super::dispatch::Taker;
+use super::dispatch::{A_JOB, Taker};
 use super::job::{Job, ReservedJob};
 use super::state::StoredJob;
 use crate::error::{Code, Error, Result};
@@ -117,12 +117,14 @@ impl<J: DeserializeOwned + Send + 'static, R: 'static> Take<J, R> {
                 let mark = queue.db.batch().put(&queue.jobs, &id, &job).if_version(version);
                 let mark = mark.expires_at(job.expires_at()).under(&lease);
                 // Without its lease the job is ready again, whether or not it has been marked.
-                let marked = mark.within(&parent).await.map_err(|error| match error.code() {
-                    Code::OutcomeUnknown => {
-                        Error::caused(Code::TimedOut, "no job was taken", error)
+                let marked = match mark.within(&parent).await {
+                    Err(error) if error.code() == Code::OutcomeUnknown => {
+                        let interrupted = parent.check(A_JOB).await.err();
+                        let code = interrupted.map_or(Code::Storage, |why| why.code());
+                        Err(Error::caused(code, "no job was taken", error))
                     }
-                    _ => error,
-                });
+                    marked => marked,
+                };
                 if unless_beaten(marked)?.is_some() {
                     return Ok(Job::new(queue.clone(), id, job, payload, lease));
                 }

@@ -15,6 +15,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::connection::{Sql, unless_busy};
 use super::schema::check_stored_format;
+use super::syncs::sync_name;
 use super::{DATABASE, LONGEST_PAUSE, Sqlite};
 use crate::database::backup::Backup;
 use crate::database::open_files::SIDE_SUFFIXES;
@@ -115,17 +116,6 @@ fn create_private(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create_new(true).open(path).map(drop)
-}
-
-#[cfg_attr(not(unix), expect(unused_variables, reason = "a folder cannot be synced"))]
-fn sync_name(path: &Path) -> io::Result<()> {
-    #[cfg(unix)]
-    match rustix::fs::fsync(File::open(path.parent().unwrap_or(path))?) {
-        // Some network file systems have no such operation.
-        Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOTSUP) => {}
-        outcome => outcome?,
-    }
-    Ok(())
 }
 
 fn failure<E: std::error::Error + Send + Sync + 'static>(path: &Path) -> impl Fn(E) -> Error {

@@ -1,19 +1,30 @@
 //! One connection: opening it, its transactions, and what its errors mean to a caller.
 
+use std::cell::Cell;
 use std::error::Error as _;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, Row, ffi};
 
+use super::syncs::{sync_journal_name, sync_log};
+use crate::database::settings::Journal;
 use crate::error::{Code, Error, Quoted, Result};
 
 /// A connection whose statements are cached and whose errors are this crate's.
 #[derive(Debug)]
-pub(super) struct Sql(Connection);
+pub(super) struct Sql(Connection, Syncs);
+
+/// What a connection needs for the [syncs](super::syncs) that SQLite leaves out.
+#[derive(Debug)]
+struct Syncs {
+    /// With no symlink in it, since the journal is beside the file itself.
+    path: PathBuf,
+    has_rollback_journal: Cell<bool>,
+}
 
 impl Sql {
     /// `path` is absolute, so SQLite cannot take it for a URI.
@@ -30,7 +41,8 @@ impl Sql {
             .with_next_step("Check that its folder exists and can be written.")
         })?;
         connection.set_prepared_statement_cache_capacity(64);
-        let sql = Self(connection);
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let sql = Self(connection, Syncs { path, has_rollback_journal: false.into() });
         // SQLite's own waiting is unfair and knows no deadline.
         sql.set_busy_timeout(Duration::ZERO)?;
         Ok(sql)
@@ -38,6 +50,12 @@ impl Sql {
 
     pub(super) fn connection(&self) -> &Connection {
         &self.0
+    }
+
+    /// Makes sure that a power cut undoes nothing that this connection will acknowledge.
+    pub(super) fn secure(&self, journal: Journal) -> Result<()> {
+        self.1.has_rollback_journal.set(journal == Journal::Rollback);
+        if journal == Journal::Wal { sync_log(self, &self.1.path) } else { Ok(()) }
     }
 
     /// Lets up to 8 MiB of pages stay in memory. This reads the file, and so can find it busy.
@@ -130,6 +148,10 @@ pub(super) struct SqlTransaction<'a>(&'a Sql);
 
 impl SqlTransaction<'_> {
     pub(super) fn commit(self) -> Result<()> {
+        let Syncs { path, has_rollback_journal } = &self.0.1;
+        if has_rollback_journal.get() {
+            sync_journal_name(path)?;
+        }
         self.0
             .0
             .prepare_cached("COMMIT")

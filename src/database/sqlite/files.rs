@@ -78,6 +78,13 @@ impl DatabaseFiles {
         Ok(())
     }
 
+    /// Whether some handle, of any process, has finished opening the database at the resolved `path`.
+    pub(super) fn is_open(path: &Path) -> bool {
+        let markers =
+            live_files(&with_suffix(path, LOCKS_SUFFIX), MARKER_EXTENSION, DeadFiles::Leave);
+        markers.is_ok_and(|markers| !markers.is_empty())
+    }
+
     /// Notes the files that a connection to `path` has just opened. It must have read from them.
     pub(super) fn opened(path: &Path, has_log: bool, listing: OpenFileGuard) -> Result<Self> {
         let paths = FILES.map(|(suffix, _)| with_suffix(path, suffix));
@@ -96,6 +103,10 @@ impl DatabaseFiles {
 
     pub(super) fn path(&self) -> &Path {
         &self.paths[0]
+    }
+
+    pub(super) fn has_log(&self) -> bool {
+        self.ids[1].is_some()
     }
 
     pub(super) fn lock_folder(&self) -> &Path {

@@ -16,6 +16,7 @@ mod records;
 mod restore;
 mod schema;
 mod source;
+mod syncs;
 mod wal;
 mod writer;
 

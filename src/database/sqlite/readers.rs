@@ -9,6 +9,7 @@ use super::connection::{Sql, pause, unless_busy};
 use super::files::DatabaseFiles;
 use super::records::RecordTables;
 use super::schema::check_stored_format;
+use super::syncs::sync_journal_name;
 use crate::database::pool::{ConnectionPool, PoolSlot};
 use crate::error::{Code, Result};
 use crate::rt::{Clock, TimeLimit};
@@ -45,6 +46,9 @@ impl Readers {
         let mut locked_since = None;
         loop {
             let fetched = unless_busy(self.try_read(&mut slot.connection, query, limit))?;
+            if fetched.as_ref().is_some_and(|it| it.outcome.is_some()) && !self.files.has_log() {
+                sync_journal_name(self.files.path())?;
+            }
             if fetched.is_some() {
                 return Ok(fetched);
             }

@@ -78,7 +78,6 @@ pub(super) fn prepare(sql: &Sql, settings: &Settings) -> Result<Journal> {
     if !is_current {
         migrate(sql)?;
     }
-    // After a switch of the journal, it takes a read to open the log.
     check_stored_format(sql).map(|()| journal)
 }
 
@@ -110,6 +109,7 @@ pub(super) fn configure(sql: &Sql, settings: &Settings) -> Result<(Journal, bool
     // work. After one large commit it shrinks back to that length.
     sql.script("PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216")?;
     sql.enlarge_cache()?;
+    sql.secure(journal)?;
     if journal == Journal::Rollback {
         // While SQLite itself waits for readers it keeps new ones out, so they cannot starve a writer.
         sql.set_busy_timeout(Duration::from_millis(20))?;

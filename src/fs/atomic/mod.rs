@@ -22,7 +22,7 @@ pub(crate) use self::names::is_reserved;
 pub(crate) use self::read::{decode, decode_even_empty, open_unfollowed, read};
 pub(crate) use self::replace::{
     TempFile, check_permitted, check_writable, remove_abandoned, remove_open_file, stage,
-    stage_new, sync_change,
+    stage_new, sync_ancestor, sync_change,
 };
 pub(crate) use self::side_files::{open_side_file, open_side_folder};
 pub(crate) use self::slots::{LapsingSlot, change_slot, document_slot, lapsing, look_up};

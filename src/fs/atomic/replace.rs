@@ -4,11 +4,16 @@
 //!    the slow step, and it needs no lock.
 //! 2. [`StagedFile::commit`] renames that file over the old one, and syncs the folder.
 //!
+//! What is there may not have been synced: its writer may have been killed first, or its sync may have
+//! failed. So a change that finds nothing left to do syncs the folder all the same, and one that makes a
+//! new file first syncs the [folders above](sync_ancestor).
+//!
 //! A writer keeps a kernel lock on its temporary file for as long as that has its temporary name.
 //! The kernel releases the locks of a process that dies, so a temporary file that can be locked has
 //! been abandoned, and [`remove_abandoned`] may delete it. On Windows a lock would keep readers out of
 //! the renamed file, so it is released just before the rename. There the open handle protects the file.
 
+use std::borrow::Borrow;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::{File, TryLockError};
@@ -151,6 +156,15 @@ pub(crate) fn sync_change(dir: &Dir) -> Result<()> {
         )
         .with_next_step("Read to see whether it was applied, and tell the operator.")
     })
+}
+
+/// Syncs a folder on the way to a new file. Otherwise a crash could take the next folder away, and the
+/// file with it. One that this user cannot open is not of its making.
+pub(crate) fn sync_ancestor(dir: io::Result<impl Borrow<Dir>>) -> io::Result<()> {
+    match dir.and_then(|dir| sys::sync_folder(dir.borrow())) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// A new file under a unique name. Dropping it has a blocking thread remove it.

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::bounds::FILE_BYTES;
 use crate::error::Result;
-use crate::fs::atomic::{if_present, io_error, open_side_folder, remove_abandoned};
+use crate::fs::atomic::{if_present, io_error, open_side_folder, remove_abandoned, sync_change};
 use crate::fs::sys::SideFile;
 use crate::rt::TimeLimit;
 
@@ -31,6 +31,7 @@ pub(super) const LOADS: &str = "loads";
 pub(super) const TMP: &str = "tmp";
 
 /// The cache's folder. It is opened anew for each change, so deleting it does no lasting harm.
+#[derive(Clone)]
 pub(super) struct CacheFolder {
     pub(super) root: Arc<Dir>,
 }
@@ -92,6 +93,15 @@ impl CacheFolder {
         }
         listed.sort_unstable();
         Ok(listed)
+    }
+
+    /// Keeps a power cut from bringing back any entry that has been replaced or removed.
+    ///
+    /// A call that has found no entry needs this too, since an eviction is not synced.
+    pub(super) fn sync(&self) -> Result<()> {
+        let entries = self.root.open_dir(ENTRIES);
+        // If that folder is missing, a clear has moved it, which is a change to the root.
+        entries.iter().chain([&*self.root]).try_for_each(sync_change)
     }
 
     /// Deletes cleared entries and the files of dead writers, as far as it can in the time.

@@ -151,7 +151,10 @@ impl DiskCache {
                 let _slot = change_slot(&inner.path, &mut task.deadline).await?;
                 let entry = inner.stage(address, &value)?;
                 drop(value);
-                inner.store(entry, None, task).await.map(|()| inner.disown_flight(address))
+                let folder = CacheFolder::open(&inner.path)?;
+                inner.store(entry, None, task).await?;
+                inner.disown_flight(address);
+                folder.sync()
             })
             .await
         })

@@ -182,7 +182,7 @@ impl DiskCacheInner {
         }
     }
 
-    /// Runs `work` under the manifest's lock, as a blocking task.
+    /// Runs `work` under the manifest's lock, as a blocking task. One that writes is then synced.
     pub(super) async fn with_manifest<R: Send + 'static>(
         self: &Arc<Self>,
         deadline: &mut Deadline,
@@ -194,7 +194,13 @@ impl DiskCacheInner {
             let _slot = change_slot(&this.path, &mut task.deadline).await?;
             let mut manifest = Manifest::lock(&this.path, &mut task.deadline).await?;
             task.begin()?;
-            work(&mut manifest, &task.deadline.time_limit())
+            let output = work(&mut manifest, &task.deadline.time_limit())?;
+            let folder = manifest.folder.clone();
+            drop(manifest);
+            if effect == Effect::Write {
+                folder.sync()?;
+            }
+            Ok(output)
         })
         .await
     }

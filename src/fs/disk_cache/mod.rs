@@ -38,10 +38,13 @@
 //! # Damage
 //!
 //! An entry that is cut short, altered, of another version or not of the type asked for is a miss.
-//! A reader never removes it; it stays until it is replaced or evicted. Changes are not synced, so a
-//! power cut can lose entries, and can leave the count wrong until the folder is next listed. After
-//! a process is killed the count is exact. The folder, or any entry, may be deleted at any time,
-//! though a change that is then under way can fail with `storage`.
+//! A reader never removes it; it stays until it is replaced or evicted. After a process is killed the
+//! count is exact. The folder, or any entry, may be deleted at any time, though a change that is then
+//! under way can fail with `storage`.
+//!
+//! A power cut can lose entries, and can leave the count wrong until the folder is next listed. It cannot
+//! bring back a value that `insert`, `remove` or `clear` has done away with, since those wait for the
+//! folder to be synced. A load does not.
 //!
 //! # Limits
 //!

@@ -95,7 +95,7 @@
 //! # On the disk
 //!
 //! A change writes a temporary file in the same folder, syncs it, renames it into place and syncs
-//! the folder. So a file that is itself a mount point cannot be changed, and other hard links keep the
+//! the folder. For a new file it first syncs the folders above, up to the root. A file that is itself a mount point cannot be changed, and other hard links keep the
 //! old bytes. On Windows a folder cannot be synced. On an SMB share under macOS the sync reaches the
 //! server, but not through its drive's cache. In both cases a power cut may undo the latest changes.
 //!

@@ -21,7 +21,7 @@
 //!
 //! A path has one folded key, which every release claims. People also claim it as it is spelled, such as
 //! `README.md`, and to the lock manager that is another key. So a change's own lease is on
-//! [all of them](ResolvedPath::keys). A change under a grant needs the grant to cover one, and waits
+//! [all of them](super::path::ResolvedPath::keys). A change under a grant needs the grant to cover one, and waits
 //! while anybody holds another. It is refused if another has been claimed by step 4.
 
 use std::collections::BTreeSet;
@@ -37,12 +37,13 @@ use dashmap::DashSet;
 
 use super::contents::{Contents, Sha256};
 use super::merge::merge;
-use super::path::{ResolvedPath, Root, UserPath};
+use super::path::{Root, UserPath};
 use super::target::{GONE, TargetFile, check_size};
 use crate::error::{Code, Error, Result};
 use crate::fs::atomic::{
     LapsingSlot, LockFile, change_slot, if_present, io_error, lapsing, look_up, open_side_file,
-    open_side_folder, remove_abandoned, retry_change, retry_read, stage, stage_new, sync_change,
+    open_side_folder, remove_abandoned, retry_change, retry_read, stage, stage_new, sync_ancestor,
+    sync_change,
 };
 use crate::fs::spelling::fold;
 use crate::fs::sys::{FileId, SideFile, file_id, sync_folder};
@@ -125,7 +126,7 @@ struct LeaseAndSlot {
     slot: LapsingSlot,
 }
 
-/// The [keys](ResolvedPath::keys) of each path of a change.
+/// The [keys](super::path::ResolvedPath::keys) of each path of a change.
 type PathKeys = Vec<Vec<Key>>;
 
 impl Operation {
@@ -220,7 +221,7 @@ impl Operation {
         let (held, [from, to]) = self.lease_and_inspect(paths, inspect).await?;
         self.commit(held, async move |mut commit| {
             let _locks = commit.prepare(&[&from, &to]).await?;
-            let (dir, limit) = (make_folders(&to.resolved)?, commit.task.deadline.time_limit());
+            let (dir, limit) = (commit.make_folders(&to)?, commit.task.deadline.time_limit());
             retry_change(&limit, || commit.confirm(&[&from, &to]), || move_file(&from, &dir, &to))?;
             sync_change(&dir)?;
             sync_change(&from.resolved.dir)
@@ -347,7 +348,7 @@ impl Operation {
                 _ => stage_new(dir, name, write)?,
             };
             let prepared = commit.prepare(&[&file]).await;
-            match prepared.and_then(|locks| Ok((locks, make_folders(resolved)?))) {
+            match prepared.and_then(|locks| Ok((locks, commit.make_folders(&file)?))) {
                 Ok((_locks, dir)) => {
                     staged.commit(&dir, &limit, || commit.confirm(&[&file])).map(|()| sha256)
                 }
@@ -419,6 +420,22 @@ impl CommitTask {
         Ok((kernel_locks, pins))
     }
 
+    /// The folder that `file` is to be in. For a new file it is made if it is missing, and is synced into
+    /// place whoever made it.
+    fn make_folders(&self, file: &TargetFile) -> Result<Arc<Dir>> {
+        let resolved = &file.resolved;
+        let mut above = Arc::clone(&self.inner.root.dir);
+        for name in resolved.existing_folders().iter().filter(|_| !file.exists()) {
+            let next = sync_ancestor(Ok(&*above)).and_then(|()| above.open_dir_nofollow(name));
+            above = Arc::new(next.map_err(io_error("sync the folder", name))?);
+        }
+        resolved.missing_folders().iter().try_fold(Arc::clone(&resolved.dir), |parent, name| {
+            let folder =
+                make_folder(&parent, name).and_then(|it| sync_folder(&parent).map(|()| it));
+            folder.map(Arc::new).map_err(io_error("make the folder", name))
+        })
+    }
+
     fn confirm(&self, files: &[&TargetFile]) -> Result<()> {
         let limit = self.task.deadline.time_limit();
         files.iter().try_for_each(|file| file.confirm(&self.inner.root, &limit))
@@ -439,14 +456,6 @@ fn locks_folder(root: &Root) -> io::Result<Dir> {
         let _ = file.and_then(|mut file| file.write_all(b"*\n"));
     };
     open_side_folder(&root.dir, LOCKS_FOLDER, SideFile::Lock, ignore)
-}
-
-/// The folder that `resolved` is in, which is made if it is missing.
-fn make_folders(resolved: &ResolvedPath) -> Result<Arc<Dir>> {
-    resolved.missing_folders().iter().try_fold(Arc::clone(&resolved.dir), |parent, name| {
-        let folder = make_folder(&parent, name).and_then(|it| sync_folder(&parent).map(|()| it));
-        folder.map(Arc::new).map_err(io_error("make the folder", name))
-    })
 }
 
 fn make_folder(parent: &Dir, name: &str) -> io::Result<Dir> {

@@ -101,6 +101,11 @@ impl ResolvedPath {
         &self.names[self.depth]
     }
 
+    /// The folders that lead from the root to `dir`.
+    pub(super) fn existing_folders(&self) -> &[String] {
+        &self.names[..self.depth]
+    }
+
     /// The folders between `dir` and the last name, which do not exist.
     pub(super) fn missing_folders(&self) -> &[String] {
         &self.names[self.depth..self.names.len() - 1]

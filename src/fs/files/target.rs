@@ -10,7 +10,9 @@ use super::off_limits;
 use super::path::{ResolvedPath, Root, UserPath};
 use crate::bounds::FILE_BYTES;
 use crate::error::{Code, Error, Quoted, Result};
-use crate::fs::atomic::{check_permitted, check_writable, if_present, io_error, open_unfollowed};
+use crate::fs::atomic::{
+    check_permitted, check_writable, if_present, io_error, open_unfollowed, sync_ancestor,
+};
 use crate::fs::sys::{self, file_id};
 use crate::rt::TimeLimit;
 
@@ -113,6 +115,11 @@ impl TargetFile {
             let why = format!("is a symlink to {}, and either could be meant", Quoted(&file));
             let advice = "Name the file itself. Symlinks cannot be moved or removed.";
             return Err(self.resolved.path.invalid(why).with_next_step(advice));
+        }
+        if !self.exists() {
+            // The caller may be repeating a change that was made but not synced, and will rely on it.
+            let ResolvedPath { dir, path, .. } = &self.resolved;
+            sync_ancestor(Ok(&**dir)).map_err(io_error("sync the folder of", path.as_str()))?;
         }
         self.expect(expected)?;
         if self.exists() { Ok(()) } else { Err(self.not_found()) }

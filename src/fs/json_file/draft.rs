@@ -137,10 +137,10 @@ impl PendingCommit {
     ) -> Result<Vec<Conflict>> {
         let base = Arc::clone(&self.state.base.lock());
         if base.number > self.mine.number {
-            return Ok(Vec::new());
+            return atomic::sync_change(&file.dir).map(|()| Vec::new());
         }
         let outcome = self.merge_and_write::<T>(&base, file, on_conflict, limit);
-        // Here, `outcome_unknown` means that the rename was made and only the sync failed.
+        // Here, `outcome_unknown` means that the file has the change and only the sync failed.
         if outcome.as_ref().err().is_none_or(|error| error.code() == Code::OutcomeUnknown) {
             *self.state.base.lock() = Arc::new(self.mine);
         }
@@ -155,20 +155,24 @@ impl PendingCommit {
         limit: &TimeLimit,
     ) -> Result<Vec<Conflict>> {
         let document = &*self.state.document;
+        // This may be the repeat of a commit whose sync failed.
+        let unchanged = |overridden| atomic::sync_change(&file.dir).map(|()| overridden);
         if Json::trusted(&base.json).same(Json::trusted(&self.mine.json)) {
-            return Ok(Vec::new());
+            return unchanged(Vec::new());
         }
         for _ in 0..MAX_MERGES {
             let bytes = file.bytes(limit)?;
             let hash = ContentHash::of(bytes.as_deref());
             let old = document.text(bytes)?;
             let (merged, overridden) = self.merge::<T>(base, old.as_ref(), hash, on_conflict)?;
-            let Some(merged) = merged else { return Ok(overridden) };
+            let Some(merged) = merged else { return unchanged(overridden) };
             let is_new = old.is_none();
             let old = old.unwrap_or_else(|| JsonText::of_new_file(document.syntax));
             let new = old.rewritten(Json::trusted(&merged), document)?;
-            if !is_new && old.is(&new) {
-                return Ok(overridden);
+            if is_new {
+                file.sync_ancestors()?;
+            } else if old.is(&new) {
+                return unchanged(overridden);
             }
             let staged =
                 atomic::stage(&file.dir, &file.name, |file| file.write_all(new.as_bytes()))?;

@@ -40,7 +40,7 @@
 //! Nothing is added to it. Keys keep their order, fields that your type lacks survive, and what a
 //! change does not touch keeps its bytes, so changing one field changes one line. New parts copy
 //! the layout of their neighbours; a new file is indented by two spaces. A change that changes
-//! nothing writes nothing. [`OnConflict`](crate::OnConflict) gives the rules of merging.
+//! nothing leaves the file alone. [`OnConflict`](crate::OnConflict) gives the rules of merging.
 //!
 //! | The file | What happens |
 //! |---|---|

@@ -16,7 +16,7 @@ use crate::error::{Code, Error, Quoted, Result};
 use crate::fs::atomic::{self, LockFile, LockFileGuard, if_present, io_error};
 use crate::fs::json_text::{JsonText, Syntax};
 use crate::fs::spelling;
-use crate::fs::sys::{MAX_SYMLINKS, sync_folder};
+use crate::fs::sys::MAX_SYMLINKS;
 use crate::json::IdFields;
 use crate::rt::{Deadline, TimeLimit};
 use crate::unexpanded;
@@ -36,6 +36,7 @@ pub(super) struct DocumentPath {
 
 /// The file that a path led to, with its lock held.
 pub(super) struct LockedFile {
+    folder: PathBuf,
     pub(super) dir: Arc<Dir>,
     pub(super) name: OsString,
     _guard: LockFileGuard,
@@ -91,7 +92,7 @@ impl DocumentPath {
             }
             let name = atomic::retry_read(&limit, || stored_name(&dir, name.clone(), &limit))?;
             let guard = LockFile::new(&dir, &name)?.acquire(WRITERS).await?;
-            Ok(LockedFile { dir, name, _guard: guard, _slot: slot })
+            Ok(LockedFile { folder, dir, name, _guard: guard, _slot: slot })
         };
         deadline.race(lock).await.map_err(|interrupt| interrupt.waiting_for(WRITERS))?
     }
@@ -128,18 +129,11 @@ fn stored_name(dir: &Dir, name: OsString, limit: &TimeLimit) -> Result<OsString>
     Ok(found.flatten().map_or(name, |(stored, _)| stored.into()))
 }
 
-/// Syncs the parent of each folder that it makes, or a crash could take the new file with it.
 fn open_or_create(folder: &Path) -> Result<Dir> {
-    let open =
-        |path| Dir::open_ambient_dir(path, ambient_authority()).map_err(io_error("open", path));
-    let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
-    if missing > 0 {
+    if !folder.exists() {
         std::fs::create_dir_all(folder).map_err(io_error("create", folder))?;
-        for parent in folder.ancestors().skip(1).take(missing) {
-            sync_folder(&open(parent)?).map_err(io_error("create", folder))?;
-        }
     }
-    open(folder)
+    Dir::open_ambient_dir(folder, ambient_authority()).map_err(io_error("open", folder))
 }
 
 impl fmt::Display for DocumentPath {
@@ -149,6 +143,14 @@ impl fmt::Display for DocumentPath {
 }
 
 impl LockedFile {
+    /// Call this before the file is created.
+    pub(super) fn sync_ancestors(&self) -> Result<()> {
+        self.folder.ancestors().skip(1).try_for_each(|folder| {
+            let dir = Dir::open_ambient_dir(folder, ambient_authority());
+            atomic::sync_ancestor(dir).map_err(io_error("sync", folder))
+        })
+    }
+
     pub(super) fn bytes(&self, limit: &TimeLimit) -> Result<Option<Vec<u8>>> {
         atomic::retry_read(limit, || atomic::read(&self.dir, &self.name, FILE_BYTES))
     }
