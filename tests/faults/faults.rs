@@ -6,7 +6,7 @@
 //! A seed fixes each thread's workload and the order of the faults, though not the scheduling. As a
 //! test this runs one round on each backend. `scripts/faults` runs many.
 //!
-//! It is processes that fail here. A power cut, a full disk or a server's crash is not simulated.
+//! It is processes that fail here. `power` has the power cuts and the failures of a disk.
 #![cfg(unix)]
 
 #[path = "../support/mod.rs"]
@@ -16,6 +16,8 @@ mod check;
 mod client;
 mod history;
 mod jobs;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod power;
 mod round;
 mod totals;
 mod workload;

@@ -106,6 +106,11 @@ impl Child {
         assert!(self.process.wait().unwrap().success(), "the child failed");
     }
 
+    /// Waits for the child to end, and tells whether a signal ended it.
+    pub fn is_killed(&mut self) -> bool {
+        self.process.wait().unwrap().code().is_none()
+    }
+
     /// Kills the child with no chance to clean up, and returns the lines not yet heard.
     pub fn kill(mut self) -> Vec<String> {
         self.process.kill().unwrap();
