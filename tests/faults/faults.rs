@@ -1,4 +1,4 @@
-//! Real processes use leases, records, transactions and files while they are killed, stopped and resumed, and the
+//! Real processes use leases, records, transactions, indexes, sessions, permits and files while they are killed, stopped and resumed, and the
 //! history of their calls is checked against the crate's promise.
 //!
 //! Each such round is followed by one on the work queue, which `jobs` describes.
@@ -61,7 +61,17 @@ fn run_rounds(backend: &str, place: fn() -> Place) {
     }
     println!("totals for {backend}:{totals}");
     // A history in which nothing worked would pass every check.
-    let calls = ["grants", "reads", "store_writes", "file_writes", "transfers", "sums"];
+    let calls = [
+        "grants",
+        "reads",
+        "store_writes",
+        "file_writes",
+        "transfers",
+        "sums",
+        "names",
+        "session_calls",
+        "permit_calls",
+    ];
     for name in
         ["kills".into(), "stops".into()].into_iter().chain(calls.map(|it| format!("ok.{it}")))
     {

@@ -19,6 +19,10 @@ pub const SLOTS: [usize; 2] = [0, 1];
 /// The accounts that transactions move money between. One that is empty has no record.
 pub const ACCOUNTS: Range<usize> = 0..5;
 pub const OPENING_BALANCE: i64 = 10;
+/// Those who have sessions and take permits.
+pub const OWNERS: Range<usize> = 0..3;
+pub const PERMITS: usize = 2;
+pub const PERMITS_PER_OWNER: usize = 1;
 /// A TTL that outlasts any round.
 pub const FOREVER: Duration = Duration::from_secs(3600);
 
@@ -112,6 +116,31 @@ pub struct Statement {
     pub receipts: Vec<(Token, Transfer)>,
 }
 
+/// What keeps the names in a collection apart.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Keeper {
+    Index,
+    Transaction,
+}
+
+/// The texts are handles.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SessionCall {
+    Open(Token),
+    List,
+    Resume(String),
+    Update(String, Token),
+    Reserve(String),
+    Close(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum SessionSeen {
+    Handles(Vec<String>),
+    Value(Vec<Token>),
+    Reserved(Fence),
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
     Acquire(Ask),
@@ -125,7 +154,16 @@ pub enum Call {
     Transfer(Token, Transfer),
     /// A transaction that adds up the accounts.
     Sum,
-    /// A note of what one of its attempts came to, which may be one that is discarded.
+    Rename(Keeper),
+    /// A listing of the names.
+    Names(Keeper),
+    /// A call on the session of this owner.
+    Session(usize, SessionCall),
+    /// A request for a permit by this owner.
+    Permit(Token, usize),
+    /// A write under the permit that has this token.
+    UnderPermit(Token),
+    /// A note of what an attempt at a sum came to, which may be one that is discarded.
     Summed(i64),
     /// A note of the last reading of the accounts.
     Statement(Statement),
@@ -142,6 +180,8 @@ pub enum Outcome {
     Granted(Fence),
     /// With whatever the answer showed of the data.
     Done(Vec<Seen>),
+    Names(Vec<u8>),
+    Shows(SessionSeen),
     /// It was not applied.
     Failed(Code),
     /// `outcome_unknown`, or the request was dropped, or its process was killed.
@@ -159,7 +199,7 @@ pub struct Operation {
 
 impl Operation {
     pub fn succeeded(&self) -> bool {
-        matches!(self.outcome, Outcome::Granted(_) | Outcome::Done(_))
+        !matches!(self.outcome, Outcome::Failed(_) | Outcome::Unknown)
     }
 
     pub fn failure(&self) -> Option<Code> {

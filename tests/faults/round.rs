@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, panic, process, thread};
 
 use fastrand::Rng;
-use leasehold::Clock;
+use leasehold::{Clock, Fence};
 use tempfile::TempDir;
 
 use crate::check::check;
-use crate::client::{Client, open_accounts};
-use crate::history::{self, Call, Journal};
+use crate::client::{Client, declare_names, open_accounts};
+use crate::history::{self, Call, Journal, Operation, Outcome, SessionSeen};
 use crate::support::{Child, Place, Role, eventually, ms};
 use crate::totals::Totals;
 use crate::workload::{pick, visits};
@@ -36,18 +36,29 @@ pub fn run(place: &Place, seed: u64) -> Totals {
     // This sets the journal mode. It is closed so that killing every worker forces a recovery.
     let db = place.open_with(Clock::system());
     open_accounts(&db);
+    declare_names(&db);
     db.close().wait().unwrap();
     let journal = Journal::create(&journals, 0);
     let mut crew = Crew { place, folder: folder.path(), journal, started: 0 };
     let stops = crew.harass(&mut Rng::with_seed(seed));
-    Client::new(place.open_with(Clock::system()), &root, crew.journal).audit();
+    let auditor = Client::new(place.open_with(Clock::system()), &root, crew.journal);
+    auditor.audit();
+    auditor.close_sessions();
 
     let history = history::load(&journals);
+    auditor.await_release_of(&history.iter().filter_map(reserved_by_a_session).collect());
     if let Err(violation) = check(&history) {
         panic!("the round with seed {seed} broke a rule: {violation}");
     }
     folder.disable_cleanup(false);
     Totals::of(&history, stops)
+}
+
+fn reserved_by_a_session(operation: &Operation) -> Option<Fence> {
+    match operation.outcome {
+        Outcome::Shows(SessionSeen::Reserved(fence)) => Some(fence),
+        _ => None,
+    }
 }
 
 /// A worker's whole life.

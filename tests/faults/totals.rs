@@ -28,13 +28,16 @@ impl Totals {
                 Call::Write(_) => "file_writes",
                 Call::Transfer(..) => "transfers",
                 Call::Sum => "sums",
+                Call::Rename(_) | Call::Names(_) => "names",
+                Call::Session(..) => "session_calls",
+                Call::Permit(..) | Call::UnderPermit(_) => "permit_calls",
                 _ => "other_lease_calls",
             };
             totals.add("operations", 1);
             match operation.outcome {
-                Outcome::Granted(_) | Outcome::Done(_) => totals.add(format!("ok.{kind}"), 1),
                 Outcome::Failed(code) => totals.add(format!("failed.{code}"), 1),
                 Outcome::Unknown => totals.add("unknown", 1),
+                _ => totals.add(format!("ok.{kind}"), 1),
             }
         }
         totals

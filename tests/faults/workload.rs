@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::history::{ACCOUNTS, Action, Ask, CELLS, FOREVER, Kind, SLOTS, Space, Transfer};
+use crate::history::{
+    ACCOUNTS, Action, Ask, CELLS, FOREVER, Keeper, Kind, OWNERS, SLOTS, Space, Transfer,
+};
 use crate::support::ms;
 
 pub const SHORT_TTL: Duration = ms(25);
@@ -59,6 +61,23 @@ pub enum Step {
     SlowEdit(usize, Meanwhile),
     Transfer(Transfer),
     Sum(Reading),
+    Rename {
+        keeper: Keeper,
+        id: u8,
+        name: Option<u8>,
+    },
+    /// Calls on the session of this owner.
+    Session(usize, [SessionUse; 3]),
+    /// This owner holds a permit for this long.
+    Permit(usize, Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SessionUse {
+    Resume,
+    Update,
+    Reserve,
+    Close,
 }
 
 /// How a transaction reads all the accounts. Each way takes several reads, for others to come between.
@@ -96,6 +115,7 @@ pub fn visits(seed: u64) -> impl Iterator<Item = Visit> {
             let step = step(&mut rng, hold.as_ref());
             let timeouts = match step {
                 Step::Write { space: Space::Files, .. } if hold.is_none() => QUEUE_TIMEOUTS,
+                Step::Permit(..) => QUEUE_TIMEOUTS,
                 // It has to have time left for its commit.
                 Step::SlowEdit(..) => [1000; 8],
                 _ => TIMEOUTS,
@@ -125,8 +145,20 @@ fn hold(rng: &mut Rng, cell: usize) -> Hold {
 fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
     use Action::{Add, AddOrInsert, Delete, Insert, Merge, MoveFrom, Put};
     use Meanwhile::{Sleep, Usurp};
-    if hold.is_none() && rng.u8(..100) < 20 {
-        return step_on_accounts(rng);
+    match rng.u8(..100) {
+        _ if hold.is_some() => {}
+        0..15 => return step_on_accounts(rng),
+        15..25 => {
+            let (keeper, id) = (pick(rng, [Keeper::Index, Keeper::Transaction]), rng.u8(..4));
+            return Step::Rename { keeper, id, name: pick(rng, [None, Some(0), Some(1)]) };
+        }
+        25..33 => {
+            use SessionUse::{Close, Reserve, Resume, Update};
+            let choices = [Resume, Resume, Resume, Update, Update, Update, Reserve, Close];
+            return Step::Session(rng.usize(OWNERS), [(); 3].map(|()| pick(rng, choices)));
+        }
+        33..38 => return Step::Permit(rng.usize(OWNERS), ms(pick(rng, [0, 2, 10, 20]))),
+        _ => {}
     }
     let (slot, is_conditional) = (pick(rng, SLOTS), rng.u8(..100) < 30);
     let write = |space, action| Step::Write { space, slot, action, is_conditional };

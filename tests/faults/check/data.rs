@@ -2,19 +2,14 @@
 //!
 //! An acknowledged write that is lost leaves no order, since every round ends by reading everything.
 
-use std::time::Duration;
-
 use leasehold::{Code, Version};
 use porcupine_rs::{CheckResult, Model, check_operations_info_timeout, check_operations_timeout};
 
 use super::grants::Grants;
-use super::{Rule, Violation};
+use super::{Rule, SEARCH_TIME, Violation};
 use crate::history::{
     Action, CELLS, Call, Edit, Operation, Outcome, SLOTS, Seen, Space, Token, Write,
 };
-
-/// A valid history takes milliseconds, or a second on a busy machine. Refuting one can take far longer.
-const SEARCH_TIME: Duration = Duration::from_secs(60);
 
 pub fn check(history: &[Operation], grants: &Grants<'_>) -> Result<(), Violation> {
     for space in [Space::Store, Space::Files] {

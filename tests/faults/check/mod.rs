@@ -3,12 +3,17 @@
 mod accounts;
 mod data;
 mod grants;
+mod shared;
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::time::Duration;
 
 use crate::history::{Call, Operation, Outcome};
+
+/// A valid history takes milliseconds, or a second on a busy machine. Refuting one can take far longer.
+const SEARCH_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
@@ -31,6 +36,12 @@ pub enum Rule {
     /// Each acknowledged transfer has its receipt, and the receipts explain the last balances.
     TransfersAreKeptWhole,
     IndexEqualsScan,
+    /// Neither a unique index nor a transaction that has looked lets two records have one name.
+    NamesAreUnique,
+    /// The calls on an owner's session have one order that agrees with their answers and with real time.
+    SessionsAreLinearizable,
+    /// No more permits are out than the total, and no owner has more than its share.
+    PermitsKeepTheirCaps,
 }
 
 #[derive(Debug)]
@@ -58,9 +69,20 @@ impl fmt::Display for Violation {
 pub fn check(history: &[Operation]) -> Result<(), Violation> {
     errors_apply_nothing(history)?;
     accounts::check(history)?;
+    names_are_unique(history)?;
+    shared::check(history)?;
     let grants = grants::Grants::of(history)?;
     grants.check()?;
     data::check(history, &grants)
+}
+
+fn names_are_unique(history: &[Operation]) -> Result<(), Violation> {
+    history.iter().try_for_each(|operation| match &operation.outcome {
+        Outcome::Names(names) if HashSet::<&u8>::from_iter(names).len() < names.len() => {
+            Rule::NamesAreUnique.broken_by([operation])
+        }
+        _ => Ok(()),
+    })
 }
 
 /// Finds the token of a failed call. A failed delete or move has none, and is not linearizable.

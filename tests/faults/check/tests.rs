@@ -8,8 +8,8 @@ use super::{Rule, check};
 use crate::history::Outcome::{Failed, Unknown};
 use crate::history::Space::{Files, Store};
 use crate::history::{
-    Action, Ask, CELLS, Call, Edit, FOREVER, Kind, NEVER, Operation, Outcome, Seen, Space,
-    Statement, Time, Token, Transfer, Write,
+    Action, Ask, CELLS, Call, Edit, FOREVER, Keeper, Kind, NEVER, Operation, Outcome, Seen,
+    SessionCall, SessionSeen, Space, Statement, Time, Token, Transfer, Write,
 };
 use crate::support::ms;
 
@@ -256,4 +256,48 @@ fn the_last_statement_must_agree_with_the_transfers_and_with_the_index() {
     assert_eq!(ending(Unknown, |it| it.receipts.clear()), Some(Rule::TransfersAreKeptWhole));
     assert_eq!(ending(DONE, |it| it.indexed.reverse()), Some(Rule::IndexEqualsScan));
     assert_eq!(ending(DONE, |it| it.entries += 1), Some(Rule::IndexEqualsScan));
+}
+
+#[test]
+fn no_two_records_may_have_one_name() {
+    let listing = |names| broken([at(0..1, Call::Names(Keeper::Index), Outcome::Names(names))]);
+    assert_eq!(listing(vec![1, 2, 3]), None);
+    assert_eq!(listing(vec![1, 2, 1]), Some(Rule::NamesAreUnique));
+}
+
+#[test]
+fn permits_that_are_out_together_must_keep_to_both_caps() {
+    let third = |owner, given: Time| {
+        broken([
+            at(0..1, Call::Permit(7, 0), DONE),
+            at(0..1, Call::Permit(8, 1), DONE),
+            at(0..given, Call::Permit(9, owner), DONE),
+            at(3..9, Call::UnderPermit(7), DONE),
+            at(5..9, Call::UnderPermit(8), DONE),
+        ])
+    };
+    assert_eq!(third(2, 4), None);
+    assert_eq!(third(2, 2), Some(Rule::PermitsKeepTheirCaps));
+    assert_eq!(third(1, 4), Some(Rule::PermitsKeepTheirCaps));
+}
+
+#[test]
+fn a_session_is_opened_once_keeps_its_updates_and_stays_closed() {
+    use SessionCall::{Close, Open, Resume, Update};
+    let session = |span, call, outcome| at(span, Call::Session(0, call), outcome);
+    let opened = |handle: &str| Outcome::Shows(SessionSeen::Handles(vec![handle.into()]));
+    let value = |tokens: &[Token]| Outcome::Shows(SessionSeen::Value(tokens.into()));
+    let after = |call, outcome, last| {
+        let open = session(0..1, Open(7), opened("a"));
+        broken([open, session(2..3, call, outcome), session(4..5, Resume("a".into()), last)])
+    };
+    let (update, close) = (|| Update("a".into(), 8), || Close("a".into()));
+    let wrong = Some(Rule::SessionsAreLinearizable);
+    assert_eq!(after(Open(8), Failed(Code::LimitExceeded), value(&[7])), None);
+    assert_eq!(after(Open(8), opened("b"), value(&[7])), wrong);
+    assert_eq!(after(update(), Unknown, value(&[7])), None);
+    assert_eq!(after(update(), value(&[7, 8]), value(&[7])), wrong);
+    assert_eq!(after(update(), Failed(Code::TimedOut), value(&[7, 8])), wrong);
+    assert_eq!(after(close(), DONE, Failed(Code::NotFound)), None);
+    assert_eq!(after(close(), DONE, value(&[7])), wrong);
 }

@@ -25,6 +25,8 @@ macro_rules! finish_under {
 mod accounts;
 mod files;
 mod leases;
+mod names;
+mod shared;
 mod store;
 
 use std::path::Path;
@@ -37,6 +39,8 @@ use leasehold::{Code, Database, Fence, Files, Lease, Result};
 use self::accounts::Accounts;
 pub use self::accounts::open_accounts;
 use self::leases::Grant;
+pub use self::names::declare_names;
+use self::shared::Shared;
 use crate::history::{
     Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, Outcome, SLOTS, Seen, Space, Write,
 };
@@ -53,6 +57,7 @@ pub struct Client {
     db: Database,
     files: Files,
     accounts: Accounts,
+    shared: Shared,
     journal: Arc<Journal>,
 }
 
@@ -67,7 +72,13 @@ struct Context<'a> {
 impl Client {
     pub fn new(db: Database, root: &Path, journal: Journal) -> Self {
         let files = Files::open(root, &db.locks()).wait().unwrap();
-        Self { accounts: Accounts::new(&db), db, files, journal: Arc::new(journal) }
+        Self {
+            accounts: Accounts::new(&db),
+            shared: Shared::new(&db),
+            db,
+            files,
+            journal: Arc::new(journal),
+        }
     }
 
     pub fn visit(&self, Visit { cell, hold, steps }: Visit) {
@@ -104,6 +115,7 @@ impl Client {
             }
         }
         self.note_statement().expect("the accounts cannot be read");
+        self.audit_permits();
     }
 
     fn take_steps(&self, cell: usize, grant: Option<&Grant>, steps: Vec<(Step, Manner)>) {
@@ -136,6 +148,9 @@ impl Client {
             Step::SlowEdit(slot, meanwhile) => self.edit_slowly(context, slot, meanwhile),
             Step::Transfer(transfer) => self.transfer(transfer, context.manner),
             Step::Sum(reading) => self.sum(reading, context.manner),
+            Step::Rename { keeper, id, name } => self.rename(keeper, id, name, context.manner),
+            Step::Session(owner, uses) => self.use_session(owner, &uses, context.manner),
+            Step::Permit(owner, span) => self.use_permit(owner, span, context.manner),
             Step::Stall => {
                 thread::sleep(STALL);
                 Some(())
@@ -175,6 +190,7 @@ impl Client {
                 | Code::LeaseLost
                 | Code::Conflict
                 | Code::NotFound
+                | Code::LimitExceeded
                 | Code::AlreadyExists) => (Outcome::Failed(code), None),
                 _ => panic!("no fault here explains {error:?}"),
             },
