@@ -9,6 +9,7 @@ use leasehold::{
 };
 use tempfile::TempDir;
 
+use crate::layers::Layers;
 use crate::support::{Task, code, eventually, secs};
 
 /// Enough passes to fill all that is kept in bounded space: 11,000 changes to a collection, 4,096
@@ -30,6 +31,7 @@ pub struct Churn {
     sessions: SessionRegistry<String>,
     cache: Cache<String, String>,
     limiter: Limiter,
+    layers: Layers,
     passes: usize,
     _folder: TempDir,
 }
@@ -50,6 +52,7 @@ impl Churn {
                 .build(),
             cache: Cache::builder().capacity(usize::MAX).ttl(TTL).clock(clock.clone()).build(),
             limiter: Limiter::builder().total(1).clock(clock.clone()).build(),
+            layers: Layers::new(folder.path()),
             passes: 0,
             _folder: folder,
             clock,
@@ -82,6 +85,7 @@ impl Churn {
         if pass.is_multiple_of(16) {
             self.visit(&name(pass, 1));
         }
+        self.layers.pass(pass, &name(pass, 0));
 
         self.clock.advance(TICK);
         self.passes += 1;
@@ -127,7 +131,7 @@ impl Churn {
     }
 }
 
-fn open(path: &Path, clock: &Clock) -> Database {
+pub fn open(path: &Path, clock: &Clock) -> Database {
     let builder = Database::builder().durability(Durability::Relaxed);
     builder.clock(clock.clone()).open(path).wait().unwrap()
 }

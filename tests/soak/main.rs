@@ -10,6 +10,7 @@ mod support;
 
 mod churn;
 mod gauges;
+mod layers;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
