@@ -2,9 +2,8 @@
 //!
 //! `cargo run --features rmcp-3 --example minimal_server -- counters.db`
 
-use anyhow::Context;
 use leasehold::rmcp_3::{Parameters, serve_stdio, with_reports};
-use leasehold::{Collection, Database, Record, Result};
+use leasehold::{Collection, Database, Error, Record, Result};
 use rmcp::{Json, ServerHandler, tool, tool_handler, tool_router};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -30,11 +29,9 @@ impl Counters {
 impl ServerHandler for Counters {}
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let path = std::env::args_os().nth(1).context("give the path of a database")?;
+async fn main() -> Result<()> {
+    let path = std::env::args_os().nth(1).ok_or_else(|| Error::other("give a database's path"))?;
     let db = Database::open(path).await?;
     let served = serve_stdio(Counters(db.collection("counters"))).await;
-    // This moves the latest writes out of SQLite's log, so that the file alone holds everything.
-    db.close().await?;
-    Ok(served?)
+    served.and(db.close().await)
 }

@@ -17,6 +17,7 @@ mod http;
 mod http_sessions;
 mod input;
 mod jobs;
+mod manual;
 mod memory;
 mod processes;
 mod protocol;
