@@ -1,5 +1,8 @@
 //! Shared state for MCP servers that many agents use at once.
 //!
+//! A host starts one copy of a server for each agent, so two copies that read, change and write back the
+//! same state lose each other's work. This crate lets them share records, locks, jobs and files.
+//!
 //! An acknowledged write is never lost, a holder that lost its lease cannot write, and nothing waits
 //! past its deadline. That holds in one process, across processes on a SQLite file, and across
 //! machines on PostgreSQL, for blocking and async callers on any executor.

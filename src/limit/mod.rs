@@ -53,7 +53,7 @@
 //! # When not to use them
 //!
 //! - **Across processes.** The counts belong to one process: ten stdio servers with a total of 8
-//!   run 80 calls. To exclude other processes, use the [shared](crate::shared) forms, or let one process
+//!   run 80 calls. To count over all of them, use the [shared](crate::shared) forms, or let one process
 //!   serve them all with the feature `share`.
 //! - **To share out time.** Turns count calls, not how long they take, and a permit is never taken
 //!   back. Set `per_owner` below `total` to keep room beside an owner whose calls are long.

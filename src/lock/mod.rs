@@ -37,7 +37,7 @@
 //! | | Lease | Reservation |
 //! |---|---|---|
 //! | Its value is dropped | ends | stays |
-//! | Its process dies | ends within a second | stays |
+//! | Its process dies | ends within a second, or 10 s behind a PostgreSQL pooler | stays |
 //! | It is released or revoked, or its TTL runs out | ends | ends |
 //!
 //! The TTL starts at the grant.

@@ -39,8 +39,8 @@
 //! | completes it | is done, and is kept for seven days |
 //! | [gives it back](Job::give_back) | is ready again at once |
 //! | fails it | is ready again after a second, and after twice as long each further time |
-//! | drops it, releases its reservation, or dies | is ready again within a second |
-//! | is stopped, or lets a reservation run out | is ready again at the TTL |
+//! | drops it, releases its reservation, or dies | is ready again within a second, or 10 s after a death behind a PostgreSQL pooler |
+//! | is frozen, or lets a reservation run out | is ready again at the TTL |
 //!
 //! Each of the last three uses up one of the job's five attempts. After the last it stays failed, until
 //! it is [retried](Queue::retry) or [cancelled](Queue::cancel) by hand. The jobs that come after a
@@ -50,8 +50,8 @@
 //!
 //! A queue's name has at most 256 bytes. A job can come after 1,024 others, whose ids have 256 KiB in
 //! all. Its payload, its progress and its result have at most 4 MiB each. Every step rewrites them, so
-//! keep large data elsewhere. A job that fails or is cancelled blocks all those after it in one
-//! transaction, which takes a read for each link of a chain.
+//! keep large data elsewhere. When a job fails or is cancelled, one transaction blocks all those after
+//! it. That takes a read for each of them, so it is slow for a very long chain.
 
 // `state` has a job's record and the rules of its life. `change` and `push` apply them in transactions,
 // `recovery` finds the jobs whose workers are gone, and `dispatch` finds a job for each who asks.

@@ -33,7 +33,8 @@ const LINE_TTL: Duration = Duration::from_secs(6);
 /// Caps how much work runs at once, over all the processes of a database.
 ///
 /// Callers are served about in the order in which they came. A permit comes back when it is dropped,
-/// within a second of its process's death, and 30 s after its process has been stopped.
+/// within a second of its process's death (10 s behind a PostgreSQL pooler), and 30 s after its process
+/// has been frozen.
 ///
 /// Each process goes by its own numbers. So while two use one name with different caps, as during an
 /// upgrade, no more permits are out than the higher cap allows.

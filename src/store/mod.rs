@@ -36,8 +36,8 @@
 //! # Contention
 //!
 //! `update`, `merge`, `commit` and transactions hold no lock while they work, and try again if what
-//! they read has changed. One that loses twice joins a first come, first served queue for its records,
-//! and so do their other writers until that has drained. So a slow closure is not starved by quick
+//! they read has changed. One that has had to try again twice queues for its records, and their other
+//! writers then queue behind it, first come, first served. So a slow closure is not starved by quick
 //! ones: an update needs time for three runs. A transaction may need more, if its runs read different
 //! records. It queues for whole collections if it scans, or uses more than 16 records.
 

@@ -57,6 +57,9 @@
 //! [checkpoint](RunningTask::checkpoint) and all the answers so far. Writes that commit together with a
 //! checkpoint are made exactly once. Anything else that it does happens at least once.
 //!
+//! A request gives up after 30 s by default, and passing that error on ends the task. So give a wait that
+//! may be longer, such as for a rate or a permit, a timeout of `Duration::MAX`.
+//!
 //! # How a task ends
 //!
 //! | What happens | The task is |
