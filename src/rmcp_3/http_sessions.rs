@@ -103,13 +103,6 @@ impl HttpSessions {
         self
     }
 
-    /// Sets what runs the sessions in this process, for one with settings or an event store of your own.
-    #[must_use]
-    pub fn local_manager(mut self, manager: LocalSessionManager) -> Self {
-        self.workers = manager;
-        self
-    }
-
     /// Makes rmcp's HTTP service, with this as both its session manager and its session store.
     pub fn into_service<S: ServerHandler>(
         self,
