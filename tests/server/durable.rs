@@ -227,7 +227,7 @@ fn cancelling_drops_the_handler_and_refuses_its_writes(place: Place) {
 }
 
 fn a_task_expires_at_its_ttl_in_every_state(place: Place) {
-    let replica = Replica::with(&place, |tasks| tasks.ttl(secs(5)));
+    let replica = Replica::with(&place, |tasks| tasks.ttl(secs(5)).poll_interval(ms(250)));
     let asker = replica.work(async |task| Ok(task.ask("a", question()).await.to_string()));
     let asking = replica.start("asking");
     replica.until(&asking, "input_required");
@@ -240,7 +240,8 @@ fn a_task_expires_at_its_ttl_in_every_state(place: Place) {
     place.clock.advance(secs(2));
     first.end.send(Ok("done".into())).unwrap();
     drop(first.task);
-    assert_eq!(replica.until(&done, "completed")["ttlMs"], 5000);
+    let completed = replica.until(&done, "completed");
+    assert_eq!([&completed["ttlMs"], &completed["pollIntervalMs"]], [5000, 250]);
     let Run { task, end } = runs.next();
     drop(task);
 
