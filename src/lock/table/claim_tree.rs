@@ -18,6 +18,8 @@ use crate::rt::sync::sparse;
 
 /// How many unused nodes are kept for reuse.
 const SPARE_NODES: usize = 16;
+/// The most children that are kept in a list.
+const FEW_NODES: usize = 8;
 
 /// The rows that claim one key in one mode.
 #[derive(Clone, Copy)]
@@ -36,21 +38,132 @@ pub(super) struct ClaimTree {
     spare_nodes: SpareNodes,
 }
 
-/// The nodes are boxed, since a table has room for at least four, and most folders of a deep key have one.
-type Nodes = HashTable<Box<Node>>;
 type SpareNodes = Vec<Box<Node>>;
 
 #[derive(Debug, Default)]
 struct Node {
-    segment: SegmentHash,
     ids: IdSet,
     children: Nodes,
+}
+
+/// The nodes below one parent. Most folders have few claimed children, and a list finds those sooner.
+#[derive(Debug)]
+enum Nodes {
+    Few(Vec<Child>),
+    Many(HashTable<Child>),
+}
+
+type Child = (SegmentHash, Box<Node>);
+
+impl Default for Nodes {
+    fn default() -> Self {
+        Self::Few(Vec::new())
+    }
+}
+
+impl Nodes {
+    #[inline]
+    fn len(&self) -> usize {
+        match self {
+            Self::Few(list) => list.len(),
+            Self::Many(table) => table.len(),
+        }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn any(&self, found: impl FnMut(&Child) -> bool) -> bool {
+        match self {
+            Self::Few(list) => list.iter().any(found),
+            Self::Many(table) => table.iter().any(found),
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self, segment: SegmentHash) -> Option<&Node> {
+        let child = match self {
+            Self::Few(list) => list.iter().find(|child| child.0 == segment),
+            Self::Many(table) => table.find(segment.0, |child| child.0 == segment),
+        };
+        child.map(|child| &*child.1)
+    }
+
+    #[inline(always)]
+    fn get_or_add(&mut self, segment: SegmentHash, spare_nodes: &mut SpareNodes) -> &mut Node {
+        if matches!(self, Self::Few(list) if list.len() == FEW_NODES) {
+            self.spill();
+        }
+        let mut new = || (segment, spare_nodes.pop().unwrap_or_default());
+        match self {
+            Self::Few(list) => {
+                let place = list.iter().position(|child| child.0 == segment).unwrap_or_else(|| {
+                    list.push(new());
+                    list.len() - 1
+                });
+                &mut list[place].1
+            }
+            Self::Many(table) => {
+                let found = table.find_entry(segment.0, |child| child.0 == segment);
+                let entry = found.unwrap_or_else(|absent| {
+                    absent.into_table().insert_unique(segment.0, new(), |child| child.0.0)
+                });
+                &mut entry.into_mut().1
+            }
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        let Self::Few(list) = self else { return };
+        let mut table = HashTable::new();
+        for child in list.drain(..) {
+            table.insert_unique(child.0.0, child, |child: &Child| child.0.0);
+        }
+        *self = Self::Many(table);
+    }
+
+    /// Removes `id` from the node at `path`, and the nodes that this leaves unused.
+    fn remove(&mut self, path: &[SegmentHash], id: RowId, spare_nodes: &mut SpareNodes) {
+        let Some((&segment, rest)) = path.split_first() else { return };
+        let mut leaves_unused = |node: &mut Node| {
+            match rest {
+                [] => node.ids.remove(id),
+                _ => node.children.remove(rest, id, spare_nodes),
+            }
+            node.ids.is_empty() && node.children.is_empty()
+        };
+        let (_, node) = match self {
+            Self::Few(list) => match list.iter().position(|child| child.0 == segment) {
+                Some(place) if leaves_unused(&mut list[place].1) => list.swap_remove(place),
+                _ => return,
+            },
+            Self::Many(table) => {
+                let Ok(mut entry) = table.find_entry(segment.0, |child| child.0 == segment) else {
+                    return;
+                };
+                if !leaves_unused(&mut entry.get_mut().1) {
+                    return;
+                }
+                let (child, _) = entry.remove();
+                if let Some(capacity) = sparse(table.len(), table.capacity()) {
+                    table.shrink_to(capacity, |child| child.0.0);
+                }
+                child
+            }
+        };
+        if matches!(node.children, Self::Few(_)) && spare_nodes.len() < SPARE_NODES {
+            spare_nodes.push(node);
+        }
+    }
 }
 
 impl ClaimTree {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.roots.iter().all(HashTable::is_empty)
+        self.roots.iter().all(Nodes::is_empty)
     }
 
     #[inline]
@@ -58,14 +171,14 @@ impl ClaimTree {
         let Some((&last, folders)) = claim.path.split_last() else { return };
         let mut nodes = &mut self.roots[claim.mode as usize];
         for &folder in folders {
-            nodes = &mut find_or_add(nodes, folder, &mut self.spare_nodes).children;
+            nodes = &mut nodes.get_or_add(folder, &mut self.spare_nodes).children;
         }
-        find_or_add(nodes, last, &mut self.spare_nodes).ids.insert(id);
+        nodes.get_or_add(last, &mut self.spare_nodes).ids.insert(id);
     }
 
     #[inline]
     pub(super) fn remove(&mut self, claim: &KeyClaim, id: RowId) {
-        remove(&mut self.roots[claim.mode as usize], &claim.path, id, &mut self.spare_nodes);
+        self.roots[claim.mode as usize].remove(&claim.path, id, &mut self.spare_nodes);
     }
 
     /// Whether any row conflicts with a claim on `path` in `mode`.
@@ -89,7 +202,7 @@ impl ClaimTree {
             };
             let mut nodes = &self.roots[mode as usize];
             for (depth, &segment) in path.iter().enumerate() {
-                let Some(node) = find(nodes, segment) else { return false };
+                let Some(node) = nodes.get(segment) else { return false };
                 if visit(&path[..=depth], &node.ids) {
                     return true;
                 }
@@ -100,31 +213,11 @@ impl ClaimTree {
     }
 }
 
-#[inline]
-fn find(nodes: &Nodes, segment: SegmentHash) -> Option<&Node> {
-    nodes.find(segment.0, |node| node.segment == segment).map(|node| &**node)
-}
-
-#[inline(always)]
-fn find_or_add<'a>(
-    nodes: &'a mut Nodes,
-    segment: SegmentHash,
-    spare_nodes: &mut SpareNodes,
-) -> &'a mut Node {
-    let entry =
-        nodes.find_entry(segment.0, |node| node.segment == segment).unwrap_or_else(|absent| {
-            let mut node = spare_nodes.pop().unwrap_or_default();
-            node.segment = segment;
-            absent.into_table().insert_unique(segment.0, node, |node| node.segment.0)
-        });
-    entry.into_mut()
-}
-
 /// Whether anything is claimed on `path`, above it or below it.
 #[inline]
 fn overlaps(mut nodes: &Nodes, path: &[SegmentHash]) -> bool {
     for &segment in path {
-        match find(nodes, segment) {
+        match nodes.get(segment) {
             Some(node) if node.ids.is_empty() => nodes = &node.children,
             found => return found.is_some(),
         }
@@ -140,47 +233,12 @@ fn any_below(
     path: &mut Vec<SegmentHash>,
     visit: &mut dyn FnMut(&[SegmentHash], &IdSet) -> bool,
 ) -> bool {
-    nodes.iter().any(|node| {
-        path.push(node.segment);
+    nodes.any(|(segment, node)| {
+        path.push(*segment);
         let is_found = visit(path, &node.ids) || any_below(&node.children, path, visit);
         path.pop();
         is_found
     })
-}
-
-/// Removes `id` from the node at `path`, and the nodes that this leaves unused.
-fn remove(
-    mut nodes: &mut Nodes,
-    mut path: &[SegmentHash],
-    id: RowId,
-    spare_nodes: &mut SpareNodes,
-) {
-    // A folder that has other children stays, so there is no need to come back to it.
-    let mut entry = loop {
-        let Some((&segment, rest)) = path.split_first() else { return };
-        let Ok(entry) = nodes.find_entry(segment.0, |node| node.segment == segment) else { return };
-        path = rest;
-        if rest.is_empty() || entry.get().children.len() == 1 {
-            break entry;
-        }
-        nodes = &mut entry.into_mut().children;
-    };
-    let node = entry.get_mut();
-    match path {
-        [] => node.ids.remove(id),
-        _ => remove(&mut node.children, path, id, spare_nodes),
-    }
-    if !node.ids.is_empty() || !node.children.is_empty() {
-        return;
-    }
-    let (node, vacancy) = entry.remove();
-    if node.children.capacity() < 8 && spare_nodes.len() < SPARE_NODES {
-        spare_nodes.push(node);
-    }
-    let nodes = vacancy.into_table();
-    if let Some(capacity) = sparse(nodes.len(), nodes.capacity()) {
-        nodes.shrink_to(capacity, |node| node.segment.0);
-    }
 }
 
 /// An ordered set of ids that allocates only for a second one, which most keys never have.

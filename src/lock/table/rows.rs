@@ -253,7 +253,7 @@ impl LeaseRows {
     /// Rebuilds `due` once most of it is stale or unused, which keeps the cost of each change constant.
     #[inline]
     fn rebuild_due_if_stale(&mut self) {
-        let most = 4 * self.by_id.0.len() + 64;
+        let most = 8 * self.by_id.0.len() + 128;
         if self.due.len() > most || self.due.capacity() > 4 * most {
             self.rebuild_due(2 * most);
         }
