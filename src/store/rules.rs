@@ -16,8 +16,8 @@ use smallvec::SmallVec;
 use super::idempotency::{self, WriteOutcome};
 use super::index::entry::IndexEntry;
 use super::view::{
-    Address, CollectionHead, Mutation, Order, RecordRow, Scan, ScanSize, Span, View, WriteView,
-    has_expired,
+    Address, CollectionHead, Mutation, Order, RecordRow, Scan, ScanSize, Span, Stamp, View,
+    WriteView, has_expired,
 };
 use crate::error::{Code, Error, Quoted, Result};
 use crate::lock::{Claims, Handle};
@@ -346,6 +346,8 @@ impl Edit {
 struct Staged<'a> {
     now: Time,
     rows: BTreeMap<Address, RecordRow>,
+    /// The records that have only been checked. A transaction goes on to write most of those.
+    checked: BTreeMap<&'a Address, Option<Stamp>>,
     entries: BTreeMap<&'a Address, &'a [IndexEntry]>,
     /// The head of each of the write's collections, and whether it has changed.
     heads: BTreeMap<Arc<str>, (CollectionHead, bool)>,
@@ -370,9 +372,10 @@ impl<'a> Staged<'a> {
     /// Returns the record's version afterwards, or `None` if the edit is stale.
     fn edit(&mut self, view: &mut dyn View, edit: &'a Edit) -> Result<Option<Version>> {
         let (address, now) = (&edit.address, self.now);
-        let stored = match self.rows.get(address) {
-            Some(row) => row.stamp(),
-            None => view.stamp(address)?,
+        let stored = match (self.rows.get(address), self.checked.get(address)) {
+            (Some(row), _) => row.stamp(),
+            (None, Some(stamp)) => *stamp,
+            (None, None) => view.stamp(address)?,
         };
         let old = stored.filter(|stored| !has_expired(stored.expires_at, now));
         let found = old.map_or(Version::ZERO, |old| old.version);
@@ -386,7 +389,10 @@ impl<'a> Staged<'a> {
                 self.entries.insert(address, &edit.entries);
                 return Ok(Some(found));
             }
-            _ => return Ok(Some(found)),
+            _ => {
+                self.checked.insert(address, stored);
+                return Ok(Some(found));
+            }
         };
         check_schema(&address.id, edit.schema, old.map_or(0, |old| old.schema))?;
 

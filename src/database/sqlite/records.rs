@@ -1,5 +1,6 @@
 //! The store's rows in SQL.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rusqlite::Row;
@@ -198,24 +199,31 @@ impl<L: LeaseSource> WriteView for RecordTables<'_, L> {
                 (collection, until.get()),
             )?;
         }
-        for (Address { collection, id }, row) in &mutation.rows {
+        let mut entries: BTreeMap<_, _> =
+            mutation.entries.iter().map(|(at, new)| (at, new)).collect();
+        for (address @ Address { collection, id }, row) in &mutation.rows {
+            let list = entries.remove(address).map(|new| set_entries(self.sql, address, new));
             let RecordRow { version, created, value, expires_at, schema } = row;
             // A column that is NULL is read without going through the pages of a long value before it.
             let (expires_at, schema) =
                 (expires_at.map(Time::as_nanos), Some(schema).filter(|it| **it > 0));
             self.sql.execute(
-                "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, NULL)
-                 ON CONFLICT (collection, id)
-                 DO UPDATE SET version = ?3, created = ?4, value = ?5, expires_at = ?6, schema = ?7",
-                (collection, id, version.get(), created.get(), value, expires_at, schema),
+                "INSERT INTO leasehold_records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                 ON CONFLICT (collection, id) DO UPDATE
+                 SET version = ?3, created = ?4, value = ?5, expires_at = ?6, schema = ?7, entries = ?8",
+                (collection, id, version.get(), created.get(), value, expires_at, schema, list.transpose()?.flatten()),
             )?;
             self.sql.execute(
                 "INSERT INTO leasehold_changes VALUES (?1, ?2, ?3)",
                 (collection, version.get(), id),
             )?;
         }
-        for (address, entries) in &mutation.entries {
-            set_entries(self.sql, address, entries)?;
+        for (address @ Address { collection, id }, new) in entries {
+            self.sql.execute(
+                "UPDATE leasehold_records SET entries = ?3
+                 WHERE collection = ?1 AND id = ?2 AND entries IS NOT ?3",
+                (collection, id, set_entries(self.sql, address, new)?),
+            )?;
         }
         for (collection, CollectionHead { floor, len, settings, .. }) in mutation.heads {
             // SQLite leaves a page clean if an update changes none of its bytes.
@@ -251,20 +259,18 @@ pub(super) fn noted_entries(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Makes `entries`, which are in order, the record's only ones. It writes only those that differ.
+/// Makes `entries`, which are in order, the record's only ones. It writes only those that differ, and
+/// gives the list of them that the record's own row is to have.
 fn set_entries(
     sql: &Sql,
     Address { collection, id }: &Address,
     entries: &[Arc<[u8]>],
-) -> Result<()> {
+) -> Result<Option<Vec<u8>>> {
     let list =
         "SELECT coalesce(entries, x'') FROM leasehold_records WHERE collection = ?1 AND id = ?2";
-    let old_list: Vec<u8> = sql.one(list, [collection, id], |row| row.get(0))?;
+    let old_list: Vec<u8> =
+        sql.optional(list, [collection, id], |row| row.get(0))?.unwrap_or_default();
     let old: Vec<_> = noted_entries(&old_list).collect();
-    if entries.iter().map(|entry| &**entry).eq(old.iter().copied()) {
-        return Ok(());
-    }
-
     for gone in old.iter().filter(|old| entries.binary_search_by(|new| (**new).cmp(old)).is_err()) {
         sql.execute("DELETE FROM leasehold_entries WHERE entry = ?1", [gone])?;
     }
@@ -275,8 +281,5 @@ fn set_entries(
             sql.execute("REPLACE INTO leasehold_entries VALUES (?1, ?2)", (entry, id))?;
         }
     }
-    sql.execute(
-        "UPDATE leasehold_records SET entries = nullif(?3, x'') WHERE collection = ?1 AND id = ?2",
-        (collection, id, list),
-    )
+    Ok(Some(list).filter(|list| !list.is_empty()))
 }
