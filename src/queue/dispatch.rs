@@ -27,13 +27,13 @@ use crate::report::Version;
 use crate::request::{Parent, Step};
 use crate::rt::sync::Mutex;
 use crate::rt::{Clock, sleep};
-use crate::store::Record;
+use crate::store::{Find, Record};
 
 pub(super) const A_JOB: &str = "a job";
 /// A taker that is no longer polled holds the others up for this long at most.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
 /// A look reads this many jobs more than it has takers, since other processes may get some first.
-const SPARE_JOBS: usize = 7;
+const SPARE_JOBS: usize = 3;
 /// How many running jobs a look checks while others are ready. The next goes on from there.
 const RECOVERY_WINDOW: usize = 128;
 /// By how much each running job lengthens the time between two idle looks, which check them all.
@@ -145,7 +145,7 @@ impl<'a> Taker<'a> {
                     }
                 }
                 state.looks_begun += 1;
-                let wanted = state.takers + SPARE_JOBS + 2 * self.misses;
+                let wanted = state.takers + SPARE_JOBS + 4 * self.misses;
                 (state.looks_begun, wanted, state.claiming.clone(), state.recovery_cursor.take())
             };
             let (mut jobs, lull, cursor) =
@@ -212,30 +212,39 @@ impl RawQueue {
         cursor: Option<String>,
         parent: &Parent,
     ) -> Result<(VecDeque<Record<StoredJob>>, Option<Lull>, Option<String>)> {
+        let ready = || self.by_state.find((JobState::Waiting, Gate::Open)).limit(wanted);
         let mut is_partial = cursor.is_some();
-        let mut recovered = self.recover_page(cursor, RECOVERY_WINDOW, parent).await?;
-        is_partial |= recovered.next.is_some();
-        let seen = recovered.version;
+        let window = self.running().after(cursor).limit(RECOVERY_WINDOW);
+        let [window, mut delayed, mut page] =
+            Find::together([window, self.first_delayed(), ready()], &mut parent.deadline()).await?;
+        let (seen, mut running, mut cursor) = (window.version, window.records.len(), window.next);
+        is_partial |= cursor.is_some();
+        let mut is_stale = self.recover(&window.records, parent).await?;
         loop {
-            let first_delay = self.promote(parent).await?;
+            if std::mem::replace(&mut is_stale, true) {
+                [delayed, page] =
+                    Find::together([self.first_delayed(), ready()], &mut parent.deadline()).await?;
+            }
+            let first_delay = match delayed.records.first() {
+                Some(first) => Some(self.promote(&first.value, parent).await?),
+                None => None,
+            };
             if first_delay == Some(Duration::ZERO) {
                 continue;
             }
-            let ready = self.by_state.find((JobState::Waiting, Gate::Open)).limit(wanted);
-            let page = ready.within(parent).await?;
             if page.records.is_empty() && std::mem::take(&mut is_partial) {
-                recovered = self.recover_all(parent).await?;
+                (running, cursor) = (self.recover_all(parent).await?, None);
                 continue;
             }
             // A job that is ready may be held too, by somebody who has yet to mark it.
-            let held = recovered.running + page.records.len();
+            let held = running + page.records.len();
             let look_again =
                 (held > 0).then(|| LOOK_EVERY + PAUSE_PER_JOB.saturating_mul(held as u32));
             // Large jobs fill a page early. If others hold them all, looking again at once is no use.
             let is_stuck = has_missed && page.records.len() < wanted;
             let lull =
                 (page.next.is_none() || is_stuck).then_some(Lull { seen, first_delay, look_again });
-            return Ok((page.records.into(), lull, recovered.next));
+            return Ok((page.records.into(), lull, cursor));
         }
     }
 

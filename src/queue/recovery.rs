@@ -13,25 +13,27 @@ use super::state::{Gate, StoredJob, rank_of};
 use crate::bounds::CLAIMS;
 use crate::error::Result;
 use crate::lock::Claim;
-use crate::report::Version;
 use crate::request::{Parent, Step};
-use crate::store::Record;
+use crate::store::{Find, Record};
 
 /// How often somebody who waits looks for workers that have gone, while any job is held.
 pub(super) const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The most jobs that one transaction makes ready.
 const MOST_PROMOTIONS: usize = 500;
+const DELAYED: (JobState, Gate) = (JobState::Waiting, Gate::Delayed);
 
 impl RawQueue {
-    /// Ends the attempts at those of `running` whose grants have ended.
+    /// Ends the attempts at those of `running` whose grants have ended. It gives whether any of those
+    /// jobs may be waiting now.
     pub(super) async fn recover(
         &self,
         running: &[Record<StoredJob>],
         parent: &Parent,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if self.db.is_read_only() {
-            return Ok(());
+            return Ok(false);
         }
+        let mut has_found_any = false;
         for running in running.chunks(CLAIMS.max) {
             let claims = running.iter().map(|job| Claim::exclusive(self.key(&job.id)));
             let holders = self.locks.conflicts(claims).within(parent).await?;
@@ -44,39 +46,40 @@ impl RawQueue {
             // Most of these have merely been completed since they were read, and then nothing is written.
             let end_attempts = self.db.transact(async |tx| {
                 let ids: Vec<_> = gone.iter().map(|gone| gone.0).collect();
-                for (job, (_, fence)) in tx.get_many(&self.jobs, ids).await?.into_iter().zip(&gone)
-                {
+                let jobs = tx.get_many(&self.jobs, ids).await?;
+                let is_any_undone =
+                    jobs.iter().flatten().any(|it| it.value.state != JobState::Done);
+                for (job, (_, fence)) in jobs.into_iter().zip(&gone) {
                     if let Some(job) = job.filter(|job| job.value.is_held_by(*fence)) {
                         self.change(&tx, job, StoredJob::lose_worker).await?;
                     }
                 }
-                Ok(())
+                Ok(is_any_undone)
             });
-            end_attempts.within(parent).await?;
+            has_found_any |= end_attempts.within(parent).await?;
         }
-        Ok(())
+        Ok(has_found_any)
     }
 
-    /// Recovers up to `most` running jobs after a cursor.
-    pub(super) async fn recover_page(
-        &self,
-        after: Option<String>,
-        most: usize,
-        parent: &Parent,
-    ) -> Result<RecoveredPage> {
-        let page =
-            self.by_state.find(JobState::Running).after(after).limit(most).within(parent).await?;
-        self.recover(&page.records, parent).await?;
-        Ok(RecoveredPage { running: page.records.len(), version: page.version, next: page.next })
+    /// Recovers all the running jobs, and gives how many there were.
+    pub(super) async fn recover_all(&self, parent: &Parent) -> Result<usize> {
+        let (mut cursor, mut running) = (None, 0);
+        loop {
+            let page = self.running().after(cursor).limit(usize::MAX).within(parent).await?;
+            self.recover(&page.records, parent).await?;
+            (cursor, running) = (page.next, running + page.records.len());
+            if cursor.is_none() {
+                return Ok(running);
+            }
+        }
     }
 
-    pub(super) async fn recover_all(&self, parent: &Parent) -> Result<RecoveredPage> {
-        let mut all = self.recover_page(None, usize::MAX, parent).await?;
-        while all.next.is_some() {
-            let page = self.recover_page(all.next, usize::MAX, parent).await?;
-            all = RecoveredPage { running: all.running + page.running, ..page };
-        }
-        Ok(all)
+    pub(super) fn running(&self) -> Find<StoredJob> {
+        self.by_state.find(JobState::Running)
+    }
+
+    pub(super) fn first_delayed(&self) -> Find<StoredJob> {
+        self.by_state.find(DELAYED).limit(1)
     }
 
     /// Reads a job, after ending its attempt if its worker is gone.
@@ -94,31 +97,18 @@ impl RawQueue {
         self.jobs.get(id).within(parent).await
     }
 
-    /// Makes some of the delayed jobs ready, if their time has come. Gives the time until the first one's.
-    pub(super) async fn promote(&self, parent: &Parent) -> Result<Option<Duration>> {
-        let delayed = (JobState::Waiting, Gate::Delayed);
-        let Some(first) = self.by_state.find(delayed).limit(1).within(parent).await?.records.pop()
-        else {
-            return Ok(None);
-        };
+    /// Makes some of the delayed jobs ready, if the time of the `first` has come. Gives the time until then.
+    pub(super) async fn promote(&self, first: &StoredJob, parent: &Parent) -> Result<Duration> {
         let promote = self.db.transact(async |tx| {
             let now = tx.moment(&self.jobs).await?.now;
-            if first.value.ready_at <= now {
-                let due = tx.find(&self.by_state, delayed).range(..=rank_of(now.as_nanos()));
+            if first.ready_at <= now {
+                let due = tx.find(&self.by_state, DELAYED).range(..=rank_of(now.as_nanos()));
                 for job in due.limit(MOST_PROMOTIONS).await? {
                     self.change(&tx, job, StoredJob::wait).await?;
                 }
             }
-            Ok(first.value.ready_at.since(now))
+            Ok(first.ready_at.since(now))
         });
-        promote.within(parent).await.map(Some)
+        promote.within(parent).await
     }
-}
-
-pub(super) struct RecoveredPage {
-    /// How many jobs were running.
-    pub(super) running: usize,
-    /// The queue's version when they were read.
-    pub(super) version: Version,
-    pub(super) next: Option<String>,
 }

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use arrayvec::ArrayVec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -101,21 +102,26 @@ impl Paging {
         RequestFuture::new(async move {
             check_limit(self.limit)?;
             let rest = self.rest()?;
-            let Scanned { head, rows, more } = rest.page(self.limit, &mut deadline).await?;
-            let next = rows.last().filter(|_| more).map(|last| rest.cursor_after(last));
-            let (mut records, mut misfits) = (Vec::with_capacity(rows.len()), Vec::new());
-            for ScannedRow { id, row, .. } in rows {
-                let skipped_id = self.skips_misfits.then(|| id.clone());
-                match (rest.raw.decode(id, row), skipped_id) {
-                    (Ok(record), _) => records.extend(record),
-                    (Err(error), Some(id)) if is_misfit(error.code()) => {
-                        misfits.push(Misfit { id, reason: error.report().message.clone() });
-                    }
-                    (Err(error), _) => return Err(error),
-                }
-            }
-            Ok(Page { records, next, version: head.version, misfits })
+            let page = rest.page(self.limit, &mut deadline).await?;
+            self.decode(&rest, page)
         })
+    }
+
+    fn decode<T: DeserializeOwned>(&self, rest: &Selection, page: Scanned) -> Result<Page<T>> {
+        let Scanned { head, rows, more } = page;
+        let next = rows.last().filter(|_| more).map(|last| rest.cursor_after(last));
+        let (mut records, mut misfits) = (Vec::with_capacity(rows.len()), Vec::new());
+        for ScannedRow { id, row, .. } in rows {
+            let skipped_id = self.skips_misfits.then(|| id.clone());
+            match (rest.raw.decode(id, row), skipped_id) {
+                (Ok(record), _) => records.extend(record),
+                (Err(error), Some(id)) if is_misfit(error.code()) => {
+                    misfits.push(Misfit { id, reason: error.report().message.clone() });
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+        Ok(Page { records, next, version: head.version, misfits })
     }
 }
 
@@ -270,6 +276,22 @@ impl<T: DeserializeOwned + 'static> Find<T> {
     pub fn range<V: Serialize>(mut self, range: impl std::ops::RangeBounds<V>) -> Self {
         self.paging.selection = self.paging.selection.and_then(|equal| equal.within(range));
         self
+    }
+
+    /// Makes queries of one database in one read.
+    pub(crate) async fn together<const N: usize>(
+        finds: [Self; N],
+        deadline: &mut Deadline,
+    ) -> Result<[Page<T>; N]> {
+        let pagings = finds.map(|find| find.paging);
+        let rests = pagings.iter().map(Paging::rest).collect::<Result<Vec<_>>>()?;
+        let wanted: [_; N] = std::array::from_fn(|n| (&rests[n], pagings[n].limit));
+        let scanned = Selection::pages(wanted, deadline).await?.into_iter().enumerate();
+        let mut pages = ArrayVec::<_, N>::new();
+        for (n, page) in scanned {
+            pages.push(pagings[n].decode(&rests[n], page)?);
+        }
+        Ok(pages.into_inner().unwrap_or_else(|_| unreachable!("there is a page for each query")))
     }
 
     /// Counts all that this would find, without reading the records. Give it a timeout afterwards.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::index::entry::{IndexDefinition, IndexId};
-use super::query::{LONGEST_PAGE, Query, Scanned};
+use super::query::{LONGEST_PAGE, PageQuery, Query, Reads, Scanned};
 use super::raw::RawCollection;
 use super::settings::CollectionSettings;
 use super::view::{Order, ScanSize, ScannedRow, Span};
@@ -163,14 +163,34 @@ impl Selection {
 
     /// Reads the first page, of up to `rows` rows.
     pub(super) async fn page(&self, rows: usize, deadline: &mut Deadline) -> Result<Scanned> {
-        let size = ScanSize { rows: rows.min(LONGEST_PAGE.rows), ..LONGEST_PAGE };
-        loop {
-            let span = self.stored_span(deadline).await?;
-            let order = Order::within(span.clone(), self.is_reversed);
-            let page = self.raw.page(order, size, deadline).await?;
-            if self.was_maintained(&span, &page, deadline).await? {
-                return Ok(page);
+        Self::pages([(self, rows)], deadline).await.map(|[page]| page)
+    }
+
+    /// Reads the first page of each of some selections from one store, at one instant.
+    pub(super) async fn pages<const N: usize>(
+        wanted: [(&Self, usize); N],
+        deadline: &mut Deadline,
+    ) -> Result<[Scanned; N]> {
+        'afresh: loop {
+            let (mut reads, mut spans) = (Reads::default(), Vec::with_capacity(N));
+            for (selection, rows) in wanted {
+                let span = selection.stored_span(deadline).await?;
+                reads.pages.push(PageQuery {
+                    collection: Arc::clone(&selection.raw.name),
+                    order: Order::within(span.clone(), selection.is_reversed),
+                    size: ScanSize { rows: rows.min(LONGEST_PAGE.rows), ..LONGEST_PAGE },
+                });
+                spans.push(span);
             }
+            let fetched = wanted[0].0.raw.store.read(Query::Together(reads), deadline).await?;
+            let mut pages = fetched.pages.into_iter();
+            let pages = wanted.map(|_| pages.next().unwrap_or_default());
+            for n in 0..N {
+                if !wanted[n].0.was_maintained(&spans[n], &pages[n], deadline).await? {
+                    continue 'afresh;
+                }
+            }
+            return Ok(pages);
         }
     }
 
