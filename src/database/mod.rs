@@ -27,7 +27,8 @@
 //! Each open database has one thread, `leasehold-sqlite`, which commits all the writes that are
 //! queued with one sync. While this process waits for a lease or a change, that thread also looks
 //! for other processes' commits: every 0.5 ms at first, and every 20 ms once all has been quiet for a
-//! while. Otherwise it sleeps. Async reads run on the `leasehold-io` threads.
+//! while. On Linux a commit also ends that pause at once, through inotify. Otherwise the thread sleeps.
+//! Async reads run on the `leasehold-io` threads.
 //!
 //! The write-ahead log grows to 16 MiB, or less on a disk that is nearly full, and each of up to nine connections caches up to 8 MiB.
 //!

@@ -28,6 +28,11 @@ pub(crate) trait LeaseDatabase: Debug + Send + Sync {
 
     /// Has `op` applied soon, and ahead of any job that is submitted later. Never blocks.
     fn defer(&self, op: DeferredOp);
+
+    /// The same for an `op` that nobody else is waiting for, and that may wait to share a transaction.
+    fn defer_lazily(&self, op: DeferredOp) {
+        self.defer(op);
+    }
 }
 
 #[derive(Debug)]
@@ -110,6 +115,13 @@ impl LockBackend {
         match self {
             Self::Local(core) => core.apply(op),
             Self::Database(database) => database.defer(op),
+        }
+    }
+
+    pub(super) fn defer_lazily(&self, op: DeferredOp) {
+        match self {
+            Self::Local(core) => core.apply(op),
+            Self::Database(database) => database.defer_lazily(op),
         }
     }
 }

@@ -278,6 +278,11 @@ impl LockManager {
         self.backend().defer(DeferredOp::Discard(handle));
     }
 
+    /// The same for a grant whose keys nobody else wants, which other processes may see a little longer.
+    pub(crate) fn discard_lazily(&self, handle: Handle) {
+        self.backend().defer_lazily(DeferredOp::Discard(handle));
+    }
+
     /// The holders that conflict with `claims`.
     pub(crate) async fn holders_of(
         &self,

@@ -79,7 +79,7 @@ impl From<Admission> for LeaseOutput {
 
 /// An operation that nobody waits for, such as the release of a lease that was dropped. It cannot
 /// fail, and making it twice is harmless.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeferredOp {
     Discard(Handle),
     Leave(Ticket),

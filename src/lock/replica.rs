@@ -111,8 +111,12 @@ impl Replica {
         head.logged.abs_diff(self.head.lock().unwrap_or_default().logged) > SHORTEST_LOG
     }
 
-    pub(crate) fn defer(&self, op: DeferredOp) {
-        self.deferred.lock().push(op);
+    /// Gives whether a transaction has to be asked for. A repeat of the last operation needs none.
+    pub(crate) fn defer(&self, op: DeferredOp) -> bool {
+        let mut deferred = self.deferred.lock();
+        let is_new = deferred.last() != Some(&op);
+        deferred.extend(is_new.then_some(op));
+        is_new
     }
 
     /// Catches up in a read transaction, and wakes the waiters that others have called.

@@ -152,8 +152,13 @@ impl JobChange {
             let apply = queue.db.transact(async |tx| queue.apply(&tx, &holder, step.clone()).await);
             let apply = apply.for_call(&[step.name(), queue.jobs.name(), &grant], write_options);
             let outcome = apply.with_outcome().within(&parent).await?;
-            if !matches!(step, Step::Progress(_)) {
-                queue.locks.discard(holder.handle());
+            match (step, holder) {
+                (Step::Progress(_), _) => {}
+                // Nobody wants the key of a job that is done.
+                (Step::Complete(_), Holder::Lease { handle, .. }) => {
+                    queue.locks.discard_lazily(handle)
+                }
+                (_, holder) => queue.locks.discard(holder.handle()),
             }
             Ok(outcome)
         })

@@ -87,6 +87,17 @@ impl Query {
         !matches!(self, Self::Records(..) | Self::Expiring(_))
     }
 
+    /// The most rows that it asks for.
+    pub(crate) fn most_rows(&self) -> usize {
+        match self {
+            Self::Records(addresses, _) => addresses.len(),
+            Self::Together(Reads { versions, records, pages }) => (pages.iter())
+                .fold(versions.len() + records.len(), |sum, it| sum.saturating_add(it.size.rows)),
+            Self::Everything(_) | Self::Count(..) => usize::MAX,
+            Self::Expiring(most) => *most,
+        }
+    }
+
     /// Answers the query from a database that is in this process.
     pub(crate) fn run(&self, view: &mut dyn View, limit: &TimeLimit) -> Result<Fetched> {
         let now = view.now()?;

@@ -1,6 +1,7 @@
 //! What the holder of a job can do, and what becomes of a job that it loses.
 
 use std::sync::Barrier;
+use std::task::Poll;
 use std::thread;
 
 use leasehold::queue::{JobOutcome, JobState};
@@ -22,6 +23,7 @@ on_every_backend!(
     a_cancelled_job_is_lost_to_its_worker,
     a_cancel_that_races_a_completion_leaves_one_final_state,
     each_job_goes_to_one_of_many_workers,
+    the_key_of_a_job_that_is_done_comes_free_with_no_further_call,
 );
 
 fn a_worker_whose_job_went_to_another_cannot_complete_fail_or_write(place: Place) {
@@ -228,4 +230,15 @@ fn each_job_goes_to_one_of_many_workers(place: Place) {
     taken.sort();
     pushed.sort();
     assert!(taken.into_iter().eq(pushed.into_iter().map(|id| (id, 1))));
+}
+
+fn the_key_of_a_job_that_is_done_comes_free_with_no_further_call(place: Place) {
+    let (mine, theirs) = (queue(&place.open()), place.open().locks());
+    push_all(&mine, ["a"]);
+    let job = mine.take().wait().unwrap();
+    let key = theirs.holders().wait().unwrap().remove(0).keys.remove(0);
+    job.complete(&1).wait().unwrap();
+    let mut request = Task::new(theirs.exclusive(key));
+    let next = if let Poll::Ready(granted) = request.poll() { granted } else { request.finish() };
+    assert!(next.unwrap().fence() > job.fence());
 }

@@ -5,10 +5,13 @@
 //! or replaced. It then commits where nobody will look, or lets two groups of processes each write a
 //! history of their own. Two checks prevent that:
 //!
-//! - Before each read, and before and after each commit, a process checks that the paths still lead
-//!   to the files that it has open. Once they do not, its reads and commits fail.
+//! - Before and after each commit, and before it opens another connection, a process checks that the
+//!   paths still lead to the files that it has open. Once they do not, its reads and commits fail.
 //! - Each process names the files that it has open in a marker, which it keeps locked in the lock
 //!   folder. Another is refused if it would open some of those files but not all of them.
+//!
+//! So while the first of the files is in place, nobody can commit where this process would not see
+//! it. A read checks only that one.
 //!
 //! Looking at a file opens no descriptor, and so drops none of SQLite's locks.
 
@@ -129,6 +132,13 @@ impl DatabaseFiles {
             }
         }
         Ok(lengths[1])
+    }
+
+    /// Fails if a connection that is open might not see the latest commit.
+    pub(super) fn check_before_reading(&self) -> Result<()> {
+        let is_sound = !self.is_displaced.load(Ordering::Relaxed)
+            && look(self.path()).map(|(id, _)| id) == self.ids[0];
+        if is_sound { Ok(()) } else { self.check_in_place().map(drop) }
     }
 
     /// If the log has been removed, copies the commits that are in it into the database, where the

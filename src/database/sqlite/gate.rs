@@ -24,6 +24,7 @@ use super::connection::{lock_file_error, pause};
 use crate::error::Result;
 use crate::rt::sync::os::{Condvar, Mutex};
 
+pub(super) const FILE_NAME: &str = "gate";
 /// How long the gate may take to come before its queue is taken for stalled.
 const STALLED_AFTER: Duration = Duration::from_millis(250);
 /// How often SQLite's lock is then tried without the gate.
@@ -59,8 +60,9 @@ enum GateState {
 impl WriteGate {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         // If this fails, the file exists, or opening it says why not.
-        let _ = crate::side_access::create_file(&folder.join("gate"));
-        let file = File::options().append(true).create(true).read(true).open(folder.join("gate"));
+        let _ = crate::side_access::create_file(&folder.join(FILE_NAME));
+        let file =
+            File::options().append(true).create(true).read(true).open(folder.join(FILE_NAME));
         let (file, state) = (file.map_err(lock_file_error)?, Mutex::new(GateState::Idle));
         Ok(Self {
             file: Arc::new(GateFile { file, state, changed: Condvar::new() }),

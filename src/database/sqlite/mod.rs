@@ -2,14 +2,17 @@
 //!
 //! One connection, the [`writer`], runs every transaction that writes, and a few [`readers`] serve
 //! reads. Processes also meet in a folder beside the database. There they take turns at the [`gate`],
-//! show their [`presence`], name the [`files`] that they have open, and record steps of the [`clock`].
+//! show their [`presence`], name the [`files`] that they have open, ring the [`bell`], and record steps
+//! of the [`clock`].
 
 mod backup;
+mod bell;
 mod clock;
 mod connection;
 mod files;
 mod gate;
 mod leases;
+mod poller;
 mod presence;
 mod readers;
 mod records;
@@ -48,6 +51,8 @@ const DATABASE: &str = "the database";
 /// The pauses between tries to open a database that another process has locked. Each is twice the last.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+/// How long an operation that is in no hurry waits for a transaction that it can share.
+const LAZY_DELAY: Duration = Duration::from_millis(10);
 
 pub(super) async fn open(
     path: PathBuf,
@@ -155,8 +160,11 @@ impl LeaseDatabase for Sqlite {
     }
 
     fn defer(&self, op: DeferredOp) {
-        self.writer.0.replica.defer(op);
-        self.writer.0.maintain_soon();
+        self.writer.0.defer(op, Duration::ZERO);
+    }
+
+    fn defer_lazily(&self, op: DeferredOp) {
+        self.writer.0.defer(op, LAZY_DELAY);
     }
 }
 
@@ -169,6 +177,10 @@ impl StoreBackend for Sqlite {
         // The task waits for its slot too, so a caller that is not polled keeps none from others.
         Box::pin(run_task(deadline, Effect::None, DATABASE, async move |mut task| {
             let limit = task.deadline.time_limit();
+            self.readers.files.check_before_reading()?;
+            if let Some(fetched) = self.writer.0.read_if_idle(&query, &limit)? {
+                return Ok(fetched);
+            }
             loop {
                 let slot = self.readers.pool.acquire(&mut task.deadline).await?;
                 if let Some(fetched) = self.readers.read(slot, &query, &limit)? {

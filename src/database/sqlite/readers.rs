@@ -42,7 +42,6 @@ impl Readers {
         query: &Query,
         limit: &TimeLimit,
     ) -> Result<Option<Fetched>> {
-        self.files.check_in_place()?;
         let mut locked_since = None;
         loop {
             let fetched = unless_busy(self.try_read(&mut slot.connection, query, limit))?;
@@ -69,6 +68,7 @@ impl Readers {
         let sql = match connection {
             Some(sql) => &*sql,
             None => {
+                self.files.check_in_place()?;
                 let sql = Sql::open(self.files.path(), OpenFlags::empty())?;
                 // Folding the log into the database is left to the writer, which closes last.
                 sql.keep_log_on_close()?;
@@ -76,13 +76,21 @@ impl Readers {
                 connection.insert(sql)
             }
         };
-        let _snapshot = query.needs_snapshot().then(|| sql.begin_read()).transpose()?;
-        query.run(&mut RecordTables { sql, clock: &self.clock, leases: () }, limit).map_err(
-            |error| {
-                // Tables that do not fit may be the work of a newer release.
-                let is_corrupt = error.code() == Code::Corrupt;
-                is_corrupt.then(|| check_stored_format(sql).err()).flatten().unwrap_or(error)
-            },
-        )
+        answer(sql, &self.clock, query, limit)
     }
+}
+
+/// Answers a query on a connection that is in no transaction.
+pub(super) fn answer(
+    sql: &Sql,
+    clock: &Clock,
+    query: &Query,
+    limit: &TimeLimit,
+) -> Result<Fetched> {
+    let _snapshot = query.needs_snapshot().then(|| sql.begin_read()).transpose()?;
+    query.run(&mut RecordTables { sql, clock, leases: () }, limit).map_err(|error| {
+        // Tables that do not fit may be the work of a newer release.
+        let is_corrupt = error.code() == Code::Corrupt;
+        is_corrupt.then(|| check_stored_format(sql).err()).flatten().unwrap_or(error)
+    })
 }

@@ -13,32 +13,34 @@
 //! A blocking caller that leads its own job waits for nothing but the disk. If it would have to wait
 //! for a lock, or to do much work, it leaves the job to the `leasehold-sqlite` thread.
 
-use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
+use super::bell::Bell;
 use super::connection::{Sql, SqlTransaction, is_disk_full, unless_busy};
 use super::files::DatabaseFiles;
 use super::gate::WriteGate;
 use super::leases::{LeaseTables, LockFolder};
+use super::poller::ChangePoller;
+use super::readers::answer;
 use super::records::RecordTables;
 use super::wal::WalLimit;
 use crate::database::group_commit::{GroupCommit, Leader, WorkerEvent};
 use crate::error::{Code, Error, Result};
-use crate::lock::{DeferredEffects, LeaseJob, LeaseStorage, RecentInternalLeases, Replica};
-use crate::report::Version;
-use crate::rt::Clock;
+use crate::lock::{
+    DeferredEffects, DeferredOp, LeaseJob, LeaseStorage, RecentInternalLeases, Replica,
+};
 use crate::rt::sync::Wakes;
 use crate::rt::sync::os::Mutex;
-use crate::store::{Feed, View, WriteJob};
+use crate::rt::{Clock, TimeLimit};
+use crate::store::{Feed, Fetched, Query, View, WriteJob};
 
-/// The most records in a write that a blocking caller commits itself.
-const LARGEST_INLINE_WRITE: usize = 256;
+/// The most records that a caller's own thread writes or reads on this connection.
+const MOST_INLINE_ROWS: usize = 256;
 /// How soon maintenance is tried again after its transaction has failed.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// How often a process with waiters looks for holders that have died.
-const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) enum SqliteJob {
     Lease(Box<LeaseJob>),
@@ -63,7 +65,7 @@ impl SqliteJob {
 
     fn is_small(&self) -> bool {
         let Self::Write(job) = self else { return true };
-        job.intent().plan.edits.len() + job.intent().plan.spans.len() <= LARGEST_INLINE_WRITE
+        job.intent().plan.edits.len() + job.intent().plan.spans.len() <= MOST_INLINE_ROWS
     }
 
     fn finish(self, commit: Result<(), &Error>, feed: &Feed, wakes: &mut Wakes) {
@@ -88,6 +90,7 @@ pub(super) struct SqliteWriter {
     pub(super) replica: Replica,
     pub(super) feed: Feed,
     pub(super) queue: GroupCommit<SqliteJob>,
+    has_heard_bell: AtomicBool,
     /// Taken out when the database closes.
     connection: Mutex<Option<WriteConnection>>,
 }
@@ -105,6 +108,7 @@ impl SqliteWriter {
                 replica: Replica::new(connection.clock.clone(), on_due),
                 feed: Feed::default(),
                 queue: GroupCommit::new(),
+                has_heard_bell: false.into(),
                 connection: Mutex::new(Some(connection)),
             }
         });
@@ -128,23 +132,48 @@ impl SqliteWriter {
         }
     }
 
-    pub(super) fn maintain_soon(&self) {
+    pub(super) fn defer(&self, op: DeferredOp, delay: Duration) {
+        if self.replica.defer(op) {
+            self.queue.maintain_within(delay);
+        }
+    }
+
+    fn maintain_soon(&self) {
         self.queue.maintain_within(Duration::ZERO);
     }
 
-    fn run_worker(&self) {
+    /// Answers a small query, unless the connection is in use. A commit empties the page cache of every
+    /// connection but its own, so a read that follows a write is quickest here.
+    pub(super) fn read_if_idle(&self, query: &Query, limit: &TimeLimit) -> Result<Option<Fetched>> {
+        let connection =
+            (query.most_rows() <= MOST_INLINE_ROWS).then(|| self.connection.try_lock());
+        match connection.flatten().as_deref() {
+            // With a rollback journal, this connection waits for other processes' locks.
+            Some(Some(WriteConnection { sql, clock, files, .. })) if files.has_log() => {
+                unless_busy(answer(sql, clock, query, limit))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn run_worker(self: &Arc<Self>) {
         let mut poller = ChangePoller::default();
         loop {
             let poll_at = poller.next_poll(self.feed.is_watched() || self.replica.has_waiters());
             match self.queue.next_event(poll_at) {
                 WorkerEvent::Lead(leader) => {
                     self.lead(leader, LeaderThread::Worker);
-                    poller.active_at = Some(Instant::now());
+                    poller.note_activity();
                 }
-                WorkerEvent::Idle if poll_at.is_some_and(|at| at <= Instant::now()) => {
-                    self.poll(&mut poller);
+                WorkerEvent::Idle => {
+                    let has_heard_bell = self.has_heard_bell.swap(false, Ordering::Relaxed);
+                    if has_heard_bell {
+                        poller.note_activity();
+                    }
+                    if poll_at.is_some_and(|at| has_heard_bell || at <= Instant::now()) {
+                        self.poll(&mut poller);
+                    }
                 }
-                WorkerEvent::Idle => {}
                 WorkerEvent::Closed => return,
             }
         }
@@ -174,20 +203,32 @@ impl SqliteWriter {
     }
 
     /// Looks for what other processes have done. What fails is tried again at the next poll.
-    fn poll(&self, poller: &mut ChangePoller) {
+    fn poll(self: &Arc<Self>, poller: &mut ChangePoller) {
         let mut effects = DeferredEffects::default();
         let mut connection = self.connection.lock();
-        let Some(WriteConnection { sql, files, folder, clock, .. }) = connection.as_mut() else {
+        let Some(WriteConnection { sql, files, folder, clock, bell, .. }) = connection.as_mut()
+        else {
             return;
         };
         let (now, has_waiters) = (Instant::now(), self.replica.has_waiters());
         let mut tables = LeaseTables::new(sql, folder, clock);
+        // This comes before the look, so that no commit falls between the two.
+        if poller.is_quiet(now) {
+            let this = Arc::downgrade(self);
+            bell.listen(move || {
+                if let Some(this) = this.upgrade() {
+                    this.has_heard_bell.store(true, Ordering::Relaxed);
+                    this.queue.interrupt_worker();
+                }
+            });
+        }
 
         if let Ok(version) = sql.one("PRAGMA data_version", [], |row| row.get(0))
             && poller.data_version != Some(version)
             && (!has_waiters || refresh(&mut tables, &self.replica, &mut effects).is_ok())
         {
-            (poller.data_version, poller.active_at) = (Some(version), Some(now));
+            poller.data_version = Some(version);
+            poller.note_activity();
             let mut records = RecordTables { sql, clock, leases: () };
             let heads_before = mem::take(&mut poller.heads);
             for name in self.feed.watched_collections() {
@@ -198,8 +239,7 @@ impl SqliteWriter {
                 poller.heads.extend(head.map(|head| (name, head)));
             }
         }
-        if poller.probed_at.is_none_or(|at| now - at >= PROBE_EVERY) {
-            poller.probed_at = Some(now);
+        if poller.take_probe(now) {
             if files.check_in_place().is_err() {
                 // Whoever is waiting looks again, and gets the error.
                 self.feed.announce_all(&mut effects.wakes);
@@ -208,7 +248,7 @@ impl SqliteWriter {
                 self.maintain_soon();
             }
         }
-        poller.polled_at = Some(Instant::now());
+        poller.note_poll();
     }
 }
 
@@ -222,6 +262,7 @@ impl fmt::Debug for SqliteWriter {
 pub(super) struct WriteConnection {
     sql: Sql,
     gate: WriteGate,
+    bell: Bell,
     folder: LockFolder,
     clock: Clock,
     turns: RecentInternalLeases,
@@ -242,7 +283,7 @@ impl WriteConnection {
         let path = files.lock_folder();
         let (gate, folder) = (WriteGate::open(path)?, LockFolder::new(path));
         let (turns, wal_limit) = (RecentInternalLeases::new(), WalLimit::default());
-        Ok(Self { sql, gate, folder, clock, turns, wal_limit, files })
+        Ok(Self { sql, gate, bell: Bell::new(path), folder, clock, turns, wal_limit, files })
     }
 
     /// Runs the leader's group in one transaction. It gives `None` if the group is to be left in the
@@ -254,7 +295,7 @@ impl WriteConnection {
         replica: &Replica,
         effects: &mut DeferredEffects,
     ) -> Option<Result<()>> {
-        let Self { sql, gate, folder, clock, turns, wal_limit, files } = self;
+        let Self { sql, gate, bell, folder, clock, turns, wal_limit, files } = self;
         let is_worker = thread == LeaderThread::Worker;
         let (mut has_caught_up, mut is_second_try) = (false, false);
         loop {
@@ -275,6 +316,7 @@ impl WriteConnection {
             });
             match progress {
                 Ok(Progress::Committed) => {
+                    bell.ring();
                     let wal_bytes = files.check_in_place().map_err(|cause| {
                         files.rescue_log(sql);
                         Error::caused(Code::OutcomeUnknown, "the commit may be lost", cause)
@@ -371,29 +413,4 @@ fn refresh(
 ) -> Result<()> {
     let _snapshot = tables.sql.begin_read()?;
     replica.refresh(tables, effects)
-}
-
-/// Says when to look for other processes' commits, which SQLite has no way to announce.
-#[derive(Default)]
-struct ChangePoller {
-    /// A number that changes whenever another connection commits.
-    data_version: Option<i64>,
-    /// The version of each collection that was watched when that last changed.
-    heads: HashMap<Arc<str>, Version>,
-    polled_at: Option<Instant>,
-    probed_at: Option<Instant>,
-    /// When anything last happened. The longer ago that was, the rarer the polls.
-    active_at: Option<Instant>,
-}
-
-impl ChangePoller {
-    fn next_poll(&mut self, is_anyone_waiting: bool) -> Option<Instant> {
-        if !is_anyone_waiting {
-            (self.polled_at, self.active_at) = (None, None);
-            return None;
-        }
-        let polled_at = *self.polled_at.get_or_insert_with(Instant::now);
-        let quiet = polled_at.saturating_duration_since(*self.active_at.get_or_insert(polled_at));
-        Some(polled_at + (quiet / 64).clamp(Duration::from_micros(500), Duration::from_millis(20)))
-    }
 }

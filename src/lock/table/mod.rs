@@ -113,7 +113,7 @@ pub(crate) struct Grant {
 }
 
 /// A waiter's place in the queue, and the process that it waits in.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ticket {
     pub(crate) id: RowId,
     pub(crate) process: ProcessId,
