@@ -108,6 +108,9 @@ pub struct Holder {
     pub fence: Fence,
     /// The time left unless it is renewed. Zero if it has ended but is finishing fenced work.
     pub expires_in_ms: u64,
+    /// How long ago it was granted. Absent if release 0.1.0 granted it, or it has been restored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_ms: Option<u64>,
     /// Whether it is a reservation, which outlives the process that took it.
     pub reserved: bool,
 }
@@ -240,8 +243,18 @@ pub(crate) fn millis(span: Duration) -> u64 {
     span.as_nanos().div_ceil(1_000_000).min((1 << 53) - 1) as u64
 }
 
-/// Shows a span of time in a message, in its two largest units: "250 ms", "1.5 s" or "9 min 1 s".
-pub(crate) struct Readable(pub(crate) Duration);
+/// Shows a span of time as this crate's messages do, in its two largest units.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use leasehold::report::Readable;
+///
+/// assert_eq!(Readable(Duration::from_millis(541_200)).to_string(), "9 min 1 s");
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Readable(pub Duration);
 
 impl fmt::Display for Readable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

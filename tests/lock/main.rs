@@ -12,6 +12,7 @@ mod lines;
 mod listings;
 mod memory;
 mod model;
+mod overview;
 mod processes;
 mod queueing;
 mod reservations;

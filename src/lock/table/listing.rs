@@ -108,6 +108,7 @@ impl Table {
             shared_keys,
             fence: id.fence(),
             expires_in_ms: millis(expires_at.since(now)),
+            held_ms: held.since.map(|since| millis(now.since(since))),
             reserved: held.request.reservation.is_some(),
         })
     }

@@ -286,7 +286,8 @@ impl Table {
     fn grant(&mut self, request: Box<LockRequest>) -> Grant {
         self.totals.granted += u64::from(!request.claims.are_internal());
         let (id, is_reservation) = (self.next_id(), request.reservation.is_some());
-        let held = Held::new(self.now + request.ttl, request, self.process);
+        let mut held = Held::new(self.now + request.ttl, request, self.process);
+        held.since = Some(self.now);
         let grant = self.grant_of(id, &held);
         self.rows.insert(id, LeaseRow::Held(held));
         if is_reservation {

@@ -166,6 +166,8 @@ pub(crate) struct Held {
     /// Who was granted it. A reservation does not depend on that process.
     pub(super) process: ProcessId,
     pub(super) expires_at: Time,
+    /// When it was granted, if that is known.
+    pub(super) since: Option<Time>,
     /// The fenced work in progress, which keeps the claims from being granted to anyone else.
     pub(super) pins: Vec<PinId>,
     /// Set if it has ended, and is still here only for its pins.
@@ -174,7 +176,7 @@ pub(crate) struct Held {
 
 impl Held {
     pub(super) fn new(expires_at: Time, request: Box<LockRequest>, process: ProcessId) -> Self {
-        Self { request, process, expires_at, pins: Vec::new(), ended: None }
+        Self { request, process, expires_at, since: None, pins: Vec::new(), ended: None }
     }
 
     #[inline]
@@ -245,7 +247,10 @@ impl LeaseRow {
                     *at = at.rewound(step);
                 }
             }
-            Self::Held(held) => held.expires_at = held.expires_at.rewound(step),
+            Self::Held(Held { expires_at, since, .. }) => {
+                *expires_at = expires_at.rewound(step);
+                *since = since.map(|since| since.rewound(step));
+            }
             Self::Lost(_) => {}
         }
     }

@@ -52,8 +52,9 @@ $leasehold$;
 CREATE FUNCTION @.leasehold_describe(r @.leasehold_requests) RETURNS text
 LANGUAGE sql STABLE AS $leasehold$
     SELECT CASE WHEN r.state IN ('held', 'ended') THEN
-        format('[%s,{"held":{"ask":%s,"process":%s,"expires_at":%s,"pins":[],"ended":%s}}]',
-            r.id, r.request, abs(r.process), coalesce(r.due, 0), coalesce(r.loss, 'null'))
+        format('[%s,{"held":{"ask":%s,"process":%s,"expires_at":%s,"since":%s,"pins":[],"ended":%s}}]',
+            r.id, r.request, abs(r.process), coalesce(r.due, 0), coalesce(nullif(r.since, 0)::text, 'null'),
+            coalesce(r.loss, 'null'))
     ELSE
         format('[%s,{"waiting":{"ask":%s,"process":%s,"since":%s,"turn":%s}}]',
             r.id, r.request, abs(r.process), r.since,
