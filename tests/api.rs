@@ -26,7 +26,7 @@ fn handles_guards_and_requests_cross_threads() {
     each!(handle: LockManager, Database, Collection<Cell<u8>>, Index<Cell<u8>>, Queue<u8>, Job<u8>,
         SessionRegistry<u8>, Cache<u8, u8>, SnapshotCell<u8>, Limiter, Pool<Cell<u8>>, Clock, Claim,
         Policy, Rate, RateLimiter, shared::SharedSessions<Cell<u8>>, shared::SharedLimiter,
-        shared::SharedRateLimiter);
+        shared::SharedRateLimiter, store::Inspector);
     each!(guard: Error, Lease, Session<u8>, Cached<u8>, cache::WriteGuard<u8, u8>, Snapshot<u8>,
         snapshot::SnapshotReader<u8>, Permit, Pooled<u8>, store::Draft<u8>, Transaction,
         session::Closed<u8>, shared::SharedPermit);

@@ -58,6 +58,7 @@ mod feed;
 mod guard;
 mod idempotency;
 mod index;
+mod inspect;
 mod plans;
 mod query;
 mod raw;
@@ -85,6 +86,7 @@ pub(crate) use self::idempotency::{
     MOST_LARGE_BYTES, MOST_LARGE_OUTCOMES, RETENTION, WriteOutcome,
 };
 pub use self::index::{DeclareIndex, Index};
+pub use self::inspect::{Inspector, Stored};
 pub(crate) use self::query::{Fetched, PageQuery, Query, Reads, Scanned};
 pub use self::read::{Find, List};
 pub use self::record::{Change, Changes, Committed, Event, Merged, Misfit, Outcome, Page, Record};

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::commit::WriteScope;
 use super::engine::Store;
+use super::inspect;
 use super::query::{PageQuery, Query, Reads, Scanned};
 use super::record::Record;
 use super::rules::{Action, Edit, Plan, SettingsChange, check_schema};
@@ -28,11 +29,13 @@ pub(super) struct RawCollection {
     pub(super) name: Arc<str>,
     /// This program's schema number, if it has stated one.
     pub(super) schema: Option<(u32, Upgrade)>,
+    /// Whether its records are read as [`Stored`](super::Stored), whatever their schema.
+    pub(super) is_inspected: bool,
 }
 
 impl RawCollection {
     pub(super) fn new(store: Arc<Store>, name: Arc<str>) -> Self {
-        Self { store, name, schema: None }
+        Self { store, name, schema: None, is_inspected: false }
     }
 
     pub(super) fn clock(&self) -> &Clock {
@@ -139,6 +142,9 @@ impl RawCollection {
         id: impl Into<String> + AsRef<str>,
         row: RecordRow,
     ) -> Result<Option<Record<T>>> {
+        if self.is_inspected {
+            return inspect::decode(id, row);
+        }
         let RecordRow { version, value, .. } = self.upgraded(id.as_ref(), row)?;
         value.map(|text| Record::decode(id, version, &text)).transpose()
     }

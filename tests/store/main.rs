@@ -15,6 +15,7 @@ mod guards;
 mod index_model;
 mod indexes;
 mod input;
+mod inspecting;
 mod lossless;
 mod merging;
 mod model;

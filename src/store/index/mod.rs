@@ -62,6 +62,11 @@ pub struct Index<T> {
 }
 
 impl<T> Index<T> {
+    /// A handle to an index that somebody else has declared.
+    pub(super) fn declared(raw: RawCollection, definition: IndexDefinition) -> Self {
+        Self { raw, definition: Arc::new(definition), values: PhantomData }
+    }
+
     /// The index's name.
     pub fn name(&self) -> &str {
         &self.definition.name
