@@ -126,7 +126,10 @@ impl Push {
     pub fn inside(self, transaction: &Transaction) -> TransactionCall<'_, String> {
         TransactionCall::new(async move {
             transaction.add_grants(self.write_options.under);
-            self.queue.add(transaction, &self.job?).await
+            let job = self.job?;
+            // A handle that is read-only could not list a queue without its indexes.
+            self.queue.prepare(&transaction.parent().await).await?;
+            self.queue.add(transaction, &job).await
         })
     }
 
