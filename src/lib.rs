@@ -59,6 +59,7 @@
 //! | `rmcp-3` | The module `rmcp_3`, and [`Error`] as the result of an rmcp 3 tool |
 //! | `rmcp-3-http` | `rmcp_3::HttpSessions`: HTTP sessions that any replica can go on with |
 //! | `share` | The module `share`: one process behind many launches of a stdio server |
+//! | `cli` | The `leasehold` command, for `cargo install`. It adds nothing to the library |
 //! | `schemars-1` | `JsonSchema` for every type that serialises |
 //! | `tracing` | Events for grants, waits, losses, conflicts and evictions |
 //! | `loom` | With `--cfg leasehold_loom`, runs the crate on loom's primitives |

@@ -6,7 +6,8 @@ mod arguments;
 mod demo;
 mod http;
 mod serve;
-mod status;
+#[path = "../../src/bin/leasehold/show/mod.rs"]
+mod show;
 mod tools;
 
 use std::fmt::Display;
@@ -17,6 +18,8 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::Parser;
 use leasehold::Database;
+
+use crate::show::{printable, write_leases};
 
 /// A task board and a folder that many agents share over MCP.
 #[derive(Parser)]
@@ -50,11 +53,16 @@ impl Command {
                 // Opening would create it, and then show a mistyped path as an idle workspace.
                 let is_missing = database_file(&db).is_some_and(|file| !file.exists());
                 ensure!(!is_missing, "not_found: there is no database at {db:?}");
-                with_database(&db, status::run)
+                with_database(&db, status)
             }
             Self::Plain { folder } => block_on(demo::plain::run(folder)),
         }
     }
+}
+
+async fn status(db: Database) -> anyhow::Result<()> {
+    let overview = db.locks().overview().await?;
+    Ok(write_leases(&mut anstream::stdout(), &overview, usize::MAX)?)
 }
 
 /// Runs `work` on a database, and closes the database whatever the outcome. Closing moves the latest
@@ -91,18 +99,6 @@ fn main() -> ExitCode {
 /// Writes one line to stderr. A host that has closed stderr is no reason to stop.
 fn log(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "workspace: {}", printable(&line.to_string()));
-}
-
-/// Escapes whatever could move a terminal's cursor, start a line or reorder one.
-fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    // Quotes and backslashes are harmless, and leasehold's messages already escape what they quote.
-    for piece in text.split_inclusive(['"', '\'', '\\']) {
-        let plain = piece.trim_end_matches(['"', '\'', '\\']);
-        shown.extend(plain.escape_debug());
-        shown.push_str(&piece[plain.len()..]);
-    }
-    shown
 }
 
 /// The path of a database's file, unless its location is a URL.

@@ -68,6 +68,14 @@ fn describe(StoredCollection { name, head, expired }: StoredCollection) -> Resul
     })
 }
 
+impl<T> crate::Collection<T> {
+    /// Whether the crate keeps a queue, sessions or the like under this name. Such a collection may hold
+    /// secrets, and is not for writing to by hand.
+    pub fn is_internal(&self) -> bool {
+        is_internal(self.name())
+    }
+}
+
 /// The crate's own are named `leasehold-KIND-FORMAT`, perhaps with a slash and more.
 pub(super) fn is_internal(name: &str) -> bool {
     let kind = name.split('/').next().and_then(|first| first.strip_prefix("leasehold-"));

@@ -14,7 +14,7 @@ use futures::future::try_join_all;
 
 use self::agent::Agent;
 use self::scenes::{Count, Stage};
-use crate::status::print_table;
+use crate::show::Table;
 
 const AGENTS: usize = 8;
 
@@ -47,12 +47,12 @@ pub async fn run(db: Option<PathBuf>) -> Result<()> {
     stage.clear().await?;
     try_join_all(agents.into_iter().map(Agent::stop)).await?;
 
-    let mut rows = vec![["", "plain file", "leasehold"].map(String::from)];
-    rows.extend(ours.iter().enumerate().map(|(scene, ours)| {
+    let mut table = Table::new(["", "plain file", "leasehold"]);
+    for (scene, ours) in ours.iter().enumerate() {
         let plain = plain.get(scene).map_or("-".into(), Count::to_string);
-        [ours.what.into(), plain, ours.to_string()]
-    }));
-    print_table(&rows)?;
+        table.push([ours.what.into(), plain, ours.to_string()]);
+    }
+    table.write(&mut anstream::stdout())?;
     ensure!(ours.iter().all(|count| count.found == count.expected), "leasehold lost something");
     Ok(())
 }

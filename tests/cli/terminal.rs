@@ -1,0 +1,88 @@
+//! What differs on a terminal. util-linux's `script` provides one.
+#![cfg(target_os = "linux")]
+
+use std::io::Write;
+use std::process::Command;
+
+use crate::harness::{PROGRAM, Running, Site};
+
+/// The shell's `line` calls the program `$L`.
+fn on_terminal(site: &Site, line: &str) -> Command {
+    // Under a caller that ignores Ctrl-C, as a background job does, no trap could be set.
+    let mut script = site.program("env");
+    script.args([
+        "--default-signal=INT",
+        "script",
+        "--quiet",
+        "--return",
+        "--command",
+        line,
+        "/dev/null",
+    ]);
+    script.env("L", PROGRAM).env("SHELL", "/bin/sh").env("TERM", "xterm");
+    script
+}
+
+fn screen_of(command: &mut Command) -> String {
+    Running::start(command).rest().join("\n")
+}
+
+#[test]
+fn there_is_colour_only_on_a_terminal_and_not_with_no_color() {
+    let site = Site::new();
+    let _lease =
+        site.open().locks().exclusive("src").ttl(crate::support::secs(600)).wait().unwrap();
+    assert!(screen_of(&mut on_terminal(&site, "$L status")).starts_with("\u{1b}[1mSTATE"));
+    for line in ["NO_COLOR=1 $L status", "$L status | cat", "$L status --json"] {
+        let screen = screen_of(&mut on_terminal(&site, line));
+        assert!(screen.contains("src") && !screen.contains('\u{1b}'), "{screen:?}");
+    }
+}
+
+#[test]
+fn a_backup_is_not_printed_on_a_terminal() {
+    let site = Site::new();
+    site.open();
+    let screen = screen_of(&mut on_terminal(&site, "$L backup -"));
+    assert!(screen.ends_with("so it is not printed on a terminal"), "{screen}");
+}
+
+#[test]
+fn an_import_shows_its_progress_on_a_terminal() {
+    let site = Site::new();
+    // The line ends only once the bar has been seen.
+    let line = r#"(printf '{"id":1,"value":1}'; read line </dev/tty) | $L import tasks"#;
+    let mut child = crate::harness::piped(&mut on_terminal(&site, line));
+    let (mut screen, mut stdout) = (Vec::new(), child.stdout.take().unwrap());
+    while !screen.ends_with(b"18 B") {
+        let mut byte = [0];
+        std::io::Read::read_exact(&mut stdout, &mut byte).unwrap();
+        screen.extend(byte);
+    }
+    child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    assert!(std::io::read_to_string(stdout).unwrap().ends_with("imported 1 record\r\n"));
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_command_that_is_run_has_the_terminal_and_gets_one_ctrl_c() {
+    let site = Site::new();
+    let script = r#"
+        [ -t 0 ] && [ -t 1 ] && read line </dev/tty && echo "read $line"
+        trap 'echo interrupted' INT
+        trap 'exit 9' TERM
+        echo "ready $(cut -d" " -f4 /proc/$PPID/stat)"
+        while true; do sleep 0.02; done"#;
+    let mut command = on_terminal(&site, r#"exec $L run --key k -- sh -c "$SCRIPT""#);
+    let mut running = Running::start(command.env("SCRIPT", script));
+    running.say("typed");
+    assert_eq!([running.line(), running.line()], ["typed", "read typed"]);
+    let holder = running.line().strip_prefix("ready ").unwrap().parse().unwrap();
+
+    running.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    assert!(running.line().ends_with("interrupted"));
+    // This follows the path that a second Ctrl-C would have taken.
+    let holder = rustix::process::Pid::from_raw(holder).unwrap();
+    rustix::process::kill_process(holder, rustix::process::Signal::TERM).unwrap();
+    assert_eq!((running.status().code(), running.rest()), (Some(9), vec![]));
+}
