@@ -6,7 +6,9 @@
 //! | the path of a SQLite file | the processes of one machine | `sqlite` |
 //! | a `postgres://` URL | any number of machines | `postgres` |
 //!
-//! The calls and their guarantees are the same everywhere.
+//! The calls and their guarantees are the same everywhere. A SQLite or PostgreSQL database can also be
+//! opened [read-only](DatabaseBuilder::read_only), [checked](Database::check), and
+//! [dumped](Database::dump) to be [restored](Database::restore) into either kind.
 //!
 //! # SQLite
 //!

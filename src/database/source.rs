@@ -4,7 +4,7 @@
 //! a restore writes through a [`Sink`]. Those know no rule: they only turn a backend's tables into the
 //! store's rows and back. A source reads every format as it finds it, and writes nothing.
 //!
-//! All of this blocks, so it is [run](run) on the `leasehold-io` threads.
+//! All of this blocks, so it is [`run`] on the `leasehold-io` threads.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -134,7 +134,10 @@ pub(super) async fn run<T: Send + 'static>(
         let own_limit = limit.clone();
         let requester =
             Requester::new(move || caller.strong_count() == 0 || own_limit.has_passed());
-        work(&requester, task).or_else(|error| limit.check(what).and(Err(error)))
+        work(&requester, task).map_err(|error| match error.code() {
+            Code::Cancelled => limit.check(what).err().unwrap_or(error),
+            _ => error,
+        })
     })
     .await
 }

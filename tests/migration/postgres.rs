@@ -182,4 +182,12 @@ fn the_migration_gives_a_role_no_kind_of_right_that_it_lacked() {
     assert_eq!(tables_with(&reader, "SELECT"), tables_with(&owned.owner, "SELECT"));
     assert_eq!(tables_with(&reader, "INSERT, UPDATE, DELETE"), [""; 0]);
     assert_eq!(tables_with(&stranger, "SELECT, INSERT, UPDATE, DELETE"), [""; 0]);
+
+    // The right to select is all that a read-only handle needs.
+    let url = url_as(&owned.schema, &reader);
+    let viewer = Database::builder().read_only(true).open(url).wait().unwrap();
+    viewer.collection::<String>("notes").list().wait().unwrap();
+    viewer.locks().holders().wait().unwrap();
+    viewer.dump(std::io::sink()).wait().unwrap();
+    assert_eq!(viewer.check().wait().unwrap().findings, []);
 }

@@ -2,11 +2,12 @@
 //!
 //! A dump is the rows of one [`ReadTransaction`] as [`lines`]. A restore reads those into one transaction,
 //! a batch at a time, and commits only after the last line has vouched for the others. Either keeps in
-//! memory one batch, and the head of each collection. A dump also keeps the rows of the lease table.
+//! memory one batch, the head of each collection and the id of each reservation. A dump also keeps the rows
+//! of the lease table.
 
 mod lines;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
 use std::mem;
 use std::path::Path;
@@ -25,6 +26,7 @@ use crate::lock::StandingReservation;
 use crate::report::Version;
 use crate::request::Request;
 use crate::rt::{Effect, Time};
+use crate::secret::Secret;
 use crate::store::{
     Address, CollectionHead, IdempotencyRecord, Mutation, RecordRow, SettingsReader,
 };
@@ -181,7 +183,6 @@ fn dump<W: Write>(
     writer: W,
     requester: &Requester,
 ) -> Result<(W, DumpSummary)> {
-    // The leases are read first, so that the time which they have left is that of the instant.
     let (leases, last_fence) = (database.leases()?, database.last_fence()?);
     let last_fence = last_fence.max(leases.highest_id());
     let mut lines = LineWriter::start(writer, database.now(), last_fence)?;
@@ -250,6 +251,8 @@ fn fill(
 struct Restored {
     last_fence: u64,
     collections: BTreeMap<Arc<str>, (CollectionHead, SettingsReader)>,
+    index_ids: HashSet<[u8; 8]>,
+    reservation_ids: HashSet<Secret>,
     batch: Mutation,
     reservations: Vec<StandingReservation>,
     batch_bytes: usize,
@@ -267,7 +270,8 @@ impl Restored {
                 let reader = SettingsReader::new(name, settings)
                     .map_err(|it| it.report().message.clone())?;
                 let is_sound = LABEL_BYTES.check_given("", name).is_ok()
-                    && (floor.get()..COUNTER_LIMIT).contains(&version.get());
+                    && (floor.get()..COUNTER_LIMIT).contains(&version.get())
+                    && reader.index_ids().all(|id| self.index_ids.insert(id));
                 require(is_sound, &|| {
                     format!("the collection {} is not a possible one", Quoted(name))
                 })?;
@@ -290,7 +294,8 @@ impl Restored {
                 require(is_sound, &|| record("has an impossible id, version or expiry"))
             }
             Line::Reservation(it) => {
-                let is_sound = it.is_sound() && (1..=self.last_fence).contains(&it.fence.0);
+                let is_sound = it.id_if_sound().is_some_and(|id| self.reservation_ids.insert(id))
+                    && (1..=self.last_fence).contains(&it.fence.0);
                 require(is_sound, &|| format!("reservation {} is not a possible one", it.fence.0))
             }
             Line::RetryKey { expires_at, outcome, .. } => {

@@ -221,6 +221,10 @@ pub(super) fn is_disk_full(error: &Error) -> bool {
     })
 }
 
+pub(super) fn is_duplicate(error: &Error) -> bool {
+    sqlite_cause(error).is_some_and(|cause| cause.code == ErrorCode::ConstraintViolation)
+}
+
 fn sqlite_cause(error: &Error) -> Option<&ffi::Error> {
     error.source()?.downcast_ref::<rusqlite::Error>()?.sqlite_error()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::connection::Sql;
+use super::connection::{Sql, is_duplicate};
 use super::leases::{LeaseTables, LockFolder};
 use super::records::RecordTables;
 use super::source::{FileSource, until_free};
@@ -56,7 +56,14 @@ impl Sink for FileSink<'_> {
         let heads = mutation.heads.clone();
         let mut no_leases = RecentInternalLeases::new();
         let leases = no_leases.refresh(&mut self.0, LeaseHead { logged: 0, ..head })?;
-        RecordTables { sql, clock, leases }.apply(mutation)?;
+        RecordTables { sql, clock, leases }.apply(mutation).map_err(|error| match is_duplicate(
+            &error,
+        ) {
+            true => {
+                Error::new(Code::Corrupt, "the dump is damaged: two records have the same version")
+            }
+            false => error,
+        })?;
         // A collection's version is that of its last change, whether or not a row still has it.
         let last_change = "INSERT OR IGNORE INTO leasehold_changes SELECT ?1, ?2, '' WHERE ?2 > 0";
         heads

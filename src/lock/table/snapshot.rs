@@ -10,6 +10,7 @@ use super::row::{Held, LeaseRow, LockRequest, ProcessId, RowId};
 use crate::error::{Code, Error, Result};
 use crate::lock::claim::{Claim, Claims, Mode};
 use crate::rt::Time;
+use crate::secret::Secret;
 
 /// The rows of a lease table at one instant. Some may be due, or depend on a process that has died.
 #[derive(Debug, Default)]
@@ -80,16 +81,15 @@ impl LeaseSnapshot {
 }
 
 impl StandingReservation {
-    /// Whether it could have been granted. One that has been read from a file may be anything.
-    pub(crate) fn is_sound(&self) -> bool {
+    /// Its id, if it could have been granted. One that has been read from a file may be anything.
+    pub(crate) fn id_if_sound(&self) -> Option<Secret> {
         let stored = &self.request.claims;
         let claims = Claims::new(stored.iter().map(|claim| match claim.mode {
             Mode::Exclusive => Claim::exclusive(&claim.key),
             Mode::Shared => Claim::shared(&claim.key),
         }));
-        self.request.reservation.is_some()
-            && claims
-                .is_ok_and(|it| it.iter().map(|it| &it.key).eq(stored.iter().map(|it| &it.key)))
+        let is_normal = claims.ok()?.iter().map(|it| &it.key).eq(stored.iter().map(|it| &it.key));
+        self.request.reservation_id().filter(|_| is_normal)
     }
 
     /// Its row in a database whose time is `now`.

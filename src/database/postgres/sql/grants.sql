@@ -18,6 +18,11 @@ BEGIN
         FROM rights, pg_class
         WHERE relnamespace = records.relnamespace AND relkind = 'r' AND age(xmin) = 0
         UNION
+        -- A dump reads the counter of fences.
+        SELECT format('GRANT SELECT ON %s TO %s', oid::regclass, role)
+        FROM rights, pg_class
+        WHERE relnamespace = records.relnamespace AND relkind = 'S' AND age(xmin) = 0 AND privilege_type = 'SELECT'
+        UNION
         SELECT format('GRANT EXECUTE ON ROUTINE %s TO %s', oid::regprocedure, role)
         FROM rights, pg_proc
         WHERE pronamespace = records.relnamespace AND age(xmin) = 0
