@@ -4,6 +4,8 @@
 use std::io::Write;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::harness::{PROGRAM, Running, Site};
 
 /// The shell's `line` calls the program `$L`.
@@ -65,24 +67,42 @@ fn an_import_shows_its_progress_on_a_terminal() {
 }
 
 #[test]
-fn a_command_that_is_run_has_the_terminal_and_gets_one_ctrl_c() {
+fn a_command_that_is_run_has_the_terminal_and_gets_ctrl_c_from_it() {
+    assert_eq!(output_after_ctrl_c("env"), ["interrupted"]);
+}
+
+#[test]
+fn ctrl_c_is_not_passed_on_a_second_time() {
+    // In a session of its own, the command can get the signal only by way of the program.
+    assert_eq!(output_after_ctrl_c("setsid"), [""; 0]);
+}
+
+/// Runs a script by way of `launcher`, types a line and Ctrl-C, and then ends it.
+fn output_after_ctrl_c(launcher: &str) -> Vec<String> {
     let site = Site::new();
     let script = r#"
-        [ -t 0 ] && [ -t 1 ] && read line </dev/tty && echo "read $line"
-        trap 'echo interrupted' INT
-        trap 'exit 9' TERM
+        [ -t 0 ] && [ -t 1 ] && read line && echo "read $line"
+        trap 'was=interrupted' INT
+        trap 'echo answer' USR1
+        trap 'echo $was; exit 9' TERM
         echo "ready $(cut -d" " -f4 /proc/$PPID/stat)"
         while true; do sleep 0.02; done"#;
-    let mut command = on_terminal(&site, r#"exec $L run --key k -- sh -c "$SCRIPT""#);
-    let mut running = Running::start(command.env("SCRIPT", script));
+    let line = format!(r#"exec $L run --key k -- {launcher} sh -c "$SCRIPT""#);
+    let mut running = Running::start(on_terminal(&site, &line).env("SCRIPT", script));
     running.say("typed");
     assert_eq!([running.line(), running.line()], ["typed", "read typed"]);
     let holder = running.line().strip_prefix("ready ").unwrap().parse().unwrap();
+    let holder = Pid::from_raw(holder).unwrap();
 
-    running.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
-    assert!(running.line().ends_with("interrupted"));
-    // This follows the path that a second Ctrl-C would have taken.
-    let holder = rustix::process::Pid::from_raw(holder).unwrap();
-    rustix::process::kill_process(holder, rustix::process::Signal::TERM).unwrap();
-    assert_eq!((running.status().code(), running.rest()), (Some(9), vec![]));
+    // The terminal sends the signal before it echoes the key. It is typed often, since one that is passed
+    // on can merge with the terminal's own in the supervisor.
+    for _ in 0..12 {
+        running.say("\x03");
+        assert_eq!(running.line(), "^C");
+        kill_process(holder, Signal::USR1).unwrap();
+        assert_eq!(running.line(), "answer");
+    }
+    kill_process(holder, Signal::TERM).unwrap();
+    assert_eq!(running.status().code(), Some(9));
+    running.rest().into_iter().filter(|line| !line.is_empty()).collect()
 }
