@@ -23,6 +23,8 @@ use crate::rt::{Deadline, Epoch, Signal, sleep};
 
 /// How long a worker leaves a database that has failed before it tries again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How long after the grace the database may take to store what has become of a job.
+const LAST_WRITE_TIME: Duration = Duration::from_secs(5);
 
 type Handler<'a, J, R> = Box<dyn Fn(Job<J, R>) -> BoxFuture<'a, Result<R>> + Send + Sync + 'a>;
 
@@ -116,7 +118,8 @@ where
     }
 
     /// Sets how long the handlers may go on after a stop. Those that have not finished by then are
-    /// dropped, and their jobs are [given back](Job::give_back), which uses up no attempt.
+    /// dropped, and their jobs are [given back](Job::give_back), which uses up no attempt. The work ends
+    /// at most 5 s after that, even if the database is stuck.
     ///
     /// By default there is no limit for a queue, and no time for MCP tasks. A handler of
     /// [`work_blocking`](Queue::work_blocking) cannot be interrupted, and always finishes.
@@ -216,7 +219,9 @@ where
                 Err(Error::new(Code::Cancelled, "another handler's loop has failed"))
             };
             match or(take.within(parent), another_fails).await {
-                Ok(job) => self.handle(job, parent).await,
+                Ok(job) => {
+                    self.within_grace(LAST_WRITE_TIME, self.handle(job, parent), parent).await;
+                }
                 Err(error) => match error.code() {
                     Code::Cancelled | Code::TimedOut | Code::Busy => {}
                     Code::Storage | Code::OutcomeUnknown => {
@@ -237,7 +242,7 @@ where
         // The handler may have given a clone to a task that outlives it.
         let _release = job.release_on_drop();
         let handled = AssertUnwindSafe(async { (self.handler)(job.clone()).await }).catch_unwind();
-        let Some(handled) = self.within_grace(handled, parent).await else {
+        let Some(handled) = self.within_grace(Duration::ZERO, handled, parent).await else {
             // If this fails, the job is ready again all the same, with one attempt fewer.
             return drop(job.give_back().await);
         };
@@ -252,17 +257,19 @@ where
         }
     }
 
-    /// Runs a handler to its end, or drops it once the work has stopped and its grace has passed.
+    /// Runs `step` to its end, or drops it once the work has stopped and its grace and `extra` have passed.
     async fn within_grace<T>(
         &self,
-        handler: impl Future<Output = T>,
+        extra: Duration,
+        step: impl Future<Output = T>,
         parent: &Parent,
     ) -> Option<T> {
-        let Some(grace) = self.grace else { return Some(handler.await) };
-        let mut handler = pin!(handler);
-        if let Ok(handled) = parent.deadline().race(handler.as_mut()).await {
-            return Some(handled);
+        let Some(grace) = self.grace else { return Some(step.await) };
+        let mut step = pin!(step);
+        if let Ok(output) = parent.deadline().race(step.as_mut()).await {
+            return Some(output);
         }
-        Deadline::new(self.queue.raw.clock(), grace, None, false).race(handler).await.ok()
+        let left = grace.saturating_add(extra);
+        Deadline::new(self.queue.raw.clock(), left, None, false).race(step).await.ok()
     }
 }

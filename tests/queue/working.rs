@@ -139,3 +139,32 @@ fn a_clone_that_outlives_its_handler_does_not_keep_the_job() {
     assert!(kept.lock().unwrap().is_some());
     assert_eq!(state(&queue, "a"), JobState::Waiting);
 }
+
+#[test]
+#[cfg(feature = "sqlite")]
+fn a_database_that_is_stuck_holds_up_a_stop_for_five_seconds_after_the_grace() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    for is_finished in [false, true] {
+        let place = Place::sqlite();
+        let queue = queue(&place.open());
+        push_all(&queue, ["a"]);
+        let ((stop, stopped), has_started) = (oneshot::channel::<()>(), AtomicBool::new(false));
+        let stopped = stopped.shared();
+        let work = queue.work(1, async |_| {
+            has_started.store(true, Ordering::Relaxed);
+            if is_finished { Ok(stopped.clone().map(|_| 0).await) } else { future::pending().await }
+        });
+        let mut work = Task::new(work.grace(secs(0)).cancel_on(stopped.clone()));
+        while work.poll().is_pending() && !has_started.load(Ordering::Relaxed) {
+            work.wait_until_woken();
+        }
+
+        let blocker = rusqlite::Connection::open(place.location()).unwrap();
+        blocker.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        drop(stop);
+        assert!(work.poll().is_pending());
+        place.clock.advance(secs(5));
+        work.finish().unwrap();
+    }
+}
