@@ -288,10 +288,7 @@ fn decode(rows: Vec<StoredRow>, head: LeaseHead) -> Result<Vec<(RowId, Option<Le
         if id.0 > head.counter {
             return Err(Error::new(Code::Corrupt, "the database's fence counter is damaged"));
         }
-        // The parser's message could quote a secret.
-        let damaged =
-            |_| Error::new(Code::Corrupt, format!("lease {} in the database is damaged", id.0));
-        Ok((id, json.map(|json| LeaseRow::decode(&json)).transpose().map_err(damaged)?.flatten()))
+        Ok((id, json.map(|json| LeaseRow::decode(id, &json)).transpose()?.flatten()))
     };
     rows.into_iter().map(decode).collect()
 }

@@ -95,9 +95,10 @@
 //! # On the disk
 //!
 //! A change writes a temporary file in the same folder, syncs it, renames it into place and syncs
-//! the folder. For a new file it first syncs the folders above, up to the root. A file that is itself a mount point cannot be changed, and other hard links keep the
-//! old bytes. On Windows a folder cannot be synced. On an SMB share under macOS the sync reaches the
-//! server, but not through its drive's cache. In both cases a power cut may undo the latest changes.
+//! the folder. For a new file it first syncs the folders above, up to the root. A file that is itself a
+//! mount point cannot be changed, and other hard links keep the old bytes. On Windows a folder cannot be
+//! synced. On an SMB share under macOS the sync reaches the server, but not through its drive's cache. In
+//! both cases a power cut may undo the latest changes.
 //!
 //! The file keeps its mode, its group and its access control list, or the change is `invalid_input`. It
 //! keeps its owner too, unless another user than the superuser replaces it. It does not keep other

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::lock::claim::{Claims, Mode};
 use crate::report::{Fence, Loss};
 use crate::rt::{ShortText, Time};
@@ -215,12 +215,16 @@ fn stored_wait_state<'de, D: serde::Deserializer<'de>>(state: D) -> Result<WaitS
 impl LeaseRow {
     /// Gives `None` for a kind of row that only a later release knows. Such a row is left as it is. If
     /// ignoring it were unsafe, that release would have listed a feature which this one lacks.
-    pub(in crate::lock) fn decode(json: &str) -> serde_json::Result<Option<Self>> {
-        serde_json::from_str(json).map(Some).or_else(|error| {
-            let kinds: BTreeMap<String, IgnoredAny> = serde_json::from_str(json)?;
+    pub(in crate::lock) fn decode(RowId(id): RowId, json: &str) -> Result<Option<Self>> {
+        // The parser's message could quote a secret.
+        serde_json::from_str(json).map(Some).or_else(|_| {
+            let kinds: BTreeMap<String, IgnoredAny> =
+                serde_json::from_str(json).unwrap_or_default();
             match kinds.keys().map(String::as_str).collect::<Vec<_>>()[..] {
                 [kind] if !matches!(kind, "waiting" | "held" | "lost") => Ok(None),
-                _ => Err(error),
+                _ => {
+                    Err(Error::new(Code::Corrupt, format!("lease {id} in the database is damaged")))
+                }
             }
         })
     }

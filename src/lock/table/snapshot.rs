@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Table;
 use super::row::{Held, LeaseRow, LockRequest, ProcessId, RowId};
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::lock::claim::{Claim, Claims, Mode};
 use crate::rt::Time;
 use crate::secret::Secret;
@@ -34,10 +34,7 @@ impl LeaseSnapshot {
     }
 
     pub(crate) fn add(&mut self, id: RowId, json: &str) -> Result<()> {
-        // The parser's message could quote a secret.
-        let damaged =
-            |_| Error::new(Code::Corrupt, format!("lease {} in the database is damaged", id.0));
-        self.rows.extend(LeaseRow::decode(json).map_err(damaged)?.map(|row| (id, row)));
+        self.rows.extend(LeaseRow::decode(id, json)?.map(|row| (id, row)));
         Ok(())
     }
 
