@@ -135,7 +135,8 @@ pub(super) async fn run<T: Send + 'static>(
         let requester =
             Requester::new(move || caller.strong_count() == 0 || own_limit.has_passed());
         work(&requester, task).map_err(|error| match error.code() {
-            Code::Cancelled => limit.check(what).err().unwrap_or(error),
+            // A wait for I/O that is given up shows as a failure of that I/O.
+            Code::Cancelled | Code::Storage => limit.check(what).err().unwrap_or(error),
             _ => error,
         })
     })

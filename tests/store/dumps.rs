@@ -234,6 +234,10 @@ fn a_dump_that_is_stuck_holds_up_no_writer_and_ends_at_its_deadline(place: Place
     }
     place.clock.advance(secs(60));
     assert_eq!(dump.finish().map(drop).unwrap_err().code(), Code::TimedOut);
+    // The dump lets go of the database, although its writer is still stuck.
+    let mut closing = support::Task::new(db.close());
+    eventually("the database is closed", || closing.poll().map(Result::unwrap).is_ready());
+    let db = place.open();
     drop(go_on);
     eventually("the writer is dropped", || {
         stuck.try_recv() == Err(mpsc::TryRecvError::Disconnected)
@@ -259,6 +263,26 @@ fn a_database_that_is_not_empty_is_refused_and_left_as_it_is(place: Place) {
         assert_eq!(code(restore(&target, &*sample)), Code::AlreadyExists);
         assert_eq!(dump(&db), before);
     }
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs scripts/with-postgres"]
+fn a_schema_in_use_is_refused_without_asking_for_the_locks_of_its_writers() {
+    let place = Place::postgres();
+    let (sample, db, blocker) = (sample(&place), place.open(), place.schema().unwrap().sql());
+    blocker.run("BEGIN; LOCK leasehold_records IN SHARE MODE");
+    let mut write = support::Task::new(tasks(&db).put("slow", &task("a")));
+    // A write gives its locks up after a while, so the blocker takes a share in them.
+    let share = "SELECT pg_advisory_xact_lock_shared(classid::bigint << 32 | objid::bigint) FROM pg_locks
+        WHERE locktype = 'advisory' AND mode = 'ShareLock' AND pid IN (
+            SELECT pid FROM pg_locks WHERE relation = 'leasehold_records'::regclass AND NOT granted)";
+    eventually("the write waits", || write.poll().is_pending() && !blocker.run(share).is_empty());
+
+    let refusal = Database::restore(place.location(), Cursor::new(sample)).timeout(PATIENCE).wait();
+    assert_eq!(code(refusal), Code::AlreadyExists);
+    blocker.run("COMMIT");
+    write.finish().unwrap();
 }
 
 fn a_database_that_is_open_but_empty_sees_what_is_restored(place: Place) {
@@ -332,13 +356,14 @@ fn a_restore_that_is_killed_or_cancelled_leaves_nothing(place: Place) {
     let stalled = unending(&dump, move || _ = (is_stuck.send(()), goes_on.recv()));
     let request = support::Task::pending(Database::restore(place.location(), stalled));
     stuck.recv_timeout(PATIENCE).unwrap();
-    drop((request, go_on));
+    drop(request);
+    // The restore lets go of the database, although its reader is still stuck.
+    let again = Database::restore(place.location(), Cursor::new(dump)).timeout(PATIENCE);
+    assert_eq!(again.wait().unwrap().records, 30);
+    drop(go_on);
     eventually("the reader is dropped", || {
         stuck.try_recv() == Err(mpsc::TryRecvError::Disconnected)
     });
-    assert_has_no_database(&place);
-
-    assert_eq!(restore(&place, dump).unwrap().records, 30);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! of the lease table.
 
 mod lines;
+mod relay;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::lines::{Line, LineReader, LineWriter};
+use self::relay::Relay;
 use super::handle::{Database, DatabaseBuilder};
 use super::location::Location;
 use super::source::{ReadTransaction, Requester, Sink, StoredCollection, StoredRecord, run};
@@ -111,7 +113,9 @@ impl Database {
         let source = self.source.clone();
         Request::new(self.clock(), async move |mut deadline| {
             run(&mut deadline, Effect::None, "the dump", move |requester, _| {
-                dump(&mut *source.begin(requester)?, writer, requester)
+                let writer = Relay::new(writer, requester);
+                let (writer, summary) = dump(&mut *source.begin(requester)?, writer, requester)?;
+                Ok((writer.into_inner(), summary))
             })
             .await
         })
@@ -166,7 +170,7 @@ impl DatabaseBuilder {
             }
             let location = location?;
             run(&mut deadline, Effect::Write, "the restore", move |requester, task| {
-                let (mut lines, last_fence) = LineReader::start(dump)?;
+                let (mut lines, last_fence) = LineReader::start(Relay::new(dump, requester))?;
                 location.restore(settings, requester, &mut |sink| {
                     fill(sink, &mut lines, last_fence, requester)?;
                     task.begin()

@@ -13,11 +13,17 @@ use super::names::Bytea;
 use super::server::Server;
 use super::source::ServerTransaction;
 use crate::database::source::{Fill, Requester, Sink, not_empty};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseOp, StandingReservation};
 use crate::store::Mutation;
 
 pub(super) fn restore(server: &Server, requester: &Requester, fill: Fill<'_>) -> Result<()> {
+    // Taking over stops every writer, so a schema that is in use is refused before that.
+    match ServerTransaction::read(server, requester) {
+        Ok(mut reading) => reading.check_empty()?,
+        Err(error) if error.code() == Code::NotFound => {}
+        Err(error) => return Err(error),
+    }
     let schema = &server.schema;
     let mut transaction = loop {
         let mut transaction = ServerTransaction::begin(server, "READ COMMITTED", requester)?;
@@ -29,11 +35,7 @@ pub(super) fn restore(server: &Server, requester: &Requester, fill: Fill<'_>) ->
             Err(failure) => return Err(failure.to_error(false)),
         }
     };
-    let tables = ["collections", "settings", "records", "receipts", "requests", "losses"];
-    let any = tables.map(|table| format!("EXISTS (SELECT FROM @.leasehold_{table})")).join(" OR ");
-    if transaction.value(&format!("SELECT {any}"), &[])? {
-        return Err(not_empty());
-    }
+    transaction.check_empty()?;
     transaction.rows("SELECT @.leasehold_sync_commit($1)", &[(&server.is_durable, Type::BOOL)])?;
     fill(&mut transaction)?;
     let commit =
@@ -42,6 +44,14 @@ pub(super) fn restore(server: &Server, requester: &Requester, fill: Fill<'_>) ->
 }
 
 impl ServerTransaction<'_> {
+    fn check_empty(&mut self) -> Result<()> {
+        let of_leases: &[_] = if self.is_format_1 { &["leases"] } else { &["requests", "losses"] };
+        let tables = ["collections", "settings", "records", "receipts"].iter().chain(of_leases);
+        let any = tables.map(|table| format!("EXISTS (SELECT FROM @.leasehold_{table} AS t)"));
+        let query = format!("SELECT {}", Vec::from_iter(any).join(" OR "));
+        if self.value(&query, &[])? { Err(not_empty()) } else { Ok(()) }
+    }
+
     /// Runs a statement that takes `rows` apart with `jsonb_to_recordset($1::jsonb)`.
     fn insert(&mut self, statement: &str, rows: &[impl Serialize]) -> Result<()> {
         if !rows.is_empty() {

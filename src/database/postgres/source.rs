@@ -100,7 +100,7 @@ pub(super) struct ServerTransaction<'a> {
     pub(super) server: &'a Server,
     slot: PoolSlot<Connection>,
     caller: Caller,
-    is_format_1: bool,
+    pub(super) is_format_1: bool,
     now: Time,
 }
 
