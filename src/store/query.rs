@@ -87,12 +87,18 @@ impl Query {
         !matches!(self, Self::Records(..) | Self::Expiring(_))
     }
 
-    /// The most rows that it asks for.
+    /// The most rows that it goes through, apart from those that have expired.
     pub(crate) fn most_rows(&self) -> usize {
+        let of_page = |page: &PageQuery| match page.order {
+            Order::Within { changed_after, .. } if changed_after > Version::ZERO => usize::MAX,
+            _ => page.size.rows,
+        };
         match self {
             Self::Records(addresses, _) => addresses.len(),
-            Self::Together(Reads { versions, records, pages }) => (pages.iter())
-                .fold(versions.len() + records.len(), |sum, it| sum.saturating_add(it.size.rows)),
+            Self::Together(Reads { versions, records, pages }) => pages
+                .iter()
+                .map(of_page)
+                .fold(versions.len() + records.len(), usize::saturating_add),
             Self::Everything(_) | Self::Count(..) => usize::MAX,
             Self::Expiring(most) => *most,
         }
