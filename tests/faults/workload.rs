@@ -70,6 +70,8 @@ pub enum Step {
     Session(usize, [SessionUse; 3]),
     /// This owner holds a permit for this long.
     Permit(usize, Duration),
+    /// Tries to hold a permit for each owner at once. Left to chance, the total is too seldom reached.
+    EveryPermit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,7 +117,7 @@ pub fn visits(seed: u64) -> impl Iterator<Item = Visit> {
             let step = step(&mut rng, hold.as_ref());
             let timeouts = match step {
                 Step::Write { space: Space::Files, .. } if hold.is_none() => QUEUE_TIMEOUTS,
-                Step::Permit(..) => QUEUE_TIMEOUTS,
+                Step::Permit(..) | Step::EveryPermit => QUEUE_TIMEOUTS,
                 // It has to have time left for its commit.
                 Step::SlowEdit(..) => [1000; 8],
                 _ => TIMEOUTS,
@@ -157,7 +159,8 @@ fn step(rng: &mut Rng, hold: Option<&Hold>) -> Step {
             let choices = [Resume, Resume, Resume, Update, Update, Update, Reserve, Close];
             return Step::Session(rng.usize(OWNERS), [(); 3].map(|()| pick(rng, choices)));
         }
-        33..38 => return Step::Permit(rng.usize(OWNERS), ms(pick(rng, [0, 2, 10, 20]))),
+        33 => return Step::EveryPermit,
+        34..38 => return Step::Permit(rng.usize(OWNERS), ms(pick(rng, [0, 2, 10, 20]))),
         _ => {}
     }
     let (slot, is_conditional) = (pick(rng, SLOTS), rng.u8(..100) < 30);

@@ -42,7 +42,8 @@ use self::leases::Grant;
 pub use self::names::declare_names;
 use self::shared::Shared;
 use crate::history::{
-    Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, Outcome, SLOTS, Seen, Space, Write,
+    Action, Ask, CELLS, Call, Edit, FOREVER, Journal, Kind, OWNERS, Outcome, SLOTS, Seen, Space,
+    Write,
 };
 use crate::support::{PATIENCE, ms};
 use crate::workload::{Hold, Manner, Meanwhile, SHORT_TTL, STALL, Step, Visit};
@@ -150,7 +151,10 @@ impl Client {
             Step::Sum(reading) => self.sum(reading, context.manner),
             Step::Rename { keeper, id, name } => self.rename(keeper, id, name, context.manner),
             Step::Session(owner, uses) => self.use_session(owner, &uses, context.manner),
-            Step::Permit(owner, span) => self.use_permit(owner, span, context.manner),
+            Step::Permit(owner, span) => self.use_permit(owner, &[], span, context.manner),
+            Step::EveryPermit => {
+                self.use_permit(0, &Vec::from_iter(OWNERS.skip(1)), ms(0), context.manner)
+            }
             Step::Stall => {
                 thread::sleep(STALL);
                 Some(())

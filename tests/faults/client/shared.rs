@@ -127,12 +127,24 @@ impl Client {
         });
     }
 
-    /// Holds a permit for a while. The write under it then shows that it has been live all along.
-    pub(super) fn use_permit(&self, owner: usize, span: Duration, manner: Manner) -> Option<()> {
+    /// Holds a permit for a while, and meanwhile tries for one for each owner in `others`. The write under
+    /// it then shows that it has been live all along.
+    pub(super) fn use_permit(
+        &self,
+        owner: usize,
+        others: &[usize],
+        span: Duration,
+        manner: Manner,
+    ) -> Option<()> {
         let token = self.journal.token();
         let acquire = || finish!(self.shared.limiter.acquire(owner.to_string()), manner);
         let permit = self.call(Call::Permit(token, owner), acquire, done)?;
-        thread::sleep(span);
+        match others {
+            [] => thread::sleep(span),
+            [next, rest @ ..] => {
+                self.use_permit(*next, rest, span, Manner::Wait(Duration::ZERO)).unwrap_or(())
+            }
+        }
         let write = self.db.collection("permitted").put(owner.to_string(), &token).under(&permit);
         self.call(Call::UnderPermit(token), || Some(write.timeout(PATIENCE).wait()), done).map(drop)
     }
