@@ -90,6 +90,11 @@ pub(super) fn configure(sql: &Sql, settings: &Settings) -> Result<(Journal, bool
     drop(reading);
 
     let wanted = settings.journal.or(is_new.then_some(Journal::Wal));
+    if is_new && wanted == Some(Journal::Wal) {
+        // Otherwise the switch would write the first page, in a commit that lacks the crate's syncs.
+        sql.secure(Journal::Rollback)?;
+        sql.begin_write()?.commit()?;
+    }
     let journal = set_journal(sql, wanted)?;
     if settings.journal.is_some_and(|wanted| wanted != journal) {
         return Err(Error::new(
