@@ -5,6 +5,7 @@
 //!
 //! - `decode` reads text as a type, and words the error if it cannot.
 //! - `tree` walks and compares valid text in place.
+//! - `pointer` reads a JSON pointer, and follows it.
 //! - `id_fields` says which member identifies an item.
 //! - `encode` writes a value as text.
 //! - [`merge`] applies a change, or two, to stored text.
@@ -13,6 +14,7 @@ mod decode;
 mod encode;
 mod id_fields;
 pub(crate) mod merge;
+pub(crate) mod pointer;
 mod tree;
 
 #[cfg(feature = "files")]

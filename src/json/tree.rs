@@ -471,6 +471,11 @@ pub(crate) fn check_readable(text: &str, stored: Option<&str>) -> Result<()> {
             format!("the string {shown} holds half of a surrogate pair"),
             "Send the whole character, or leave it out. The text may have been cut inside an emoji.",
         )
+    } else if has_huge_exponent(token) {
+        (
+            format!("the number {shown} has an exponent of more than {EXPONENT_DIGITS} digits"),
+            "Use a smaller exponent, or send it as a string.",
+        )
     } else {
         (
             format!("the number {shown} is too large for a 64-bit float"),
@@ -480,11 +485,21 @@ pub(crate) fn check_readable(text: &str, stored: Option<&str>) -> Result<()> {
     Err(Error::new(Code::InvalidInput, message).with_next_step(next_step))
 }
 
-/// The numbers that are too large for a double, and the strings with half of a surrogate pair.
+/// The most digits in the exponent of a number that can be compared and indexed by its value.
+const EXPONENT_DIGITS: usize = 9;
+
+fn has_huge_exponent(number: &str) -> bool {
+    let exponent = number.split_once(['e', 'E']).unwrap_or_default().1;
+    exponent.trim_start_matches(['+', '-', '0']).len() > EXPONENT_DIGITS
+}
+
+/// The numbers that are too large for a double or have a huge exponent, and the strings with half of a
+/// surrogate pair.
 fn unreadable_scalars(text: &str) -> impl Iterator<Item = &str> {
     let is_unreadable = |&Json(token): &Json<'_>| match Json(token).kind() {
         Kind::Number => {
-            (token.len() > 308 || token.contains(['e', 'E'])) && Json(token).double().is_infinite()
+            (token.len() > 308 || token.contains(['e', 'E']))
+                && (Json(token).double().is_infinite() || has_huge_exponent(token))
         }
         _ => token.contains("\\u") && serde_json::from_str::<String>(token).is_err(),
     };

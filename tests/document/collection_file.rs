@@ -121,6 +121,8 @@ fn a_pointer_that_leads_to_no_array_says_what_is_there() {
         ("/tasks", Code::NotFound, r#"the object has "master", "feature/x""#),
         ("/master", Code::InvalidInput, r#"the object has "tasks", "metadata""#),
         ("master/tasks", Code::InvalidInput, "not a JSON pointer"),
+        ("/master~/tasks", Code::InvalidInput, "a tilde"),
+        ("/master/tasks/01/dependencies", Code::NotFound, r#""01" is missing"#),
         ("/master/tasks/1/dependencies", Code::InvalidInput, "item 1 (line 19)"),
     ];
     for (pointer, code, cause) in refusals {

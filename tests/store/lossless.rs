@@ -249,6 +249,8 @@ fn what_no_reader_could_read_is_refused_where_it_enters() {
         (r"['\ud83d']", "surrogate"),
         (r"{'\ude00\ud83d':1}", "surrogate"),
         ("{'n':-1e999}", "-1e999"),
+        ("[-1e-99999999999]", "exponent"),
+        ("0e1000000000", "exponent"),
     ] {
         let stored = Stored::new("0");
         let (records, bad) = (stored.typed::<Box<RawValue>>(), raw(json));
@@ -267,7 +269,7 @@ fn what_no_reader_could_read_is_refused_where_it_enters() {
         }
         assert_eq!(stored.typed::<Value>().list().wait().unwrap().records.len(), 1);
     }
-    Stored::new(r"['\ud83d\ude00','\\ud83d','1e999',1e308,1e-999]").get::<Value>();
+    Stored::new(r"['\ud83d\ude00','\\ud83d','1e999',1e308,1e-999,1e-0999999999]").get::<Value>();
 }
 
 #[test]

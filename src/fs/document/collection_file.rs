@@ -8,7 +8,7 @@ use crate::bounds::FILE_BYTES;
 use crate::database::Database;
 use crate::error::{Code, Error, Quoted, Result};
 use crate::fs::json_text::{JsonText, Syntax};
-use crate::json::{self, Json, Kind, check_readable};
+use crate::json::{self, Json, Kind, check_readable, pointer};
 use crate::request::Request;
 use crate::rt::sync::HashMap;
 use crate::rt::{Deadline, Effect, TimeLimit, run_io};
@@ -162,11 +162,7 @@ impl CollectionFile {
     fn with_file(&self, file: &[u8]) -> Result<(Self, Vec<u8>)> {
         check_name(&self.collection)?;
         FILE_BYTES.check(DOCUMENT, file.len())?;
-        if !self.pointer.is_empty() && !self.pointer.starts_with('/') {
-            let message = format!("{} is not a JSON pointer", Quoted(&self.pointer));
-            let advice = "Put a `/` before each name, as in /master/tasks.";
-            return Err(Error::new(Code::InvalidInput, message).with_next_step(advice));
-        }
+        self.names()?;
         Ok((self.clone(), file.to_vec()))
     }
 
@@ -211,7 +207,7 @@ impl CollectionFile {
 
         if bytes.is_empty() {
             let nest = |inner, name: String| format!("{{{}:{inner}}}", quote(&name));
-            let new = self.names().rev().fold(array, nest);
+            let new = self.names()?.into_iter().rev().fold(array, nest);
             let new = json::compact(&new, 0)?;
             return JsonText::of_new_file(self.syntax).rewritten(Json::trusted(&new), DOCUMENT);
         }
@@ -223,19 +219,18 @@ impl CollectionFile {
     }
 
     /// The steps of the pointer.
-    fn names(&self) -> impl DoubleEndedIterator<Item = String> {
-        let steps: Vec<_> = self.pointer.split('/').skip(1).collect();
-        steps.into_iter().map(|step| step.replace("~1", "/").replace("~0", "~"))
+    fn names(&self) -> Result<Vec<String>> {
+        pointer::steps(&self.pointer).map_err(|why| {
+            let message = format!("{} is not a JSON pointer: it {why}", Quoted(&self.pointer));
+            let advice = "Put a `/` before each name, as in /master/tasks, and write `~` as `~0`.";
+            Error::new(Code::InvalidInput, message).with_next_step(advice)
+        })
     }
 
     fn find_array<'a>(&self, mut value: Json<'a>) -> Result<Json<'a>> {
         let pointer = Quoted(&self.pointer);
-        for name in self.names() {
-            let found = match value.kind() {
-                Kind::Array => name.parse().ok().and_then(|at| value.parts().iter().nth(at)),
-                _ => value.member(&name),
-            };
-            value = found.ok_or_else(|| {
+        for name in self.names()? {
+            value = pointer::follow(value, &name).ok_or_else(|| {
                 let message =
                     format!("{DOCUMENT} has nothing at {pointer}: {} is missing", Quoted(&name));
                 Error::new(Code::NotFound, message + &members_of(value))

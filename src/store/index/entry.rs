@@ -24,7 +24,7 @@ use sha2::{Digest, Sha256};
 
 use crate::bounds::{INDEX_ENTRIES, INDEX_FIELDS, LABEL_BYTES};
 use crate::error::{Code, Error, Quoted, Result};
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, pointer};
 use crate::secret::Secret;
 
 /// What the fields of one entry may come to. With an id, that fits a row of a PostgreSQL index.
@@ -106,14 +106,7 @@ impl Pointer {
             Error::new(Code::InvalidInput, format!("the pointer {} {why}", Quoted(text)))
                 .with_next_step("Write a JSON pointer, such as /status, /owner/name or /tags/*.")
         };
-        if !text.is_empty() && !text.starts_with('/') {
-            return Err(refuse("does not start with a slash"));
-        }
-        if text.split('~').skip(1).any(|rest| !rest.starts_with(['0', '1'])) {
-            return Err(refuse("has a tilde that is not part of ~0 or ~1"));
-        }
-        let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
-        Ok(Self(text.split('/').skip(1).map(unescape).collect()))
+        pointer::steps(text).map(Self).map_err(refuse)
     }
 
     fn may_find_many(&self) -> bool {
@@ -136,20 +129,7 @@ fn follow<'a>(steps: &[String], value: Option<Json<'a>>, found: &mut Vec<Option<
     if step == EACH_ITEM {
         return value.iter().for_each(|it| it.each_item(|item| follow(rest, Some(item), found)));
     }
-    let mut next = None;
-    if let Some(value) = value {
-        value.each_member(|member| {
-            if member.key.content() == *step {
-                next = Some(member.value);
-            }
-        });
-        if let Ok(place) = step.parse::<usize>()
-            && value.kind() == Kind::Array
-        {
-            next = value.parts().iter().nth(place);
-        }
-    }
-    follow(rest, next, found);
+    follow(rest, value.and_then(|value| pointer::follow(value, step)), found);
 }
 
 impl IndexDefinition {
@@ -327,6 +307,9 @@ mod tests {
         let each = [entries(&[""], "1"), entries(&[""], "2"), entries(&["/none"], "{}")];
         assert_eq!(entries(&["/a~1b/~0/*/n"], value), each.concat());
         assert!(entries(&["/none/*"], value).is_empty());
+        for no_place in ["/01", "/+1", "/-"] {
+            assert_eq!(entries(&[no_place], "[1,2]"), entries(&["/none"], "{}"));
+        }
     }
 
     #[test]
