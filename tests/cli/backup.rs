@@ -176,3 +176,28 @@ fn a_database_of_format_1_is_inspected_and_backed_up_as_it_is() {
     site.run(&["restore", "b", "--db", "new.db"]).ok();
     assert_eq!(site.run(&["list", name, "--db", "new.db"]).ok(), records);
 }
+
+#[test]
+fn a_job_that_was_running_has_used_its_attempt_after_a_move() {
+    use leasehold::queue::JobState;
+
+    let (from, to) = (Site::new(), Site::new());
+    let queue = from.open().queue::<u8, ()>("crawl").attempts(1);
+    queue.push(&1).id("last").wait().unwrap();
+    let _running = queue.take().ttl(secs(3600)).wait().unwrap();
+    let backup = from.run(&["backup", "b"]).stderr;
+    for counts in [backup, from.run(&["check"]).ok()] {
+        assert!(counts.contains("counting any of the library's own"), "{counts}");
+    }
+    from.run(&["restore", "b", "--db", &to.place.location()]).ok();
+    from.run(&["status", "--db", "b"])
+        .fails(1, "\"b\" is not a SQLite database; if it is a backup");
+
+    let queue = to.open().queue::<u8, ()>("crawl").attempts(1);
+    crate::support::eventually("it has failed", || {
+        assert!(queue.take().timeout(secs(0)).wait().is_err());
+        queue.get("last").wait().unwrap().unwrap().state == JobState::Failed
+    });
+    to.run(&["jobs", "crawl", "retry", "last"]).ok();
+    assert_eq!(*queue.take().wait().unwrap().payload(), 1);
+}

@@ -120,3 +120,28 @@ fn an_import_that_the_database_refuses_says_which_lines_are_in() {
     import.fails(1, "the 10000 records up to line 10001 are imported, and no later one is");
     assert_eq!(users.len().wait().unwrap(), 10_000);
 }
+
+#[test]
+fn text_in_an_unmarked_encoding_is_refused_alike_by_put_and_import() {
+    let site = Site::new();
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let cases = [
+        (utf16(r#"{"id":"a","value":1}"#), "byte-order mark"),
+        (utf16(r#"{"id":"é","value":1}"#), "byte-order mark"),
+        (b"\"caf\xe9\"".into(), "not UTF-8"),
+    ];
+    for (bytes, words) in cases {
+        for arguments in [&["import", "tasks"][..], &["put", "tasks", "t1", "-"]] {
+            assert!(site.feed(arguments, &bytes).fails(1, words).contains("invalid_input"));
+        }
+    }
+}
+
+#[test]
+fn a_file_in_place_of_the_collection_is_refused_unless_stdin_is_named() {
+    let site = Site::new();
+    fs::write(site.path("tasks.jsonl"), LINES).unwrap();
+    site.feed(&["import", "tasks.jsonl"], LINES).fails(2, "name the collection first");
+    site.run(&["status"]).fails(1, "not_found");
+    site.feed(&["import", "tasks.jsonl", "-"], LINES).ok();
+}

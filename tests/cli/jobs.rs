@@ -40,9 +40,11 @@ fn jobs_are_listed_with_what_they_wait_for_and_can_be_retried_and_cancelled(site
 
     let state = |id| queue.get(id).wait().unwrap().unwrap().state;
     site.run(&["jobs", "craw"]).fails(1, "no queue");
-    site.run(&["jobs", "crawl", "retry", "broken", "borken"]).fails(1, "no job \"borken\"");
+    site.run(&["jobs", "crawl", "retry", "broken", "borken"])
+        .fails(1, "\"crawl\"; nothing was retried");
     site.run(&["jobs", "crawl", "retry", "broken", "busy"]).fails(1, "is running");
-    site.run(&["jobs", "crawl", "cancel", "busy", "done"]).fails(1, "is done");
+    site.run(&["jobs", "crawl", "cancel", "busy", "done"])
+        .fails(1, "is done, so it cannot be cancelled; nothing was cancelled");
     assert_eq!(["broken", "busy"].map(state), [JobState::Failed, JobState::Running]);
 
     site.run(&["jobs", "crawl", "retry", "broken", "broken"]).ok();

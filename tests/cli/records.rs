@@ -77,7 +77,7 @@ fn stored_text_cannot_drive_the_terminal_in_any_form_of_output() {
     let cases: [&[&str]; _] = [
         &["status"],
         &["list", text],
-        &["get", text, text, "--value"],
+        &["get", text, text],
         &["export", text],
         &["jobs", text],
         &["jobs", text, "cancel", text],
@@ -149,4 +149,24 @@ fn a_listing_of_many_pages_has_each_record_once_and_one_header() {
     assert_eq!(json!(column(&site.run(&["list", "tasks", "--json"]).json(), "id")), json!(ids));
     let table = site.run(&["list", "tasks"]).ok();
     assert_eq!(Vec::from_iter(cells(&table)[1..].iter().map(|row| row[0])), ids);
+}
+
+#[test]
+fn a_watch_warns_of_a_collection_that_was_never_written() {
+    let site = Site::new();
+    site.open();
+    let watch = site.start(&["watch", "taks"]);
+    assert_eq!(watch.message(), "leasehold: nothing has ever been written to \"taks\"");
+}
+
+#[test]
+fn a_put_warns_of_a_whole_record_in_place_of_its_value() {
+    let site = Site::new();
+    site.run(&["put", "tasks", "t1", r#"{"id":"t1"}"#, "--expires-in-ms", "9000000"]).ok();
+    let copy = |form| {
+        let printed = site.run(&["get", "tasks", "t1", form]).ok();
+        site.feed(&["put", "tasks", "t2", "-"], printed).stderr
+    };
+    assert!(copy("--json").contains("`get --value`"));
+    assert_eq!(copy("--value"), "");
 }

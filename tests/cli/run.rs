@@ -1,11 +1,12 @@
 //! `run`. A command that is to go on reads stdin, or sleeps for longer than any test lasts.
 
 use std::fs;
+use std::time::Instant;
 
 use leasehold::Claim;
 use rustix::process::Signal;
 
-use crate::harness::{PROGRAM, Running, Site, on_both};
+use crate::harness::{Finished, PROGRAM, Running, Site, on_both};
 use crate::support::{eventually, secs};
 
 on_both!(
@@ -23,6 +24,7 @@ fn start(site: &Site, options: &[&str], script: &str) -> Running {
 }
 
 fn started(site: &Site, script: &str) -> Running {
+    site.open();
     let running = start(site, &[], script);
     assert_eq!(running.line(), "ready");
     running
@@ -30,8 +32,9 @@ fn started(site: &Site, script: &str) -> Running {
 
 fn the_command_runs_under_a_lease_whose_fence_it_is_told(site: Site) {
     let script = "echo $LEASEHOLD_FENCE; read line; echo got $line; echo oops >&2; exit 3";
+    let locks = site.open().locks();
     let mut running = start(&site, &["--key", "other"], script);
-    let (fence, locks) = (running.line(), site.open().locks());
+    let fence = running.line();
     let [holder] = &locks.holders().wait().unwrap()[..] else { panic!() };
     assert_eq!(
         (holder.fence.to_string(), &holder.keys[..]),
@@ -90,11 +93,16 @@ fn a_database_that_is_slow_for_a_moment_is_no_busy_key() {
     let _db = site.open();
     let sqlite = rusqlite::Connection::open(site.place.location()).unwrap();
     sqlite.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let running = start(&site, &[], "echo ran");
+    let started = Instant::now();
+    let mut running = start(&site, &[], "echo ran");
     // Nothing shows that a request has had its second. On a slow machine this tests less, and passes.
     std::thread::sleep(secs(2));
     drop(sqlite);
-    assert_eq!(running.rest(), ["ran"]);
+    // A machine that stalls can make the moment outlast the 10 s that the database is given.
+    match running.status().code() {
+        Some(75) => assert!(started.elapsed() >= secs(10), "{}", running.message()),
+        status => assert_eq!((status, running.rest()), (Some(0), vec!["ran".into()])),
+    }
 }
 
 #[test]
@@ -132,10 +140,10 @@ fn a_command_that_ignores_the_request_to_end_is_killed() {
 #[test]
 fn a_lease_that_expires_while_the_program_is_stopped_is_reported() {
     let site = Site::new();
+    let locks = site.open().locks();
     let mut running = start(&site, &["--ttl-ms", "5000"], "echo ready; read line");
     assert_eq!(running.line(), "ready");
     running.signal(Signal::STOP);
-    let locks = site.open().locks();
     eventually("it expires", || {
         locks.conflicts([Claim::exclusive("k")]).wait().unwrap().is_empty()
     });
@@ -202,4 +210,38 @@ fn a_signal_that_the_caller_ignores_is_ignored_by_the_command_too() {
     let mut nohup = site.program("nohup");
     let running = Running::start(nohup.args([PROGRAM, "run", "--key", "k", "sh", "-c", script]));
     assert_eq!(running.rest(), ["survived"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn it_dies_of_the_interrupt_that_the_command_died_of_and_leaves_nothing_behind() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let site = Site::new();
+    let locks = site.open().locks();
+    let end_with = |last: &str| {
+        let script = format!("ulimit -c 0; (sleep 100 &); {last}");
+        let mut env = site.program("env");
+        env.args(["--default-signal=INT,QUIT", PROGRAM, "run", "--key", "k", "sh", "-c", &script]);
+        Running::start(&mut env)
+    };
+    for (name, signal) in [("INT", Signal::INT), ("QUIT", Signal::QUIT)] {
+        let mut running = end_with(&format!("kill -{name} $$"));
+        assert_eq!((running.status().signal(), running.rest()), (Some(signal.as_raw()), vec![]));
+        assert_eq!(locks.holders().wait().unwrap(), []);
+    }
+    assert_eq!(start(&site, &[], "exit 130").status().code(), Some(130));
+}
+
+#[test]
+fn the_default_owner_is_as_the_help_says() {
+    let site = Site::new();
+    let owner = |user: Option<&str>| {
+        let mut run = site.command(&["run", "--key", "k", PROGRAM, "status", "--json"]);
+        run.env_remove("USER").env_remove("USERNAME").envs(user.map(|user| ("USER", user)));
+        Finished::of(&mut run, b"").json()[0]["holders"][0]["owner"].as_str().unwrap().to_owned()
+    };
+    assert!(owner(Some("ada")).starts_with("ada (pid "));
+    assert!(owner(None).starts_with("leasehold run (pid "));
+    assert!(site.run(&["run", "--help"]).ok().contains("$USER"));
 }

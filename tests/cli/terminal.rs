@@ -77,9 +77,50 @@ fn ctrl_c_is_not_passed_on_a_second_time() {
     assert_eq!(output_after_ctrl_c("setsid"), [""; 0]);
 }
 
+#[test]
+fn ctrl_c_stops_a_loop_of_runs() {
+    let site = Site::new();
+    site.open();
+    let script = "for n in 1 2; do $L run --key k -- sh -c 'echo ready; exec cat'; done";
+    let mut terminal = on_terminal(&site, r#"exec bash -c "$SCRIPT""#);
+    let mut running = Running::start(terminal.env("SCRIPT", script));
+    assert_eq!(running.line(), "ready");
+    running.say("\x03");
+    assert_eq!(running.status().code(), Some(130));
+    assert!(!running.rest().concat().contains("ready"));
+}
+
+#[test]
+fn whatever_waits_for_a_holder_says_so() {
+    let site = Site::new();
+    let db = site.open();
+    let tasks = db.collection::<u8>("tasks").guarded_by("work").wait().unwrap();
+    tasks.put("t1", &1).wait().unwrap();
+    for line in ["put tasks t1 2", "delete tasks t1", "run --key work --wait-ms 600000 true"] {
+        let claim = db.locks().exclusive("work/t1").owner("ada").ttl(crate::support::secs(600));
+        let lease = claim.wait().unwrap();
+        let mut running = Running::start(&mut on_terminal(&site, &format!("$L {line}")));
+        let expected = format!("leasehold: waiting for ada (fence {})", lease.fence());
+        assert_eq!(running.line(), expected);
+        drop(lease);
+        assert!(running.status().success(), "{:?}", running.rest());
+    }
+    assert!(!screen_of(&mut on_terminal(&site, "$L put tasks t1 3")).contains("waiting"));
+}
+
+#[test]
+fn a_bare_value_is_escaped_only_on_a_terminal() {
+    let (site, value) = (Site::new(), "\"a\u{7f}\u{9b}2J\u{202e}\"");
+    site.run(&["put", "tasks", "t1", value]).ok();
+    assert_eq!(site.run(&["get", "tasks", "t1", "--value"]).ok(), format!("{value}\n"));
+    let screen = screen_of(&mut on_terminal(&site, "$L get tasks t1 --value"));
+    assert_eq!(screen, r#""a\u007f\u009b2J\u202e""#);
+}
+
 /// Runs a script by way of `launcher`, types a line and Ctrl-C, and then ends it.
 fn output_after_ctrl_c(launcher: &str) -> Vec<String> {
     let site = Site::new();
+    site.open();
     let script = r#"
         [ -t 0 ] && [ -t 1 ] && read line && echo "read $line"
         trap 'was=interrupted' INT

@@ -3,12 +3,17 @@
 use std::fs;
 use std::io::Read;
 use std::net::TcpListener;
+use std::path::Path;
 
 use leasehold::Claim;
 
-use crate::harness::{Finished, Site, exit_of, on_both, piped};
+use crate::harness::{Finished, PROGRAM, Site, exit_of, on_both, piped};
 
-on_both!(bad_input_gets_one_line_and_creates_no_database, no_secret_is_printed_but_into_a_backup);
+on_both!(
+    bad_input_gets_one_line_and_creates_no_database,
+    only_the_command_that_creates_the_database_says_so,
+    no_secret_is_printed_but_into_a_backup
+);
 
 const SUBCOMMANDS: [&str; 15] = [
     "status",
@@ -76,6 +81,10 @@ fn bad_input_gets_one_line_and_creates_no_database(site: Site) {
         (&["restore", "missing.backup"], 1, "missing.backup"),
         (&["run", "--key", "../up", "--", "true"], 125, "climbs out"),
         (&["run", "--key", "k", "--ttl-ms", "0", "--", "true"], 125, "invalid_input"),
+        #[cfg(unix)]
+        (&["run", "--key", "k", "--", "no-such-program"], 127, "was not found"),
+        #[cfg(unix)]
+        (&["run", "--key", "k", "--", "./missing"], 127, "was not found"),
         (&["run", "--key", "k"], 2, "<COMMAND>"),
         (&["revoke", "seven"], 2, "'seven'"),
         (&["stauts"], 2, "'status'"),
@@ -88,6 +97,61 @@ fn bad_input_gets_one_line_and_creates_no_database(site: Site) {
     }
     site.run(&["status"]).fails(1, "not_found");
     assert_eq!(site.files(), [""; 0]);
+}
+
+fn only_the_command_that_creates_the_database_says_so(site: Site) {
+    let run = || site.run(&["run", "--key", "k", "--", PROGRAM, "--version"]).stderr;
+    let first = run();
+    assert!(first.starts_with("leasehold: created ") && first.lines().count() == 1, "{first}");
+    assert_eq!(run(), "");
+}
+
+#[test]
+fn a_new_database_is_named_by_its_whole_path_whichever_command_creates_it() {
+    let site = Site::new();
+    site.open();
+    site.run(&["backup", "b"]).ok();
+    let commands: [&[&str]; _] = [&["put", "c", "a", "1"], &["import", "c"], &["restore", "b"]];
+    for arguments in commands {
+        let [new, foreign] = ["new", "foreign"].map(|name| format!("{name}-{}.db", arguments[0]));
+        let sqlite = rusqlite::Connection::open(site.path(&foreign)).unwrap();
+        sqlite.execute_batch("CREATE TABLE theirs (a)").unwrap();
+        for (name, words) in
+            [(new, "created the database"), (foreign, "added leasehold's tables to")]
+        {
+            let output =
+                site.feed(&[arguments, &["--db", &name]].concat(), r#"{"id":1,"value":1}"#);
+            let line = output.stderr.lines().next().unwrap();
+            let path = line.strip_prefix(&format!("leasehold: {words} ")).expect(line);
+            let path = Path::new(path.trim_matches('"'));
+            assert!(path.is_absolute() && path.ends_with(name), "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_mistyped_url_is_neither_printed_nor_taken_for_a_file() {
+    let site = Site::new();
+    let urls = [
+        "postgres:/ada:hunter2@127.0.0.1:1/app",
+        "postgres//ada:hunter2@127.0.0.1:1/app",
+        "//ada:hunter2@127.0.0.1:1/app",
+        "ada:hunter2@127.0.0.1:1",
+        "sqlite:state.db",
+        "file:state.db",
+    ];
+    for url in urls {
+        for arguments in [&["status"][..], &["put", "tasks", "t1", "1"], &["restore", "-"]] {
+            let refusal = site.run(&[arguments, &["--db", url]].concat()).fails(1, "like a URL");
+            assert!(!refusal.contains("hunter"), "{refusal}");
+        }
+        assert!(!site.run(&["status", url]).fails(2, "unexpected").contains("hunter"));
+    }
+    assert_eq!(site.files(), [""; 0]);
+    if cfg!(unix) {
+        site.run(&["put", "tasks", "t1", "1", "--db", "./a:b.db"]).ok();
+        site.run(&["get", "tasks", "t1", "--db", "a:b.db"]).ok();
+    }
 }
 
 #[test]

@@ -13,6 +13,9 @@ use crate::location::Location;
 use crate::output::{Output, counted};
 use crate::show::printable;
 
+/// `status` hides those, so its counts are lower.
+const WITH_INTERNAL: &str = "counting any of the library's own";
+
 /// Copy everything as it is at one instant, while servers run
 ///
 /// A backup has the records, indexes, guards, queues, sessions, reservations and retry keys. It holds
@@ -61,7 +64,7 @@ fn dump(db: &Database, writer: impl Write + Send + 'static) -> leasehold::Result
 
 fn contents(summary: &DumpSummary) -> String {
     format!(
-        "{} in {}, {} and {}",
+        "{} in {} ({WITH_INTERNAL}), {} and {}",
         counted(summary.records, "record"),
         counted(summary.collections, "collection"),
         counted(summary.reservations, "reservation"),
@@ -84,12 +87,13 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
-        let location = location.path_or_url()?;
-        let (input, progress) = files::open_with_progress(&self.file, "Restoring")?;
-        let restore = Database::restore(location, files::decoded(input));
-        let restored = restore.timeout(Duration::MAX).wait();
-        progress.finish_and_clear();
-        let summary = restored?;
+        let summary = location.create_if_missing(|path| {
+            let (input, progress) = files::open_with_progress(&self.file, "Restoring")?;
+            let restore = Database::restore(path, files::decoded(input));
+            let restored = restore.timeout(Duration::MAX).wait();
+            progress.finish_and_clear();
+            restored.map_err(|error| location.explain(error))
+        })?;
         out.done(&summary, format_args!("restored {}", contents(&summary)))
     }
 }
@@ -117,7 +121,7 @@ impl Check {
         } else if faults == 0 {
             let records = counted(report.records, "record");
             let collections = counted(report.collections, "collection");
-            let line = format!("ok: {records} in {collections}, and their indexes, are sound");
+            let line = format!("ok: no fault in {records} in {collections} ({WITH_INTERNAL})");
             writeln!(out, "{line}").map_err(Failure::from)
         } else {
             let mut lines = report.findings.iter().map(|finding| printable(&finding.message));

@@ -28,6 +28,10 @@ impl Failure {
         Self { status, message: Some(format!("{code}: {message}")) }
     }
 
+    pub fn usage(message: impl Display) -> Self {
+        Self { status: BAD_USAGE, message: Some(message.to_string()) }
+    }
+
     pub fn silent(status: u8) -> Self {
         Self { status, message: None }
     }
@@ -80,7 +84,7 @@ impl From<clap::Error> for Failure {
         let wanted = paragraphs.filter(|paragraph| !paragraph.starts_with("For more information"));
         let one_line = |paragraph: &str| Vec::from_iter(paragraph.split_whitespace()).join(" ");
         let message = Vec::from_iter(wanted.map(one_line)).join("; ").replace("; Usage", "; usage");
-        Self { status: BAD_USAGE, message: Some(message) }
+        Self::usage(message)
     }
 }
 
@@ -100,7 +104,8 @@ pub fn note(message: impl Display) {
 /// A message repeats what was typed, and a URL may have been typed in place of any argument.
 ///
 /// A password that was not percent-encoded can hold any character. So this hides up to the last place
-/// where it could end, which is an `@`, or the `…` at which a long quotation was cut.
+/// where it could end, which is an `@`, or the `…` at which a long quotation was cut. A URL that has lost
+/// its `://` is known by a `:` and then an `@` in one word.
 fn without_passwords(message: &str) -> String {
     const HIDDEN: &str = "***";
     let mut message = message.to_owned();
@@ -110,6 +115,13 @@ fn without_passwords(message: &str) -> String {
     {
         message.replace_range(start..start + length, HIDDEN);
     }
+    let hide_in_word = |word: &str| match (word.find(':'), word.rfind('@')) {
+        (Some(colon), Some(at)) if colon + 1 < at && !word.contains(HIDDEN) => {
+            format!("{}{HIDDEN}{}", &word[..=colon], &word[at..])
+        }
+        _ => word.to_owned(),
+    };
+    message = message.split_inclusive(' ').map(hide_in_word).collect();
     if let Some(name) = message.find("password=") {
         let start = name + "password=".len();
         let length = message[start..].rfind(['"', '\'']).unwrap_or(message.len() - start);

@@ -48,6 +48,14 @@ pub fn decoded(input: Input) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
+/// Gives [`decoded`] bytes as text, or the reason why they are none.
+pub fn text(bytes: &[u8]) -> std::result::Result<&str, &'static str> {
+    if bytes.contains(&0) {
+        return Err("it has a NUL byte; UTF-16 needs a byte-order mark");
+    }
+    str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8")
+}
+
 pub enum Unit {
     Bytes,
     Records,

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use indicatif::ProgressBar;
@@ -43,9 +43,8 @@ const BATCH_BYTES: usize = 16 << 20;
 pub struct Import {
     #[command(flatten)]
     collection: Named,
-    /// The file to read, or - for stdin
-    #[arg(default_value = "-")]
-    file: PathBuf,
+    /// The file to read, or - for stdin [default: -]
+    file: Option<PathBuf>,
     /// Take each whole line as a value, and its id from this field
     #[arg(long, value_name = "NAME")]
     id_field: Option<String>,
@@ -89,6 +88,12 @@ struct Spool {
 impl Import {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
         location.path_or_url()?;
+        let name = &self.collection.name;
+        if self.file.is_none() && Path::new(name).is_file() {
+            return Err(Failure::usage(format_args!(
+                "{name:?} is a file; name the collection first, and then the file or - for stdin"
+            )));
+        }
         let spool = self.check_lines().map_err(|failure| failure.and("nothing was imported"))?;
         let records = spool.records;
         if records > 0 {
@@ -106,7 +111,8 @@ impl Import {
 
     fn check_lines(&self) -> Result<Spool> {
         let rehearsal = Rehearsal::new(&self.collection)?;
-        let (input, _progress) = files::open_with_progress(&self.file, "Checking")?;
+        let path = self.file.as_deref().unwrap_or(Path::new("-"));
+        let (input, _progress) = files::open_with_progress(path, "Checking")?;
         let mut input = BufReader::new(files::decoded(input));
         let mut spool = BufWriter::new(tempfile::tempfile().map_err(spool_failure)?);
         // Digests take the same memory however long the ids are.
@@ -115,8 +121,7 @@ impl Import {
         for line in 1.. {
             bytes.clear();
             let read = input.by_ref().take(LONGEST_TEXT).read_until(b'\n', &mut bytes);
-            if read.map_err(|cause| Failure::io(format_args!("read {:?}", self.file), cause))? == 0
-            {
+            if read.map_err(|cause| Failure::io(format_args!("read {path:?}"), cause))? == 0 {
                 break;
             }
             let refuse =
@@ -143,9 +148,8 @@ impl Import {
         if bytes.len() as u64 == LONGEST_TEXT {
             return Err("it is too long for a record".into());
         }
-        let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8")?;
         // Joining files with `cat` leaves byte-order marks inside.
-        let text = text.trim_start_matches('\u{feff}').trim_end();
+        let text = files::text(bytes)?.trim_start_matches('\u{feff}').trim_end();
         if text.is_empty() {
             return Ok(None);
         }
@@ -221,7 +225,6 @@ const ONE_A_LINE: &str = "JSON Lines has one whole object on each line, as `jq -
 
 fn not_json(text: &str, cause: &serde_json::Error) -> String {
     let hint = match text.trim_start().chars().next() {
-        _ if text.contains('\0') => "; UTF-16 needs a byte-order mark".into(),
         _ if text.contains('\r') => "; a CR alone does not end a line".into(),
         Some('{') if !cause.is_eof() => String::new(),
         _ => format!("; {ONE_A_LINE}"),

@@ -66,7 +66,9 @@ impl Jobs {
         drop(db);
 
         let queue = location.writable()?.queue::<Json, Json>(&self.queue);
-        self.ids.iter().try_for_each(|id| action.check(&queue, id))?;
+        let verb = action.past_tense();
+        let checked = self.ids.iter().try_for_each(|id| action.check(&queue, id));
+        checked.map_err(|failure| failure.and(format_args!("nothing was {verb}")))?;
         let (mut done, mut outcome) = (Vec::new(), Ok(()));
         for id in &self.ids {
             if !done.contains(&id) {
@@ -78,7 +80,6 @@ impl Jobs {
             }
         }
         // A closed pipe must not cut the work short, so this comes last.
-        let verb = action.past_tense();
         for id in done {
             out.done(&json!({ "id": id, verb: true }), format_args!("{verb} the job {id:?}"))?;
         }

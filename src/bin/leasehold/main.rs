@@ -35,7 +35,7 @@ use crate::output::Output;
     version,
     after_help = "\
 Examples:
-  export LEASEHOLD_DB=state.db
+  export LEASEHOLD_DB=\"$PWD/state.db\"
   leasehold status
   leasehold backup state.backup
   leasehold run --key build -- cargo build

@@ -1,10 +1,12 @@
 //! Stdout, which has tables for people or lines of JSON for programs.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anstream::AutoStream;
+use leasehold::{Claim, LockManager};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result, note};
 use crate::show::{Table, is_unprintable};
@@ -27,6 +29,16 @@ impl Output {
     pub fn json(&mut self, value: &impl Serialize) -> Result {
         let text = serde_json::to_string(value).map_err(leasehold::Error::other)?;
         Ok(writeln!(self, "{}", printable_json(&text))?)
+    }
+
+    /// Prints a value byte for byte, unless that could drive a terminal.
+    pub fn verbatim(&mut self, value: &RawValue) -> Result {
+        if io::stdout().is_terminal() {
+            return self.json(&value);
+        }
+        self.flush()?;
+        // The stream would strip what it takes for a colour.
+        Ok(writeln!(io::stdout(), "{value}")?)
     }
 
     /// Prints any number of items, each as JSON or as its `row` of a table.
@@ -87,6 +99,20 @@ pub fn printable_json(json: &str) -> String {
         }
     }
     shown
+}
+
+/// Tells a person at a terminal whom a request for `claims` is about to wait for. A failure to find that
+/// out is left for the request to meet.
+pub fn announce_wait<C: IntoIterator<Item = Claim>>(
+    locks: &LockManager,
+    claims: impl FnOnce() -> C,
+) {
+    if io::stderr().is_terminal()
+        && let Some(holder) = locks.conflicts(claims()).wait().unwrap_or_default().first()
+    {
+        let owner = holder.owner.as_deref().unwrap_or("an unnamed owner");
+        note(format_args!("waiting for {owner} (fence {})", holder.fence));
+    }
 }
 
 /// Such as "1 record" or "2 records".

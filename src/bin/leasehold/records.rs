@@ -2,20 +2,23 @@
 //!
 //! Values pass through as JSON text, so their numbers and the order of their keys stay as written.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use leasehold::store::{Event, Inspector, Stored};
-use leasehold::{Code, Collection, Database, Record, Version};
+use leasehold::{Claim, Code, Collection, Database, Record, Version};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result, note};
 use crate::files::{self, LONGEST_TEXT};
 use crate::location::Location;
-use crate::output::{Output, printable_json};
+use crate::output::{Output, announce_wait, printable_json};
 use crate::show::Table;
 
 pub type Json = Box<RawValue>;
@@ -56,7 +59,7 @@ impl Shown {
 pub struct Named {
     /// The collection's name
     #[arg(value_name = "COLLECTION")]
-    name: String,
+    pub name: String,
 }
 
 impl Named {
@@ -80,7 +83,7 @@ impl Named {
 
     /// Fails unless the collection has ever been written.
     pub fn check_exists(&self, db: &Database) -> Result {
-        match self.reader(db)?.list().limit(1).wait()?.version {
+        match self.version(db)? {
             Version::ZERO => Err(Failure::new(Code::NotFound, self.absence())),
             _ => Ok(()),
         }
@@ -105,6 +108,23 @@ impl Named {
                 format_args!("there is no record {id:?} in {:?}", self.name),
             )
         })
+    }
+
+    fn version(&self, db: &Database) -> Result<Version> {
+        Ok(self.reader(db)?.list().limit(1).wait()?.version)
+    }
+
+    /// The name may be mistyped.
+    fn warn_if_absent(&self, version: Version) {
+        if version == Version::ZERO {
+            note(self.absence());
+        }
+    }
+
+    /// What a write to the record has to claim, if the collection is guarded.
+    fn guard_of(&self, db: &Database, id: &str) -> Option<Claim> {
+        let info = db.collections().wait().ok()?.into_iter().find(|it| it.name == self.name)?;
+        Some(Claim::exclusive(format!("{}/{id}", info.guard?)))
     }
 
     fn absence(&self) -> String {
@@ -143,6 +163,12 @@ pub struct Patience {
 impl Patience {
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.wait_ms)
+    }
+
+    fn announce_wait(&self, db: &Database, collection: &Named, id: &str) {
+        if self.wait_ms > 0 {
+            announce_wait(&db.locks(), || collection.guard_of(db, id));
+        }
     }
 }
 
@@ -189,9 +215,7 @@ impl List {
                 if self.reverse { find.reverse().stream() } else { find.stream() }
             }
             None => {
-                if reader.list().limit(1).wait()?.version == Version::ZERO {
-                    note(self.collection.absence());
-                }
+                self.collection.warn_if_absent(self.collection.version(&db)?);
                 let list = reader.list().prefix(self.prefix);
                 if self.reverse { list.reverse().stream() } else { list.stream() }
             }
@@ -212,7 +236,7 @@ pub struct Get {
     collection: Named,
     /// The record's id
     id: String,
-    /// Print only its value, as `put` takes it
+    /// Print only its value, exactly as it is stored and as `put` takes it
     #[arg(long)]
     value: bool,
 }
@@ -221,7 +245,7 @@ impl Get {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
         let record = self.collection.record(&location.read_only()?, &self.id)?;
         match self.value {
-            true => out.json(&record.value.json),
+            true => out.verbatim(&record.value.json),
             false => out.list(HEADER, [Ok(record.into())], Shown::row),
         }
     }
@@ -233,7 +257,7 @@ impl Get {
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   leasehold put tasks t1 '{"title": "Fix the parser", "status": "todo"}'
-  leasehold put tasks t1 - --if-version 4 < task.json"#)]
+  leasehold get tasks t1 --value | sed s/todo/done/ | leasehold put tasks t1 - --if-version 4"#)]
 pub struct Put {
     #[command(flatten)]
     collection: Named,
@@ -261,20 +285,27 @@ impl Put {
         Rehearsal::new(&self.collection)?.put(&self.id, &value)?;
         let schema = self.check(location.read_only_if_it_exists()?)?;
 
-        let collection = self.collection.writer(&location.writable()?, schema)?;
+        let db = location.writable()?;
+        self.patience.announce_wait(&db, &self.collection, &self.id);
+        let collection = self.collection.writer(&db, schema)?;
         let put = collection.put(&self.id, &value).if_version(self.if_version.map(Version::new));
         let put = put.expires_in(self.expires_in_ms.map(Duration::from_millis));
         let Record { id, version, value, .. } = put.timeout(self.patience.timeout()).wait()?;
+        if is_shown_record(&value) {
+            note(
+                "the value looks like a whole record from `get --json`; `get --value` prints only its value",
+            );
+        }
         let shown = Shown { id, version, value, schema: None, expires_at_ms: None };
         out.list(HEADER, [Ok(shown)], Shown::row)
     }
 
     fn parse_value(&self) -> Result<Json> {
-        let mut text = self.value.clone();
-        if text == "-" {
-            text.clear();
+        let mut bytes = self.value.clone().into_bytes();
+        if self.value == "-" {
+            bytes.clear();
             let stdin = files::decoded(files::open(Path::new("-"))?.0);
-            let read = stdin.take(LONGEST_TEXT).read_to_string(&mut text);
+            let read = stdin.take(LONGEST_TEXT).read_to_end(&mut bytes);
             if read.map_err(|cause| Failure::io("read the value", cause))? as u64 == LONGEST_TEXT {
                 return Err(Failure::new(
                     Code::LimitExceeded,
@@ -282,9 +313,12 @@ impl Put {
                 ));
             }
         }
-        serde_json::from_str(&text).map_err(|cause| {
-            let failure =
-                Failure::new(Code::InvalidInput, format_args!("the value is not JSON: {cause}"));
+        let not_json = |why: &dyn Display| {
+            Failure::new(Code::InvalidInput, format_args!("the value is not JSON: {why}"))
+        };
+        let text = files::text(&bytes).map_err(|why| not_json(&why))?;
+        serde_json::from_str(text).map_err(|cause| {
+            let failure = not_json(&cause);
             match text.contains('"') || text.trim().is_empty() {
                 true => failure,
                 false => failure
@@ -303,6 +337,13 @@ impl Put {
             None => self.collection.check_has_no_schema(&db).map(|()| 0),
         }
     }
+}
+
+/// Whether a value has the fields of a [`Shown`]. A program's own value may have them too.
+fn is_shown_record(value: &RawValue) -> bool {
+    let fields = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(value.get());
+    let names = fields.unwrap_or_default().into_keys();
+    names.filter(|name| name != "schema" && name != "expires_at_ms").eq(["id", "value", "version"])
 }
 
 fn check_version(id: &str, record: Option<&Record<Stored>>, expected: Option<u64>) -> Result {
@@ -336,7 +377,9 @@ impl Delete {
         let Self { collection, id, if_version, patience } = self;
         let record = collection.record(&location.read_only()?, &id)?;
         check_version(&id, Some(&record), if_version)?;
-        let delete = collection.writer(&location.writable()?, u32::MAX)?.delete(&id);
+        let db = location.writable()?;
+        patience.announce_wait(&db, &collection, &id);
+        let delete = collection.writer(&db, u32::MAX)?.delete(&id);
         delete.if_version(if_version.map(Version::new)).timeout(patience.timeout()).wait()?;
         out.done(&json!({ "id": id, "deleted": true }), format_args!("deleted the record {id:?}"))
     }
@@ -369,14 +412,15 @@ enum ShownEvent {
 
 impl Watch {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
-        let reader = self.collection.reader(&location.read_only()?)?;
-        let now = reader.list().limit(1).wait()?.version;
+        let db = location.read_only()?;
+        let (reader, now) = (self.collection.reader(&db)?, self.collection.version(&db)?);
         let since = self.since.map_or(now, Version::new);
         if since > now {
             let message =
                 format!("--since is {since}, but the collection is only at version {now}");
             return Err(Failure::new(Code::InvalidInput, message));
         }
+        self.collection.warn_if_absent(now);
         note(format_args!("watching {:?} from version {since}", self.collection.name));
 
         // The rows come one by one, so the header leaves room for them.

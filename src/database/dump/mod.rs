@@ -125,7 +125,8 @@ impl Database {
     ///
     /// The database is set up if it is new. Records keep their versions and the times at which they expire,
     /// and indexes are built afresh. A reservation keeps its id and its fence, and has as long left as it had
-    /// when it was dumped. A job that was running under a lease can be taken again.
+    /// when it was dumped. A job that was running under a lease has used that attempt. It is taken again if it
+    /// has another, and is otherwise failed until it is [retried](crate::Queue::retry).
     ///
     /// Later versions and fences are above all that had been given out before the dump. Those that the old
     /// database gave out after it are given out again, so stop its writers first if you are moving it.

@@ -10,8 +10,8 @@ mod descendants;
 mod platform;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
@@ -22,8 +22,9 @@ use leasehold::{Claim, Code, Lease, LockManager};
 use self::platform::Child;
 #[cfg(unix)]
 pub use self::platform::supervise_if_asked;
-use crate::failure::{FAILED, Failure, Result, note};
+use crate::failure::{FAILED, Failure, Result};
 use crate::location::Location;
+use crate::output::announce_wait;
 
 const FENCE_VARIABLE: &str = "LEASEHOLD_FENCE";
 
@@ -49,7 +50,8 @@ Examples:
   leasehold run --key src --key docs --shared -- tar czf snapshot.tar.gz src docs
 
 Exit status:
-  The command's own, or 128 plus the number of the signal that ended it. Otherwise:
+  The command's own, or 128 plus the number of the signal that ended it. If that was SIGINT or
+  SIGQUIT, leasehold dies of it too. Otherwise:
   75   a key is busy, and the command has not run
   76   the lease was lost while the command ran
   125  leasehold failed, and the command has not run
@@ -68,7 +70,7 @@ pub struct Run {
     /// How long the lease lasts once this program stops renewing it, as when it is suspended
     #[arg(long, value_name = "N", default_value_t = 30_000)]
     ttl_ms: u64,
-    /// Whom others see as the holder [default: the user's name and the process id]
+    /// Whom others see as the holder [default: $USER, or else "leasehold run", and the process id]
     #[arg(long, value_name = "NAME", env = "LEASEHOLD_OWNER")]
     owner: Option<String>,
     /// What others see as the purpose [default: the command's name, without its arguments]
@@ -102,20 +104,24 @@ impl Run {
             Err(error) if error.code() == Code::LeaseLost => {
                 Err(lease_lost(&error.report().message).and("the command had not yet finished"))
             }
-            _ => exit_as(status),
+            _ => {
+                // Exiting as the command did may be dying on the spot.
+                location.close();
+                platform::exit_as(status)
+            }
         }
     }
 
     fn take_lease(&self, location: &Location) -> Result<Lease> {
         // The library's own rules refuse bad arguments here, before a database can be created.
         drop(self.request(&LockManager::new()).wait()?);
+        // Where there is a database, the holder before this one may yet build the program.
+        if location.is_missing()? && is_nowhere(&self.command[0]) {
+            return Err(cannot_start(&self.command[0], io::ErrorKind::NotFound.into()));
+        }
         let locks = location.writable()?.locks();
-        if self.wait_ms > 0
-            && io::stderr().is_terminal()
-            && let Some(holder) = locks.conflicts(self.claims()).wait()?.first()
-        {
-            let owner = holder.owner.as_deref().unwrap_or("an unnamed owner");
-            note(format_args!("waiting for {owner} (fence {})", holder.fence));
+        if self.wait_ms > 0 {
+            announce_wait(&locks, || self.claims());
         }
         let ask = |wait| self.request(&locks).keep_alive(Duration::MAX).timeout(wait).wait();
         let mut answer = ask(Duration::from_millis(self.wait_ms));
@@ -167,14 +173,22 @@ fn lease_lost(message: &str) -> Failure {
     Failure { status: LEASE_LOST, ..Failure::new(Code::LeaseLost, message) }
 }
 
-/// A status has 32 bits on Windows, which only `process::exit` can give.
-fn exit_as(status: i32) -> Result {
-    Err(Failure::silent(u8::try_from(status).unwrap_or_else(|_| process::exit(status))))
+/// Whether the program is sure not to be found. Windows looks in more places, and by more names.
+fn is_nowhere(program: &OsStr) -> bool {
+    let is_absent_from = |folder: PathBuf| matches!(folder.join(program).try_exists(), Ok(false));
+    cfg!(unix)
+        && match program.as_encoded_bytes().contains(&b'/') {
+            true => is_absent_from(PathBuf::new()),
+            false => {
+                env::var_os("PATH").is_some_and(|it| env::split_paths(&it).all(is_absent_from))
+            }
+        }
 }
 
 fn cannot_start(program: &OsStr, cause: io::Error) -> Failure {
     let status = if cause.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-    Failure { status, message: Some(format!("could not run {program:?}: {cause}")) }
+    let why = if status == NOT_FOUND { "it was not found".into() } else { cause.to_string() };
+    Failure { status, message: Some(format!("could not run {program:?}: {why}")) }
 }
 
 fn cannot_supervise(cause: impl Into<io::Error>) -> Failure {

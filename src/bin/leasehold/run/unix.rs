@@ -7,7 +7,8 @@
 //! | Event | The holder | The supervisor |
 //! |---|---|---|
 //! | Its child exits | releases the lease, and exits alike | exits alike, and leaves any daemons running |
-//! | Its child dies of a signal | ends its descendants first | ends its descendants first |
+//! | Its child dies of `SIGINT` or `SIGQUIT` | releases the lease, and dies alike | ends its descendants, and dies alike |
+//! | Its child dies of another signal | ends its descendants first | ends its descendants first |
 //! | The lease is lost | sends `END` to the supervisor | ends its descendants |
 //! | The holder dies | | gets `END` from the kernel, or from a thread that looks |
 //! | Any other signal | passes it on, unless it was typed | passes on those from the holder |
@@ -17,19 +18,22 @@
 
 use std::env;
 use std::ffi::{OsString, c_int};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{self, Command};
+use std::process::{self, Command, ExitStatus};
+use std::sync::Arc;
 
 use leasehold::Fence;
-use rustix::process::{Pid, Signal, WaitOptions, getppid, kill_process};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, getppid, kill_process, setrlimit,
+};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::raise;
 use signal_hook::low_level::siginfo::Origin;
+use signal_hook::low_level::{emulate_default_handler, raise};
 
-use super::{FENCE_VARIABLE, LEASE_LOST, cannot_start, cannot_supervise, descendants, exit_as};
+use super::{FENCE_VARIABLE, LEASE_LOST, OWN_FAILURE, cannot_start, cannot_supervise, descendants};
 use crate::failure::{Failure, Result};
 use crate::signals::unless_ignored;
 
@@ -38,6 +42,8 @@ const SUPERVISE: &str = "--supervise-for";
 /// Asks for the command to be ended.
 const END: c_int = SIGALRM;
 const PASSED_ON: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// Those of Ctrl-C and Ctrl-\.
+const FROM_KEYS: [c_int; 2] = [SIGINT, SIGQUIT];
 
 /// The holder's or the supervisor's one child, and the signals that have come since before its start.
 pub struct Child {
@@ -60,33 +66,39 @@ impl Child {
         || drop(raise(END))
     }
 
-    /// Gives the command's status as a shell would.
-    pub fn wait(mut self) -> Result<i32> {
+    /// Once the command has gone, signals end this process again, which releases the lease too.
+    pub fn wait(mut self) -> Result<ExitStatus> {
         // The terminal has sent these to the command too.
         let was_typed =
-            |origin: &Origin| matches!(origin.signal, SIGINT | SIGQUIT) && origin.process.is_none();
-        loop {
+            |origin: &Origin| FROM_KEYS.contains(&origin.signal) && origin.process.is_none();
+        let status = loop {
             match self.pass_signals_on(|origin| !was_typed(origin))? {
-                Some(status) => return Ok(status),
+                Some(status) => break status,
                 None => self.signal(END),
             }
+        };
+        // A supervisor dies of those only before it has started the command, or after it has tidied up.
+        if status.signal().is_some_and(|signal| !FROM_KEYS.contains(&signal)) {
+            descendants::end();
         }
+        for signal in unless_ignored(PASSED_ON) {
+            let _ = signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()));
+        }
+        Ok(status)
     }
 
     /// Returns with the child's status once it has gone, or with `None` at an `END`.
-    fn pass_signals_on(&mut self, is_for_child: impl Fn(&Origin) -> bool) -> Result<Option<i32>> {
+    fn pass_signals_on(
+        &mut self,
+        is_for_child: impl Fn(&Origin) -> bool,
+    ) -> Result<Option<ExitStatus>> {
         loop {
             // Orphans that have been adopted are collected here too.
             while let Some((pid, status)) =
                 rustix::process::wait(WaitOptions::NOHANG).map_err(cannot_supervise)?
             {
                 if pid == self.pid {
-                    let Some(signal) = status.terminating_signal() else {
-                        return Ok(status.exit_status());
-                    };
-                    // A shell that is killed leaves its own command running.
-                    descendants::end();
-                    return Ok(Some(128 + signal));
+                    return Ok(Some(ExitStatus::from_raw(status.as_raw())));
                 }
             }
             for origin in self.signals.wait() {
@@ -128,13 +140,24 @@ fn supervise(holder: Pid, command: &mut Command) -> Result {
     let is_from_holder = |origin: &Origin| {
         origin.process.is_some_and(|sender| sender.pid == holder.as_raw_nonzero().get())
     };
-    match child.pass_signals_on(is_from_holder)? {
-        Some(status) => exit_as(status),
-        None => {
-            descendants::end();
-            Err(Failure::silent(LEASE_LOST))
-        }
+    let status = child.pass_signals_on(is_from_holder)?;
+    // A shell that is killed leaves its own command running.
+    if status.is_none_or(|status| status.signal().is_some()) {
+        descendants::end();
     }
+    status.map_or(Err(Failure::silent(LEASE_LOST)), exit_as)
+}
+
+/// Gives the status that a shell would, or dies as the child did. A shell stops its script at Ctrl-C only
+/// if its command dies of that, and not if it exits with 130.
+pub fn exit_as(status: ExitStatus) -> Result {
+    if let Some(signal) = status.signal().filter(|signal| FROM_KEYS.contains(signal)) {
+        // This core would replace the command's, and hold the database's password.
+        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        let _ = emulate_default_handler(signal);
+    }
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Err(Failure::silent(code.and_then(|code| code.try_into().ok()).unwrap_or(OWN_FAILURE)))
 }
 
 fn catch_signals() -> Result<SignalsInfo<WithOrigin>> {

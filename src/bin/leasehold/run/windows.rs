@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGBREAK, SIGINT};
 use win32job::{ExtendedLimitInfo, Job};
 
 use super::{FENCE_VARIABLE, LEASE_LOST, cannot_start, cannot_supervise};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
@@ -60,4 +60,9 @@ impl Child {
         let _ = self.process.kill();
         Ok(LEASE_LOST.into())
     }
+}
+
+/// A status has 32 bits, which only `process::exit` can give.
+pub fn exit_as(status: i32) -> Result {
+    Err(Failure::silent(u8::try_from(status).unwrap_or_else(|_| process::exit(status))))
 }
