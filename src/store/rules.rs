@@ -466,3 +466,73 @@ impl SpanRead {
         Order::Within { span: self.span.clone(), is_reversed: false, changed_after: self.seen }
     }
 }
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+    use crate::rt::{Clock, Deadline};
+    use crate::store::index::entry::IndexDefinition;
+    use crate::store::settings::CollectionSettings;
+
+    fn edit(action: Action) -> Edit {
+        Edit::new(Address { collection: "tasks".into(), id: "t17".into() }, action)
+    }
+
+    #[test]
+    fn a_server_allows_the_versions_that_the_check_passes() {
+        let conditions = [None, Some(0), Some(1), Some(2)].map(|it| it.map(Version::new));
+        for action in
+            [Action::Insert("1".into()), Action::Put("1".into()), Action::Delete, Action::Keep]
+        {
+            for (if_version, based_on) in
+                conditions.iter().flat_map(|&a| conditions.map(|b| (a, b)))
+            {
+                let edit = Edit { if_version, based_on, ..edit(action.clone()) };
+                for found in (0..4).map(Version::new) {
+                    let passes = edit.check(found).unwrap_or(false);
+                    assert_eq!(
+                        edit.allowed_versions().contains(&found),
+                        passes,
+                        "{edit:?} at {found}"
+                    );
+                }
+            }
+        }
+        let read = Version::new(2);
+        assert_eq!(edit(Action::Reindex("1".into(), read)).allowed_versions(), read..=read);
+    }
+
+    #[test]
+    fn the_size_of_a_write_counts_its_ids_values_and_entries() {
+        let mut settings = CollectionSettings::default();
+        settings.add_index(&IndexDefinition::new("by_item", ["/*"]).unwrap()).unwrap();
+        let value = r#"["first", "second"]"#;
+        let entries = settings.entries("t17", value).unwrap();
+        let indexed = 2 * 8 + entries[0].bytes.len() + entries[1].bytes.len();
+
+        let edits = vec![Edit { entries, ..edit(Action::Put(value.into())) }, edit(Action::Delete)];
+        let intent = Intent { plan: Plan::of(edits), ..Intent::default() };
+        assert_eq!(intent.bytes(), 2 * (64 + "t17".len()) + value.len() + indexed);
+    }
+
+    #[test]
+    fn only_a_long_write_is_refused_once_its_time_is_up() {
+        let clock = Clock::manual();
+        let limit = Deadline::new(&clock, Duration::from_secs(5), None, true).time_limit();
+        let of = |edits| {
+            let plan = Plan::of(vec![edit(Action::Delete); edits]);
+            Intent { plan, limit: Some(limit.clone()), ..Intent::default() }
+        };
+        of(1_000).check_time().unwrap();
+        clock.advance(Duration::from_secs(6));
+        of(1).check_time().unwrap();
+        assert_eq!(of(1_000).check_time().unwrap_err().code(), Code::TimedOut);
+    }
+
+    #[test]
+    fn an_expiry_that_no_clock_reaches_is_none() {
+        let (now, last) = (Time::from_nanos(5), Time::LAST.as_nanos());
+        let at = |nanos: u64| Expiry::After(Duration::from_nanos(nanos - 5)).resolve(now);
+        assert_eq!((at(last - 1), at(last)), (Some(Time::from_nanos(last - 1)), None));
+    }
+}
