@@ -469,10 +469,15 @@ impl SpanRead {
 
 #[cfg(all(test, not(leasehold_loom)))]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+    use crate::rt::sync::block_on;
     use crate::rt::{Clock, Deadline};
+    use crate::store::commit::WriteScope;
     use crate::store::index::entry::IndexDefinition;
     use crate::store::settings::CollectionSettings;
+    use crate::{Collection, Database};
 
     fn edit(action: Action) -> Edit {
         Edit::new(Address { collection: "tasks".into(), id: "t17".into() }, action)
@@ -534,5 +539,36 @@ mod tests {
         let (now, last) = (Time::from_nanos(5), Time::LAST.as_nanos());
         let at = |nanos: u64| Expiry::After(Duration::from_nanos(nanos - 5)).resolve(now);
         assert_eq!((at(last - 1), at(last)), (Some(Time::from_nanos(last - 1)), None));
+    }
+
+    /// Makes an edit of the record `t17`, as the background work that has read it earlier would.
+    fn commit(tasks: &Collection<Value>, action: Action) {
+        let store = &tasks.raw.store;
+        let mut deadline = Deadline::new(store.locks.clock(), Duration::from_secs(20), None, true);
+        let plan = |_, _: &_| Ok(Plan::of(vec![edit(action.clone())]));
+        block_on(store.write(WriteScope::default(), &mut deadline, plan)).unwrap();
+    }
+
+    #[test]
+    fn reclaiming_spares_a_record_that_has_been_written_or_deleted_since_it_expired() {
+        let tasks = Database::memory().collection::<Value>("tasks");
+        let record = tasks.put("t17", &json!("new")).wait().unwrap();
+        commit(&tasks, Action::Reclaim);
+        assert_eq!(tasks.get("t17").wait().unwrap(), Some(record));
+
+        tasks.delete("t17").wait().unwrap();
+        let version = tasks.list().wait().unwrap().version;
+        commit(&tasks, Action::Reclaim);
+        assert_eq!(tasks.list().wait().unwrap().version, version);
+    }
+
+    #[test]
+    fn reindexing_spares_a_record_that_has_changed_since_it_was_read() {
+        let tasks = Database::memory().collection::<Value>("tasks");
+        let by_item = tasks.index("by_item", ["/*"]).wait().unwrap();
+        let old = tasks.put("t17", &json!(["old"])).wait().unwrap();
+        tasks.put("t17", &json!(["new"])).wait().unwrap();
+        commit(&tasks, Action::Reindex(old.value.to_string().into(), old.version));
+        assert_eq!(["old", "new"].map(|item| by_item.count(item).wait().unwrap()), [0, 1]);
     }
 }
