@@ -541,6 +541,24 @@ mod tests {
         assert_eq!((at(last - 1), at(last)), (Some(Time::from_nanos(last - 1)), None));
     }
 
+    #[test]
+    fn a_write_sweeps_the_tombstones_that_are_older_than_the_history_now_and_then() {
+        let (name, floor) = (Arc::<str>::from("tasks"), Version::new(7));
+        let sweeps_at = |changes| {
+            let version = Version::new(floor.get() + changes);
+            let head = CollectionHead { version, floor, ..CollectionHead::default() };
+            let mut staged = Staged::default();
+            staged.heads.insert(Arc::clone(&name), (head, false));
+            (staged.changed_head(&name).floor, staged.into_mutation().sweeps)
+        };
+        assert_eq!(sweeps_at(HISTORY + SWEEP_EVERY - 1), (floor, vec![]));
+        let raised = Version::new(floor.get() + SWEEP_EVERY);
+        assert_eq!(
+            sweeps_at(HISTORY + SWEEP_EVERY),
+            (raised, vec![(Arc::clone(&name), floor, raised)])
+        );
+    }
+
     /// Makes an edit of the record `t17`, as the background work that has read it earlier would.
     fn commit(tasks: &Collection<Value>, action: Action) {
         let store = &tasks.raw.store;
