@@ -142,6 +142,12 @@ mod tests {
     }
 
     #[test]
+    fn the_interval_that_is_stored_with_a_shared_rate_is_in_nanoseconds() {
+        let rates = [Rate::per_second(4), Rate::per_minute(30).burst(9)];
+        assert_eq!(rates.map(|rate| rate.interval()), [250_000_000, 2_000_000_000]);
+    }
+
+    #[test]
     fn the_rule_goes_on_from_a_state_that_was_stored() {
         let (rate, mut stored) = (Rate::per_minute(60).burst(2), r#"{"full_at":0}"#.to_owned());
         let outcomes = [100, 100, 100, 101].map(|now| {
