@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::error::{Code, Error, Result};
 use crate::lock::{LeaseSnapshot, StandingReservation};
-use crate::rt::{Deadline, Effect, TaskContext, Time, TimeLimit, offload_task};
+use crate::rt::{Deadline, Effect, TaskContext, Time, TimeLimit, offload_task, withdrawn};
 use crate::secret::Secret;
 use crate::store::{
     Address, CollectionHead, Fetched, IdempotencyRecord, Mutation, Query, RecordRow,
@@ -114,10 +114,7 @@ impl Requester {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        match self.has_gone() {
-            true => Err(Error::new(Code::Cancelled, "the request was withdrawn")),
-            false => Ok(()),
-        }
+        if self.has_gone() { Err(withdrawn()) } else { Ok(()) }
     }
 }
 

@@ -111,7 +111,8 @@ impl TaskContext {
     }
 }
 
-fn withdrawn() -> Error {
+/// The error of work whose caller has gone.
+pub(crate) fn withdrawn() -> Error {
     Error::new(Code::Cancelled, "the request was withdrawn")
 }
 

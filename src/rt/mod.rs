@@ -26,7 +26,7 @@ mod timer;
 pub(crate) mod wait_queue;
 
 pub(crate) use self::blocking::{
-    TaskContext, offload, offload_task, run_io, run_task, spawn_blocking,
+    TaskContext, offload, offload_task, run_io, run_task, spawn_blocking, withdrawn,
 };
 pub(crate) use self::by_hash::ByHash;
 pub use self::clock::Clock;
