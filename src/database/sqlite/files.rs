@@ -10,8 +10,8 @@
 //! - Each process names the files that it has open in a marker, which it keeps locked in the lock
 //!   folder. Another is refused if it would open some of those files but not all of them.
 //!
-//! So while the first of the files is in place, nobody can commit where this process would not see
-//! it. A read checks only that one.
+//! Because of the markers, nobody can commit where this process would not see it while the database's
+//! own file is in place. So a read checks only that file, and not the log or its index.
 //!
 //! Looking at a file opens no descriptor, and so drops none of SQLite's locks.
 
