@@ -37,7 +37,7 @@ macro_rules! both_ways {
 
 /// The ends of a span need not be UTF-8, but SQLite compares text as bytes.
 const IDS: [&str; 2] = both_ways!(
-    ", value, id, x'' FROM leasehold_records
+    ", value, id FROM leasehold_records
      WHERE collection = ?1 AND id >= CAST(?2 AS TEXT) AND id < CAST(?3 AS TEXT)
          AND value IS NOT NULL AND version > ?4 ORDER BY id"
 );
@@ -96,17 +96,19 @@ impl<L> View for RecordTables<'_, L> {
     }
 
     fn scan(&mut self, collection: &str, order: &Order, scan: &mut Scan) -> Result<()> {
+        let has_entries = matches!(order, Order::Within { span, .. } if span.is_of_entries);
         let offer = |row: &Row<'_>| {
-            Ok(scan.offer(ScannedRow { id: row.get(5)?, entry: row.get(6)?, row: read_row(row)? }))
+            let entry = if has_entries { row.get(6)? } else { Vec::new() };
+            Ok(scan.offer(ScannedRow { id: row.get(5)?, entry, row: read_row(row)? }))
         };
         match order {
             Order::Within { span, is_reversed, changed_after } => {
-                let query = if span.is_of_entries { ENTRIES } else { IDS }[usize::from(*is_reversed)];
+                let query = if has_entries { ENTRIES } else { IDS }[usize::from(*is_reversed)];
                 self.sql.each(query, (collection, &span.from, &span.to, changed_after.get()), offer)
             }
             Order::ByVersion(since) => self.sql.each(
                 select!(
-                    ", value, id, x''
+                    ", value, id
                      FROM leasehold_changes CROSS JOIN leasehold_records USING (collection, version, id)
                      WHERE collection = ?1 AND version > ?2 ORDER BY leasehold_changes.version"
                 ),
