@@ -1,6 +1,7 @@
 //! Plain data that errors and listings share.
 //!
-//! All of it serialises, so it can be sent to a client, and none of it holds a secret.
+//! The data serialises, so it can be sent to a client, and none of it holds a secret. [`Readable`] shows
+//! its times in your own messages.
 
 use std::fmt;
 use std::time::Duration;
@@ -244,6 +245,8 @@ pub(crate) fn millis(span: Duration) -> u64 {
 }
 
 /// Shows a span of time as this crate's messages do, in its two largest units.
+///
+/// The text is for reading and not for parsing, and like any message it may change.
 ///
 /// # Examples
 ///

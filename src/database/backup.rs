@@ -26,6 +26,9 @@ impl Database {
     /// only its owner can read, and [opens](Self::open) like any database. It gets its name only once it is whole
     /// and synced. A process that is killed before that leaves `.leasehold-backup-…` beside it.
     ///
+    /// The copy is not for [`restore`](Self::restore). That takes a [dump](Self::dump), which is also what the
+    /// command `leasehold backup` writes.
+    ///
     /// With [`Journal::Rollback`](super::Journal::Rollback), writers wait until the copy has been made.
     /// The timeout covers all of the copying, so raise it for a large database.
     ///

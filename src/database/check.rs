@@ -89,7 +89,8 @@ pub struct Finding {
     pub message: String,
 }
 
-/// The kind of a [`Finding`]. A [dump](Database::dump) and a restore mend the three kinds of bad entry.
+/// The kind of a [`Finding`]. A [dump](Database::dump) and a restore mend entries that are missing,
+/// stray or wrong. For a duplicate, change or delete one of its two records.
 ///
 /// # Examples
 ///

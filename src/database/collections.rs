@@ -20,7 +20,7 @@ use crate::store::{IndexInfo, SettingsReader};
 /// db.queue::<u32, ()>("counting").push(&1).wait()?;
 ///
 /// let mut collections = db.collections().wait()?;
-/// collections.retain(|collection| !collection.is_internal);
+/// collections.retain(|collection| !collection.internal);
 /// assert_eq!((collections.len(), &*collections[0].name, collections[0].records), (1, "votes", 1));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
@@ -36,7 +36,7 @@ pub struct CollectionInfo {
     /// The version of its last change.
     pub version: Version,
     /// Whether it is one in which leasehold keeps a queue, sessions or other state of its own.
-    pub is_internal: bool,
+    pub internal: bool,
     /// Its indexes, oldest first.
     pub indexes: Vec<IndexInfo>,
     /// The lock key below which its records are guarded, if they are.
@@ -62,7 +62,7 @@ fn describe(StoredCollection { name, head, expired }: StoredCollection) -> Resul
         name: name.to_string(),
         records: head.len.saturating_sub(expired),
         version: head.version,
-        is_internal: is_internal(&name),
+        internal: is_internal(&name),
         indexes: settings.indexes(),
         guard: settings.guard(),
     })
@@ -76,9 +76,13 @@ impl<T> crate::Collection<T> {
     }
 }
 
+/// The collection that has a record for each member of an imported document, created in their order.
+/// The digit is the version of this format. The crate names it, but its records are the user's.
+pub(crate) const DOCUMENT_MEMBERS: &str = "leasehold-document-1";
+
 /// The crate's own are named `leasehold-KIND-FORMAT`, perhaps with a slash and more.
 pub(super) fn is_internal(name: &str) -> bool {
     let kind = name.split('/').next().and_then(|first| first.strip_prefix("leasehold-"));
-    kind.and_then(|kind| kind.rsplit_once('-'))
-        .is_some_and(|(_, format)| format.parse::<u32>().is_ok())
+    let format = kind.and_then(|kind| kind.rsplit_once('-')).map(|(_, format)| format);
+    name != DOCUMENT_MEMBERS && format.is_some_and(|format| format.parse::<u32>().is_ok())
 }

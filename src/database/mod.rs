@@ -62,6 +62,8 @@ mod sqlite;
 
 pub use self::check::{CheckReport, Finding, FindingKind};
 pub use self::collections::CollectionInfo;
+#[cfg(feature = "files")]
+pub(crate) use self::collections::DOCUMENT_MEMBERS;
 pub use self::dump::DumpSummary;
 pub use self::handle::{Database, DatabaseBuilder};
 pub use self::settings::{Durability, Journal};

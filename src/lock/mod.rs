@@ -100,7 +100,7 @@ pub(crate) use self::claim::{Claims, Mode};
 pub use self::lease::{Lease, Renew};
 pub use self::manager::{LockManager, LockManagerBuilder};
 pub(crate) use self::op::{DeferredOp, LeaseOp};
-pub use self::overview::{Overview, Wait};
+pub use self::overview::{Cycle, Overview, Wait};
 pub use self::policy::Policy;
 pub(crate) use self::policy::check_ttl;
 pub(crate) use self::remote::{Evidence, RemoteTable};

@@ -26,7 +26,7 @@ use crate::request::{Request, Step};
 /// let _ada_waits = locks.exclusive("b").owner("ada").into_future();
 /// let _bob_waits = locks.exclusive("a").owner("bob").into_future();
 ///
-/// assert_eq!(locks.overview().wait()?.cycles, [["ada", "bob"]]);
+/// assert_eq!(locks.overview().wait()?.cycles[0].owners, ["ada", "bob"]);
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,12 +38,33 @@ pub struct Overview {
     pub holders: Vec<Holder>,
     /// Who is queued, earliest first.
     pub waiters: Vec<Wait>,
-    /// Each group of owners that wait for each other, in the order of their names. An owner that waits
-    /// for its own claim is a group of one.
-    ///
-    /// An owner is only a label. Unless its holder goes on without what its waiter has asked for, such
-    /// a wait lasts until a timeout or a TTL ends it.
-    pub cycles: Vec<Vec<String>>,
+    /// Each group of owners that wait for each other, in the order of their names.
+    pub cycles: Vec<Cycle>,
+}
+
+/// Owners that wait for each other, or one that waits for its own claim.
+///
+/// An owner is only a label. Unless its holder goes on without what its waiter has asked for, such
+/// a wait lasts until a timeout or a TTL ends it.
+///
+/// # Examples
+///
+/// ```
+/// let locks = leasehold::LockManager::new();
+/// let lease = locks.exclusive("src").owner("ada").wait()?;
+/// let _again = locks.exclusive("src").owner("ada").into_future();
+/// assert_eq!(locks.overview().wait()?.cycles[0].fences, [lease.fence()]);
+/// # Ok::<(), leasehold::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "Owners that wait for each other."))]
+#[non_exhaustive]
+pub struct Cycle {
+    /// Their names, in order.
+    pub owners: Vec<String>,
+    /// The fences of what they hold and one of them waits for, in order.
+    pub fences: Vec<Fence>,
 }
 
 /// A waiter, and what is in its way.
@@ -166,7 +187,7 @@ impl<'a> ClaimIndex<'a> {
     }
 }
 
-fn cycles(holders: &[Holder], waiters: &[Waiter], obstacles: &[Obstacles]) -> Vec<Vec<String>> {
+fn cycles(holders: &[Holder], waiters: &[Waiter], obstacles: &[Obstacles]) -> Vec<Cycle> {
     // The waiters are the first nodes, and their owners follow. No other owner can be in a cycle.
     let owners: BTreeSet<_> = waiters.iter().filter_map(|waiter| waiter.owner.as_ref()).collect();
     let owners = Vec::from_iter(owners);
@@ -184,9 +205,20 @@ fn cycles(holders: &[Holder], waiters: &[Waiter], obstacles: &[Obstacles]) -> Ve
         Some(owner) => Some(owners[owner].clone()),
         None => waiters[node].owner.clone(),
     };
+    let cycle = |nodes: Vec<usize>| {
+        let owners: BTreeSet<_> = nodes.iter().copied().filter_map(owner_of).collect();
+        let waits = nodes.iter().filter_map(|&node| obstacles.get(node));
+        let fences: BTreeSet<_> = (waits.flat_map(|(in_the_way, _)| in_the_way))
+            .map(|&holder| &holders[holder])
+            .filter(|holder| holder.owner.as_ref().is_some_and(|owner| owners.contains(owner)))
+            .map(|holder| holder.fence)
+            .collect();
+        Cycle { owners: Vec::from_iter(owners), fences: Vec::from_iter(fences) }
+    };
     let cyclic = strong_components(&edges).into_iter().filter(|nodes| nodes.len() > 1);
-    let named = cyclic.map(|nodes| nodes.into_iter().filter_map(owner_of).collect::<BTreeSet<_>>());
-    named.map(Vec::from_iter).collect::<BTreeSet<_>>().into_iter().collect()
+    let mut cycles = Vec::from_iter(cyclic.map(cycle));
+    cycles.sort_by(|a, b| a.owners.cmp(&b.owners));
+    cycles
 }
 
 /// Kosaraju's algorithm. It does not recurse, since a queue can be 100,000 long.

@@ -131,26 +131,31 @@ impl<T: 'static> Collection<T> {
     /// # Ok::<(), leasehold::Error>(())
     /// ```
     pub fn guarded_by(&self, key: impl AsRef<str>) -> Request<Self> {
-        self.set_guard(Key::new(key).map(Some), |this| this)
+        self.set_guard(Key::new(key).map(Some), |this, _| this)
     }
 
-    /// Takes away the collection's [guard](Self::guarded_by), for every process.
-    pub fn drop_guard(&self) -> Request<()> {
-        self.set_guard(Ok(None), drop)
+    /// Takes away the collection's [guard](Self::guarded_by), for every process. Gives whether there was one.
+    pub fn drop_guard(&self) -> Request<bool> {
+        self.set_guard(Ok(None), |_, has_changed| has_changed)
     }
 
-    fn set_guard<R: 'static>(&self, guard: Result<Option<Key>>, give: fn(Self) -> R) -> Request<R> {
+    fn set_guard<R: 'static>(
+        &self,
+        guard: Result<Option<Key>>,
+        give: fn(Self, bool) -> R,
+    ) -> Request<R> {
         let this = self.clone();
         Request::new(self.raw.clock(), async move |mut deadline| {
             let guard = guard?;
-            if this.raw.read_settings(&mut deadline).await?.guard != guard {
+            let differs = this.raw.read_settings(&mut deadline).await?.guard != guard;
+            if differs {
                 let set = |settings: &mut super::settings::CollectionSettings| {
                     settings.guard.clone_from(&guard);
                     Ok(())
                 };
                 this.raw.change_settings(&mut deadline, set).await?;
             }
-            Ok(give(this))
+            Ok(give(this, differs))
         })
     }
 

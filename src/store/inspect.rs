@@ -29,9 +29,12 @@ use crate::rt::Time;
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars-1", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars-1", schemars(description = "A record's value as it is stored."))]
 #[non_exhaustive]
 pub struct Stored {
     /// The value, with its numbers and the order of its keys as they were written.
+    #[cfg_attr(feature = "schemars-1", schemars(with = "serde_json::Value"))]
     pub json: Box<RawValue>,
     /// The [schema number](Collection::schema) of the program that wrote it last.
     pub schema: u32,

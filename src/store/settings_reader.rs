@@ -20,7 +20,7 @@ use crate::json::{self, Json};
 /// db.collection::<serde_json::Value>("users").index("by_email", ["/email"]).unique().wait()?;
 ///
 /// let index = db.collections().wait()?.remove(0).indexes.remove(0);
-/// assert_eq!((&*index.name, &*index.pointers[0], index.is_unique), ("by_email", "/email", true));
+/// assert_eq!((&*index.name, &*index.pointers[0], index.unique), ("by_email", "/email", true));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,9 +33,9 @@ pub struct IndexInfo {
     /// The JSON pointer of each of its fields.
     pub pointers: Vec<String>,
     /// Whether no two records may have the same fields.
-    pub is_unique: bool,
+    pub unique: bool,
     /// Whether it has all the records, and so can be queried.
-    pub is_built: bool,
+    pub built: bool,
 }
 
 /// Settings that have been found sound, wherever their text came from.
@@ -64,8 +64,8 @@ impl SettingsReader {
         let describe = |index: &StoredIndex| IndexInfo {
             name: index.definition.name.to_string(),
             pointers: index.definition.pointers.iter().map(ToString::to_string).collect(),
-            is_unique: index.definition.is_unique,
-            is_built: index.since <= self.0.built,
+            unique: index.definition.is_unique,
+            built: index.since <= self.0.built,
         };
         self.0.indexes.iter().map(describe).collect()
     }

@@ -170,3 +170,12 @@ fn a_put_warns_of_a_whole_record_in_place_of_its_value() {
     assert!(copy("--json").contains("`get --value`"));
     assert_eq!(copy("--value"), "");
 }
+
+#[test]
+fn a_put_prints_the_record_as_a_get_does() {
+    let site = Site::new();
+    let put = ["put", "tasks", "t1", "1", "--schema", "2", "--expires-in-ms", "9000000", "--json"];
+    let printed = site.run(&put).json();
+    assert!(printed[0]["schema"] == 2 && printed[0]["expires_at_ms"].is_u64(), "{printed:?}");
+    assert_eq!(site.run(&["get", "tasks", "t1", "--json"]).json(), printed);
+}

@@ -58,7 +58,7 @@ fn status_shows_who_is_in_the_way_and_points_out_a_deadlock(site: Site) {
     assert_eq!(rows[7..], [[deadlock]]);
 
     let [state] = &site.run(&["status", "--json"]).json()[..] else { panic!() };
-    assert_eq!(state["cycles"], json!([["ada", "bob"]]));
+    assert_eq!(state["cycles"], json!([{ "owners": ["ada", "bob"], "fences": [ada, bob] }]));
     assert_eq!(state["waiters"][0]["waits_for"], json!([bob]));
     assert_eq!(state["waiters"][1]["behind"], json!([0]));
 }

@@ -85,7 +85,9 @@ fn bad_input_gets_one_line_and_creates_no_database(site: Site) {
         (&["run", "--key", "k", "--", "no-such-program"], 127, "was not found"),
         #[cfg(unix)]
         (&["run", "--key", "k", "--", "./missing"], 127, "was not found"),
-        (&["run", "--key", "k"], 2, "<COMMAND>"),
+        (&["run", "--key", "k"], 125, "<COMMAND>"),
+        (&["run", "--key", "k", "--wait-ms", "soon", "--", "true"], 125, "'soon'"),
+        (&["--json", "run", "--kye", "k", "--", "true"], 125, "'--kye'"),
         (&["revoke", "seven"], 2, "'seven'"),
         (&["stauts"], 2, "'status'"),
         (&["list", "tasks", "--equals", "1"], 2, "--index"),
@@ -162,6 +164,8 @@ fn the_database_is_named_by_the_flag_or_else_by_the_variable() {
     site.run(&["get", "tasks", "t1"]).fails(1, "not_found");
     Finished::of(site.command(&["status"]).env_remove("LEASEHOLD_DB"), b"")
         .fails(2, "LEASEHOLD_DB");
+    let mut run = site.command(&["run", "--key", "k", "--", "true"]);
+    Finished::of(run.env_remove("LEASEHOLD_DB"), b"").fails(125, "LEASEHOLD_DB");
 }
 
 #[test]

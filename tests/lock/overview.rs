@@ -38,16 +38,17 @@ fn a_waiter_is_shown_the_holders_above_and_below_its_keys_and_no_others(place: P
 
 fn owners_that_wait_for_each_other_are_a_cycle_and_bystanders_are_not_in_it(place: Place) {
     let locks = place.open().locks();
-    let _held = ["a", "b", "c"].map(|name| locks.exclusive(name).owner(name).wait().unwrap());
+    let held = ["a", "b", "c", "d"].map(|name| locks.exclusive(name).owner(name).wait().unwrap());
     let wait = |owner, key| queue(&locks, locks.exclusive(key).owner(owner));
     let _chain = [wait("a", "b"), wait("b", "c")];
     assert!(cycles(&locks).is_empty());
-    let _closing = [wait("c", "a"), wait("bystander", "a")];
+    let _closing = [wait("c", "a"), wait("bystander", "a"), wait("a", "d")];
     assert_eq!(cycles(&locks), [["a", "b", "c"]]);
+    assert_eq!(locks.overview().wait().unwrap().cycles[0].fences, held.map(|it| it.fence())[..3]);
 }
 
 fn cycles(locks: &LockManager) -> Vec<Vec<String>> {
-    locks.overview().wait().unwrap().cycles
+    locks.overview().wait().unwrap().cycles.into_iter().map(|cycle| cycle.owners).collect()
 }
 
 #[test]

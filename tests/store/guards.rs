@@ -140,7 +140,8 @@ fn any_id_is_guarded_by_the_key_that_its_claim_has(place: Place) {
 fn a_guard_can_be_taken_away(place: Place) {
     let (db, mine) = guarded(&place);
     let _claim = db.locks().exclusive("tasks").wait().unwrap();
-    tasks(&place.open()).drop_guard().wait().unwrap();
+    let drop_guard = || tasks(&place.open()).drop_guard().wait().unwrap();
+    assert_eq!([drop_guard(), drop_guard()], [true, false]);
     mine.put("t1", &1).wait().unwrap();
     assert_eq!(code(mine.guarded_by("..").wait()), Code::InvalidInput);
 }

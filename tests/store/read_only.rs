@@ -29,7 +29,7 @@ fn collections_are_listed_with_their_sizes_indexes_and_guards(place: Place) {
     place.clock.advance(secs(5));
 
     let listed = db.collections().wait().unwrap();
-    let summary = listed.iter().map(|it| json!([it.name, it.records, it.is_internal, it.guard]));
+    let summary = listed.iter().map(|it| json!([it.name, it.records, it.internal, it.guard]));
     let expected = json!([
         ["leasehold-fans\0", 0, false, "fans"],
         ["leasehold-queue-1/a/b", 1, true, null],
@@ -37,7 +37,7 @@ fn collections_are_listed_with_their_sizes_indexes_and_guards(place: Place) {
     ]);
     assert_eq!(Value::from_iter(summary), expected);
     let pointers = ["/a~1b/~0", "/comments/*"];
-    let index = json!({ "name": "odd", "pointers": pointers, "is_unique": true, "is_built": true });
+    let index = json!({ "name": "odd", "pointers": pointers, "unique": true, "built": true });
     assert_eq!(json!(listed[2].indexes), json!([index]));
     assert_eq!(db.queues().wait().unwrap(), ["a/b"]);
 }

@@ -110,6 +110,12 @@ impl Command {
     }
 }
 
+/// Whether arguments that have a mistake name the subcommand `run`.
+fn is_about_run() -> bool {
+    let matches = Arguments::command().ignore_errors(true).try_get_matches();
+    matches.is_ok_and(|matches| matches.subcommand_name() == Some("run"))
+}
+
 fn main() -> ExitCode {
     #[cfg(unix)]
     if let Some(outcome) = run::supervise_if_asked() {
@@ -117,6 +123,7 @@ fn main() -> ExitCode {
     }
     let Arguments { db, json, command } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
+        Err(error) if is_about_run() => return failure::exit(Err(run::own_failure(error.into()))),
         Err(error) => return failure::exit(Err(error.into())),
     };
     let Some(command) = command else {

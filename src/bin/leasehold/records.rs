@@ -296,7 +296,12 @@ impl Put {
                 "the value looks like a whole record from `get --json`; `get --value` prints only its value",
             );
         }
-        let shown = Shown { id, version, value, schema: None, expires_at_ms: None };
+        // Only the database knows when the record expires, and by now it may have.
+        let stored = collection.inspect().get(&id).wait().ok().flatten();
+        let expires_at_ms =
+            stored.filter(|it| it.version == version).and_then(|it| it.value.expires_at_ms);
+        let schema = Some(schema).filter(|&it| it > 0);
+        let shown = Shown { id, version, value, schema, expires_at_ms };
         out.list(HEADER, [Ok(shown)], Shown::row)
     }
 

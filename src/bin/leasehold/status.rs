@@ -32,7 +32,7 @@ pub struct Status {
     /// Show it again every second
     #[arg(long)]
     watch: bool,
-    /// Show more than 50 holders and waiters, and the library's own collections
+    /// Show more than 50 holders and waiters, and the library's own collections, as --json always does
     #[arg(long)]
     all: bool,
 }
@@ -112,7 +112,7 @@ impl Status {
             table.write(out)?;
         }
 
-        let shown = Vec::from_iter(collections.iter().filter(|it| self.all || !it.is_internal));
+        let shown = Vec::from_iter(collections.iter().filter(|it| self.all || !it.internal));
         if !shown.is_empty() {
             let mut table = Table::new(["COLLECTION", "RECORDS", "VERSION", "GUARD", "INDEXES"]);
             shown.into_iter().for_each(|collection| table.push(row_of(collection)));
@@ -138,8 +138,8 @@ impl State {
 
 fn row_of(collection: &CollectionInfo) -> [String; 5] {
     let indexes = collection.indexes.iter().map(|index| {
-        let unique = if index.is_unique { "unique " } else { "" };
-        let unfinished = if index.is_built { "" } else { ", not yet built" };
+        let unique = if index.unique { "unique " } else { "" };
+        let unfinished = if index.built { "" } else { ", not yet built" };
         format!("{} ({unique}{}{unfinished})", index.name, index.pointers.join(" "))
     });
     let indexes = Vec::from_iter(indexes).join(", ");

@@ -63,7 +63,7 @@ use serde_json::Value;
 pub use self::collection_file::CollectionFile;
 use self::collection_file::IMPORTS;
 use crate::bounds::LABEL_BYTES;
-use crate::database::Database;
+use crate::database::{DOCUMENT_MEMBERS, Database};
 use crate::error::{Code, Error, Quoted, Result};
 use crate::fs::atomic::decode;
 use crate::json::{Json, Kind, Member, check_readable};
@@ -73,9 +73,6 @@ use crate::rt::{Deadline, Effect, TimeLimit, run_io};
 use crate::store::{Collection, Load, Store, Texts};
 
 const DOCUMENT: &str = "the document";
-/// The collection that has a record for each member of the document, created in their order. The
-/// digit is the version of this format.
-const MEMBERS: &str = "leasehold-document-1";
 /// The value of a member whose items are in the collection of its name.
 const IN_COLLECTION: &str = "[]";
 
@@ -94,10 +91,11 @@ const IN_COLLECTION: &str = "[]";
 /// document::import(&db, r#"{"title": "Plans"}"#).wait()?;
 /// let title = document::members::<String>(&db).get("title").wait()?;
 /// assert_eq!(title.unwrap().value, "Plans");
+/// assert!(!document::members::<String>(&db).is_internal());
 /// # Ok::<(), leasehold::Error>(())
 /// ```
 pub fn members<T>(db: &Database) -> Collection<T> {
-    db.collection(MEMBERS)
+    db.collection(DOCUMENT_MEMBERS)
 }
 
 /// What an [`import`] made of a document.
@@ -176,7 +174,7 @@ fn split(bytes: &[u8], load: &mut Load, limit: &TimeLimit) -> Result<Imported> {
         let place = &format!("the member {}", Quoted(&key.content()));
         let name: String = serde_json::from_str(key.text())
             .map_err(|_| invalid("its name holds half of a surrogate pair", place))?;
-        if [MEMBERS, IMPORTS].contains(&&*name) {
+        if [DOCUMENT_MEMBERS, IMPORTS].contains(&&*name) {
             return Err(invalid("that name is reserved", place));
         }
         if names.insert(name.clone(), ()).is_some() {
@@ -184,7 +182,7 @@ fn split(bytes: &[u8], load: &mut Load, limit: &TimeLimit) -> Result<Imported> {
         }
         let items = records(value, limit)?;
         let entry = if items.is_some() { Json::trusted(IN_COLLECTION) } else { value };
-        add(load, &MEMBERS.into(), &name, entry, place)?;
+        add(load, &DOCUMENT_MEMBERS.into(), &name, entry, place)?;
         match items {
             Some(items) => {
                 add_records(load, &name.as_str().into(), &items, limit)?;
@@ -331,7 +329,7 @@ struct Part {
 
 fn check_name(name: &str) -> Result<()> {
     LABEL_BYTES.check("a collection's name", name.len())?;
-    if ["", MEMBERS, IMPORTS].contains(&name) {
+    if ["", DOCUMENT_MEMBERS, IMPORTS].contains(&name) {
         let message =
             format!("{} is not a collection that can be imported or exported", Quoted(name));
         return Err(Error::new(Code::InvalidInput, message));
@@ -344,7 +342,7 @@ fn check_name(name: &str) -> Result<()> {
 async fn gather(store: &Store, named: &[String], deadline: &mut Deadline) -> Result<Vec<Part>> {
     let mut asked: Vec<Arc<str>> = Vec::new();
     loop {
-        let names = asked.iter().cloned().chain([MEMBERS.into()]).collect();
+        let names = asked.iter().cloned().chain([DOCUMENT_MEMBERS.into()]).collect();
         let mut collections = store.dump(names, deadline).await?;
         let mut members = collections.pop().unwrap_or_default();
         let mut seen: BTreeSet<_> = members.iter().map(|(name, _)| name.clone()).collect();

@@ -22,7 +22,7 @@ use leasehold::{Claim, Code, Lease, LockManager};
 use self::platform::Child;
 #[cfg(unix)]
 pub use self::platform::supervise_if_asked;
-use crate::failure::{FAILED, Failure, Result};
+use crate::failure::{BAD_USAGE, FAILED, Failure, Result};
 use crate::location::Location;
 use crate::output::announce_wait;
 
@@ -81,12 +81,17 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
+/// Gives a failure a status that cannot be taken for the command's, as 1 and 2 would be.
+pub fn own_failure(failure: Failure) -> Failure {
+    match failure.status {
+        FAILED | BAD_USAGE => Failure { status: OWN_FAILURE, ..failure },
+        _ => failure,
+    }
+}
+
 impl Run {
     pub fn run(self, location: &Location) -> Result {
-        let lease = self.take_lease(location).map_err(|failure| match failure.status {
-            FAILED => Failure { status: OWN_FAILURE, ..failure },
-            _ => failure,
-        })?;
+        let lease = self.take_lease(location).map_err(own_failure)?;
         let child = Child::start(&self.command, lease.fence())?;
 
         let loss = Arc::new(OnceLock::new());

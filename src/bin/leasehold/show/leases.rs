@@ -1,12 +1,12 @@
 //! The table that answers "who is in the way, and since when?"
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use leasehold::Fence;
-use leasehold::lock::{Overview, Wait};
+use leasehold::lock::{Cycle, Overview, Wait};
 use leasehold::report::Holder;
 
 use super::{Table, printable, span};
@@ -63,15 +63,8 @@ pub fn write_leases(out: &mut impl Write, overview: &Overview, most: usize) -> i
     }
     table.write(out)?;
 
-    for owners in cycles {
-        let is_member = |owner: &Option<String>| {
-            owner.as_ref().is_some_and(|owner| owners.binary_search(owner).is_ok())
-        };
-        let waits = waiters.iter().filter(|wait| is_member(&wait.waiter.owner));
-        let fences = waits.flat_map(|wait| &wait.waits_for);
-        let fences: BTreeSet<_> =
-            fences.filter(|fence| is_member(&by_fence[fence].owner)).collect();
-        let fences = Vec::from_iter(fences.into_iter().map(Fence::to_string));
+    for Cycle { owners, fences, .. } in cycles {
+        let fences = Vec::from_iter(fences.iter().map(Fence::to_string));
         let who = match &owners[..] {
             [owner] => format!("{owner} waits for its own claim"),
             _ => format!("{} wait for each other", sentence(owners)),
