@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Fails if the checkout's public API lacks anything that the released crate's has.
+"""Fails if the checkout's public API lacks anything that the latest release's has.
 
-    scripts/check_api.py [FEATURE...]
+    [RELEASE=VERSION] scripts/check_api.py [FEATURE...]
 
 Both crates are documented as rustdoc JSON: with no feature, with each one, and with all. An argument
 names one such build, as `none`, a feature or `all`. Each API is then reduced to facts, such as "this
@@ -234,7 +234,8 @@ def report(title: str, released: Facts, current: Facts) -> bool:
 
 
 def main(builds: list[str]) -> None:
-    source = Path(subprocess.check_output([CHECKOUT / "scripts" / "released"], text=True).strip())
+    release = os.environ.get("RELEASE", "0.2.0")
+    source = Path(subprocess.check_output([CHECKOUT / "scripts" / "released", release], text=True).strip())
     features = features_of(source)
     if not report("features", feature_facts(features), feature_facts(features_of(CHECKOUT))):
         sys.exit(1)

@@ -175,7 +175,7 @@ fn counts(text: &str) -> HashMap<&str, isize> {
 #[test]
 fn on_random_edits_of_real_files_git_merges_alike_and_no_edit_is_dropped() {
     // The release's source never changes, so neither do the cases.
-    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/released.tar.gz");
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/releases/0.1.0.tar.gz");
     let source = Command::new("tar").args(["-xzOf", archive]).output().unwrap().stdout;
     let source = String::from_utf8_lossy(&source);
     let is_text = |line: &&str| line.ends_with('\n') && !line.contains(['\0', '\r', '\u{feff}']);

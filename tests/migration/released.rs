@@ -1,4 +1,4 @@
-//! A process of the released crate, which runs [`program`](crate::program).
+//! A process of release 0.1.0, which runs [`program`](crate::program).
 
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -12,7 +12,11 @@ use crate::support::{Child, Place, cargo_test_variables, eventually};
 
 static PROGRAM: LazyLock<String> = LazyLock::new(|| {
     let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/released"));
-    build.args(["build", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/migration/program.rs")]);
+    build.args([
+        "0.1.0",
+        "build",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/migration/program.rs"),
+    ]);
     for variable in cargo_test_variables() {
         build.env_remove(variable);
     }

@@ -1,19 +1,14 @@
-//! Databases that the released crate wrote open with all that they held.
-//!
-//! `fixtures/format-1/database/write.rs` wrote them. They never change, and each test opens a copy.
-#![cfg(all(feature = "files", feature = "sqlite", not(leasehold_loom)))]
-
-mod support;
+//! What release 0.1.0 wrote.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use leasehold::{Claim, Code, Database, Record, ReservationId, Version, document};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::support::{Place, code, on_shared_backends, secs};
+use crate::support::{Place, code, on_shared_backends, secs};
+use crate::{backend, copy_database, fixtures};
 
 on_shared_backends!(
     records_keep_their_values_and_versions,
@@ -35,21 +30,10 @@ struct Reservations {
     released: ReservationId,
 }
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/database").join(name)
-}
-
-fn is_postgres(place: &Place) -> bool {
-    place.location().contains("://")
-}
+const FOLDER: &str = "format-1/database";
 
 fn restore(place: &Place) {
-    if is_postgres(place) {
-        place.run_sql(&fs::read_to_string(fixture("postgres.sql")).unwrap());
-    } else {
-        fs::copy(fixture("state.db"), place.location()).unwrap();
-        fs::copy(fixture("state.db-wal"), place.location() + "-wal").unwrap();
-    }
+    copy_database(&fixtures(FOLDER), place);
 }
 
 fn open_copy(place: &Place) -> Database {
@@ -58,9 +42,8 @@ fn open_copy(place: &Place) -> Database {
 }
 
 fn reservations(place: &Place) -> Reservations {
-    let backend = if is_postgres(place) { "postgres" } else { "sqlite" };
-    let ids = fs::read(fixture(&format!("{backend}-reservations.json"))).unwrap();
-    serde_json::from_slice(&ids).unwrap()
+    let ids = fixtures(FOLDER).join(format!("{}-reservations.json", backend(place)));
+    serde_json::from_slice(&fs::read(ids).unwrap()).unwrap()
 }
 
 fn version(number: u64) -> Version {
