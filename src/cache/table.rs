@@ -55,8 +55,7 @@ struct Ring {
     weight: u64,
 }
 
-// The fields that a hit reads come first, to share a cache line with the shard's lock. Those that a
-// load writes come next.
+// The fields that a hit reads come first, to share a cache line. Those that a load writes come next.
 #[repr(C)]
 pub(super) struct CacheTable<K, V> {
     index: HashTable<u32>,

@@ -212,8 +212,9 @@ impl<K, T, S> Drop for FlightLeader<'_, K, T, S> {
 }
 
 /// The caller's state for some of the keys, and the flights for the same keys.
-// The state comes first, to share a cache line with the lock that a reader has just taken.
-#[repr(C)]
+// The alignment leaves the lock alone on its cache line. Every reader writes to that line, so a reader
+// can start on the state while it is still fetching the lock from another core.
+#[repr(C, align(64))]
 pub(crate) struct FlightShard<K, T, S> {
     pub(crate) state: S,
     serial: u64,
