@@ -1,17 +1,19 @@
 //! A grant that lasts for one call, and what can be done with any grant: renewing and pinning it.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fmt, slice};
+
+use futures_util::future::select_all;
 
 use super::backend::{LockBackend, UndoOnDrop};
 use super::op::{DeferredOp, LeaseOp, expect_output};
 use super::policy::check_ttl;
 use super::table::{Grant, Handle, ProcessId};
 use super::watch::await_loss;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::report::{Fence, Loss};
-use crate::request::{Options, Request, RequestFuture, request};
+use crate::request::{Options, Parent, Request, RequestFuture, request};
 use crate::rt::sync::ArcShard;
 use crate::rt::{Deadline, Effect, Time, Timer, offload};
 
@@ -147,9 +149,26 @@ impl Lease {
     /// [`keep_alive`]: super::Acquire::keep_alive
     /// [fenced]: super#fencing
     pub fn lost(&self) -> Request<Loss> {
-        let (backend, fence, handle) = (Arc::clone(self.backend()), self.fence, self.handle());
-        let watch = move |deadline| await_loss(backend, fence, handle, deadline);
-        Request::new(self.backend().clock(), watch).timeout(Duration::MAX)
+        Self::first_lost(slice::from_ref(self))
+    }
+
+    /// Waits until any of `leases`, of which there is at least one, is [lost](Self::lost).
+    pub(crate) fn first_lost(leases: &[Self]) -> Request<Loss> {
+        let parts = |lease: &Self| (Arc::clone(lease.backend()), lease.fence, lease.handle());
+        let watched = Vec::from_iter(leases.iter().map(parts));
+        Request::with_steps(leases[0].backend().clock(), async move |parent: Parent| {
+            let losses = watched.into_iter().map(|(backend, fence, handle)| {
+                Box::pin(await_loss(backend, fence, handle, parent.deadline()))
+            });
+            select_all(losses).await.0
+        })
+        .timeout(Duration::MAX)
+    }
+
+    /// Whether the backend says by `deadline` that the lease has ended.
+    pub(crate) async fn is_known_lost(&self, mut deadline: Deadline) -> bool {
+        let answer = self.backend().run(LeaseOp::TimeLeft(self.handle()), &mut deadline).await;
+        answer.is_err_and(|error| error.code() == Code::LeaseLost)
     }
 
     /// Runs `work` only if the lease is live, and lets nobody else have its claims until `work`

@@ -1,5 +1,7 @@
 //! What a write can be made under.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::lease::Lease;
 use super::reservation::{Reservation, ReservationId};
 use super::table::Handle;
@@ -27,13 +29,13 @@ pub trait Under {
     fn proof(self) -> Proof;
 }
 
-/// Cannot be named outside the crate, which seals [`Under`].
-#[derive(Debug)]
-pub struct Proof(pub(crate) Option<Handle>);
+/// The grants that all have to be live. It cannot be named outside the crate, which seals [`Under`].
+#[derive(Debug, Default)]
+pub struct Proof(pub(crate) SmallVec<[Handle; 2]>);
 
 impl Under for &Lease {
     fn proof(self) -> Proof {
-        Proof(Some(self.handle()))
+        Proof(smallvec![self.handle()])
     }
 }
 
@@ -45,7 +47,7 @@ impl Under for &Reservation {
 
 impl Under for ReservationId {
     fn proof(self) -> Proof {
-        Proof(Some(self.handle()))
+        Proof(smallvec![self.handle()])
     }
 }
 
@@ -57,6 +59,6 @@ impl Under for &ReservationId {
 
 impl<T: Under> Under for Option<T> {
     fn proof(self) -> Proof {
-        self.map_or(Proof(None), T::proof)
+        self.map(T::proof).unwrap_or_default()
     }
 }

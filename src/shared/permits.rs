@@ -6,7 +6,7 @@
 //! A caller tries the keys that are free. If there is none, or others are waiting, it queues for the
 //! folder's key `line`. The holder of that queues for all the numbered keys, and keeps the first that it
 //! is granted. A caller gets its owner's permit before it asks for one of the total, so an owner at its
-//! cap holds nobody else up.
+//! cap holds nobody else up. With both caps a permit is thus two leases, and it needs both.
 
 use std::fmt;
 use std::sync::Arc;
@@ -62,7 +62,8 @@ pub struct SharedLimiter {
 
 /// The right to run one piece of work, until this is dropped.
 ///
-/// It is a lease, so it can be [lost](Self::lost), and a write can be made [`under`] it.
+/// It is a lease on each of its limiter's caps, and is [lost](Self::lost) with either. A write that is
+/// made [`under`] it is refused from then on. Its other lease stays until the permit is dropped.
 ///
 /// # Examples
 ///
@@ -77,9 +78,8 @@ pub struct SharedLimiter {
 #[derive(Debug)]
 #[must_use = "a permit is given back when it is dropped"]
 pub struct SharedPermit {
-    lease: Lease,
-    /// The lease on the owner's cap, if there is a total too.
-    _of_owner: Option<Lease>,
+    /// One for each cap that the limiter has.
+    leases: Vec<Lease>,
 }
 
 impl Database {
@@ -122,25 +122,39 @@ impl SharedLimiter {
         let (this, owner) = (self.clone(), checked_owner(owner.as_ref()));
         Request::with_steps(self.locks.clock(), async move |parent| {
             check_name("a limiter's name", &this.name)?;
-            let (owner, root) = (owner?, format!("leasehold-permits-1/{}", Key::name(&*this.name)));
-            let caps = [
-                this.per_owner
-                    .map(|cap| (cap, format!("{root}/owners/{}", Key::name(&owner)), Some(&owner))),
-                this.total.map(|cap| (cap, format!("{root}/total"), None)),
-            ];
-            let mut leases = Vec::new();
-            for (permits, folder, whose) in caps.into_iter().flatten() {
-                SHARED_PERMITS.check("a limiter's cap", permits)?;
-                let cap = Cap { locks: &this.locks, folder, permits, owner: &owner };
-                leases.push(cap.acquire(&parent).await.map_err(|error| match error.code() {
-                    Code::Busy => this.refusal(permits, whose.map(String::as_str)),
-                    _ => error,
-                })?);
+            let owner = owner?;
+            loop {
+                let leases = this.lease_each_cap(&owner, &parent).await?;
+                match &leases[..] {
+                    // It may have ended while the caller waited for the other.
+                    [of_owner, _] if of_owner.is_known_lost(parent.deadline()).await => {}
+                    _ => return Ok(SharedPermit { leases }),
+                }
             }
-            let no_cap =
-                || Error::new(Code::InvalidInput, "a limiter needs a `total` or a `per_owner`");
-            Ok(SharedPermit { lease: leases.pop().ok_or_else(no_cap)?, _of_owner: leases.pop() })
         })
+    }
+
+    async fn lease_each_cap(&self, owner: &str, parent: &Parent) -> Result<Vec<Lease>> {
+        let root = format!("leasehold-permits-1/{}", Key::name(&*self.name));
+        let caps = [
+            self.per_owner
+                .map(|cap| (cap, format!("{root}/owners/{}", Key::name(owner)), Some(owner))),
+            self.total.map(|cap| (cap, format!("{root}/total"), None)),
+        ];
+        let mut leases = Vec::new();
+        for (permits, folder, whose) in caps.into_iter().flatten() {
+            SHARED_PERMITS.check("a limiter's cap", permits)?;
+            let cap = Cap { locks: &self.locks, folder, permits, owner };
+            leases.push(cap.acquire(parent).await.map_err(|error| match error.code() {
+                Code::Busy => self.refusal(permits, whose),
+                _ => error,
+            })?);
+        }
+        if leases.is_empty() {
+            let message = "a limiter needs a `total` or a `per_owner`";
+            return Err(Error::new(Code::InvalidInput, message));
+        }
+        Ok(leases)
     }
 
     fn refusal(&self, permits: usize, owner: Option<&str>) -> Error {
@@ -201,13 +215,13 @@ impl Cap<'_> {
 impl SharedPermit {
     /// Waits until the permit has ended against its holder's will, as [`Lease::lost`] does.
     pub fn lost(&self) -> Request<Loss> {
-        self.lease.lost()
+        Lease::first_lost(&self.leases)
     }
 }
 
 impl Under for &SharedPermit {
     fn proof(self) -> Proof {
-        self.lease.proof()
+        Proof(self.leases.iter().map(Lease::handle).collect())
     }
 }
 

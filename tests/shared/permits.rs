@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use leasehold::report::Loss;
 use leasehold::{Clock, Code, Database};
 
 use crate::support::{
@@ -15,6 +16,8 @@ on_every_backend!(
     a_waiter_gets_whichever_permit_comes_free_and_no_other,
     a_waiter_that_is_no_longer_polled_does_not_stop_the_limiter,
     no_more_than_the_cap_ever_run_at_once,
+    a_permit_is_lost_with_its_place_in_either_cap,
+    a_waiter_that_loses_its_place_in_its_owners_cap_waits_for_another,
     caps_that_differ_or_make_no_sense_give_stated_results,
 );
 
@@ -93,6 +96,46 @@ fn no_more_than_the_cap_ever_run_at_once(place: Place) {
             });
         }
     });
+}
+
+/// Revokes the one lease of `owner` on a key that contains `cap`.
+fn revoke(db: &Database, owner: &str, cap: &str) {
+    let holders = db.locks().holders().wait().unwrap().into_iter();
+    let mut owned = holders.filter(|holder| holder.owner.as_deref() == Some(owner));
+    let holder = owned.find(|holder| holder.keys[0].contains(cap)).unwrap();
+    db.locks().revoke(holder.fence, "for a test").wait().unwrap();
+}
+
+fn a_permit_is_lost_with_its_place_in_either_cap(place: Place) {
+    let db = place.open();
+    for (owner, cap) in [("ada", "/owners/"), ("eve", "/total/")] {
+        let permit = db.limiter("l").total(2).per_owner(1).acquire(owner).wait().unwrap();
+        let write = || db.collection("work").put("w", &1).under(&permit).wait();
+        write().unwrap();
+        assert_eq!(code(permit.lost().timeout(Duration::ZERO).wait()), Code::TimedOut);
+        let lost = Task::pending(permit.lost());
+        revoke(&db, owner, cap);
+        assert_eq!(code(write()), Code::LeaseLost);
+        assert!(matches!(lost.finish(), Ok(Loss::Revoked { .. })));
+    }
+}
+
+fn a_waiter_that_loses_its_place_in_its_owners_cap_waits_for_another(place: Place) {
+    let db = place.open();
+    let limiter = db.limiter("l").total(1).per_owner(1);
+    let ada = limiter.acquire("ada").wait().unwrap();
+    let mut early = Task::pending(limiter.acquire("eve"));
+    queued(&db, 1, &mut early);
+    revoke(&db, "eve", "/owners/");
+    let late = db.limiter("l").per_owner(1).acquire("eve").wait().unwrap();
+
+    drop(ada);
+    eventually("it queues behind its owner's other permit", || {
+        assert!(early.poll().is_pending(), "its owner has two permits");
+        db.locks().waiters().wait().unwrap().iter().any(|it| it.keys[0].contains("/owners/"))
+    });
+    drop(late);
+    early.finish().map(drop).unwrap();
 }
 
 fn caps_that_differ_or_make_no_sense_give_stated_results(place: Place) {

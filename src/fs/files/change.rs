@@ -66,7 +66,7 @@ macro_rules! setters {
         /// each path exclusively, or a folder above it. If this is called more than once, every
         /// grant has to be live, and each path has to be claimed by one of them.
         pub fn under(mut self, grant: impl Under) -> Self {
-            self.builder.set(Ok(grant.proof().0), |it, grant| it.grants.push(grant));
+            self.builder.set(Ok(Some(grant.proof())), |it, proof| it.grants.extend(proof.0));
             self
         }
 
