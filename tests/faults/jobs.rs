@@ -76,9 +76,9 @@ pub fn run(place: &Place, seed: u64) -> Totals {
         workers[0].stop();
         thread::sleep(ms(pick(&mut rng, [5, 40, 80, 320])));
         workers[0].resume();
-        said.extend(workers.swap_remove(rng.usize(..PROCESSES)).kill());
+        said.extend(workers.swap_remove(rng.usize(..PROCESSES)).kill_running());
     }
-    workers.into_iter().for_each(|worker| said.extend(worker.kill()));
+    workers.into_iter().for_each(|worker| said.extend(worker.kill_running()));
 
     let parse = |line: &String| serde_json::from_str(line).expect(line);
     let acknowledged: Vec<(Link, Effect)> = said.iter().map(parse).collect();

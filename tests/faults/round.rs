@@ -151,7 +151,7 @@ impl Crew<'_> {
 
     fn kill(&self, Worker { child, process }: Worker) {
         self.journal.note(Call::Killing(process));
-        let last_words = child.kill();
+        let last_words = child.kill_running();
         assert!(last_words.is_empty(), "process {process} failed: {last_words:?}");
     }
 

@@ -118,13 +118,22 @@ impl Child {
         self.lines.iter().collect()
     }
 
+    /// Like [`kill`](Self::kill), for a child that has no reason to have ended.
+    #[track_caller]
+    pub fn kill_running(mut self) -> Vec<String> {
+        let (status, last_words) = (self.process.try_wait().unwrap(), self.kill());
+        assert_eq!(status, None, "the child had ended already, saying {last_words:?}");
+        last_words
+    }
+
     /// Freezes the child, and returns once every thread of it has stopped.
     #[cfg(unix)]
     pub fn stop(&self) {
         use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
         let pid = Pid::from_child(&self.process);
         kill_process(pid, Signal::STOP).unwrap();
-        assert!(waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
+        let (_, status) = waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap();
+        assert!(status.stopped(), "the child had ended already: {status:?}");
     }
 
     #[cfg(unix)]
