@@ -9,6 +9,7 @@ mod support;
 mod format_1;
 #[cfg(feature = "rmcp-3-http")]
 mod format_2;
+mod names;
 
 use std::fs;
 use std::path::{Path, PathBuf};
