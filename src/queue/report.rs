@@ -85,7 +85,7 @@ pub struct JobInfo<J, R> {
     pub progress: Option<serde_json::Value>,
     /// Its result, if it is done and that fits this program's type.
     pub result: Option<R>,
-    /// Why its last attempt failed.
+    /// Why its last attempt failed. A job that has completed has none.
     pub error: Option<String>,
     /// The jobs that it comes after and that are not done.
     pub waits_for: Vec<String>,

@@ -111,9 +111,10 @@ impl<T> Collection<T> {
 impl<T: 'static> Collection<T> {
     /// Ties each record to a lock key: `guarded_by("tasks")` ties the record `t1` to `tasks/t1`.
     ///
-    /// A write then needs to be [`under`](Write::under) an exclusive claim that covers its record.
-    /// Without one it waits until nobody holds the key, or fails with `busy`, naming the holder. The
-    /// guard is stored with the collection, so every process obeys it.
+    /// While somebody holds a record's key, only a write [`under`](Write::under) an exclusive claim that
+    /// covers it goes through. Any other waits until nobody holds the key, or fails with `busy`, naming
+    /// the holder. The guard is stored with the collection, in the place of any that it had, so every
+    /// process obeys it.
     ///
     /// # Examples
     ///
@@ -134,7 +135,8 @@ impl<T: 'static> Collection<T> {
         self.set_guard(Key::new(key).map(Some), |this, _| this)
     }
 
-    /// Takes away the collection's [guard](Self::guarded_by), for every process. Gives whether there was one.
+    /// Takes away the collection's [guard](Self::guarded_by), for every process. Gives whether there was
+    /// one when the call began.
     pub fn drop_guard(&self) -> Request<bool> {
         self.set_guard(Ok(None), |_, has_changed| has_changed)
     }

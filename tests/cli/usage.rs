@@ -87,6 +87,8 @@ fn bad_input_gets_one_line_and_creates_no_database(site: Site) {
         (&["run", "--key", "k", "--", "./missing"], 127, "was not found"),
         (&["run", "--key", "k"], 125, "<COMMAND>"),
         (&["run", "--key", "k", "--wait-ms", "soon", "--", "true"], 125, "'soon'"),
+        (&["--jsno", "run", "--key", "k", "--", "true"], 125, "'--jsno'"),
+        (&["get", "run"], 2, "<ID>"),
         (&["--json", "run", "--kye", "k", "--", "true"], 125, "'--kye'"),
         (&["revoke", "seven"], 2, "'seven'"),
         (&["stauts"], 2, "'status'"),

@@ -112,8 +112,10 @@ impl Command {
 
 /// Whether arguments that have a mistake name the subcommand `run`.
 fn is_about_run() -> bool {
-    let matches = Arguments::command().ignore_errors(true).try_get_matches();
-    matches.is_ok_and(|matches| matches.subcommand_name() == Some("run"))
+    // clap stops at a mistake, which may come before the subcommand.
+    let command = Arguments::command();
+    let named = std::env::args_os().skip(1).find_map(|word| command.find_subcommand(word));
+    named.is_some_and(|subcommand| subcommand.get_name() == "run")
 }
 
 fn main() -> ExitCode {

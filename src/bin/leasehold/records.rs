@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{Read, Write};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use leasehold::store::{Event, Inspector, Stored};
 use leasehold::{Claim, Code, Collection, Database, Record, Version};
@@ -296,10 +296,14 @@ impl Put {
                 "the value looks like a whole record from `get --json`; `get --value` prints only its value",
             );
         }
-        // Only the database knows when the record expires, and by now it may have.
-        let stored = collection.inspect().get(&id).wait().ok().flatten();
-        let expires_at_ms =
-            stored.filter(|it| it.version == version).and_then(|it| it.value.expires_at_ms);
+        // Expiry goes by the database's clock. This machine's has to do if the record has gone already.
+        let expires_at_ms = self.expires_in_ms.map(|span| {
+            let stored = collection.inspect().get(&id).wait().ok().flatten();
+            let exact =
+                stored.filter(|it| it.version == version).and_then(|it| it.value.expires_at_ms);
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            exact.unwrap_or(span.saturating_add(now.as_millis() as u64))
+        });
         let schema = Some(schema).filter(|&it| it > 0);
         let shown = Shown { id, version, value, schema, expires_at_ms };
         out.list(HEADER, [Ok(shown)], Shown::row)

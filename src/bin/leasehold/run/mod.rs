@@ -54,7 +54,7 @@ Exit status:
   SIGQUIT, leasehold dies of it too. Otherwise:
   75   a key is busy, and the command has not run
   76   the lease was lost while the command ran
-  125  leasehold failed, and the command has not run
+  125  leasehold failed or was used wrongly, and the command has not run
   126  the command cannot be run
   127  the command was not found")]
 pub struct Run {
