@@ -7,7 +7,7 @@ use leasehold::document::CollectionFile;
 use leasehold::queue::{JobOutcome, JobState};
 use leasehold::rmcp_3::{HttpSessions, Tasks};
 use leasehold::store::Page;
-use leasehold::{Code, Database, Rate, ReservationId, SessionId};
+use leasehold::{Claim, Code, Database, Rate, ReservationId, SessionId};
 use rmcp::handler::server::tool::IntoCallToolResult;
 use rmcp::model::{CallToolResponse, ClientCapabilities, RequestId};
 use rmcp::service::{RequestContext, serve_directly};
@@ -31,33 +31,38 @@ struct Ids {
     cursor: String,
     job: ReservationId,
     session: SessionId,
-    tasks: [String; 2],
+    tasks: [String; 4],
+    reservations: [ReservationId; 3],
 }
 
 fn a_database_opens_with_all_that_it_held(place: Place) {
     move_to_just_after_the_writing(&place);
     copy_database(&fixtures(FOLDER), &place);
-    assert_whole(&place, backend(&place));
+    let losses =
+        [json!({ "cause": "released" }), json!({ "cause": "revoked", "reason": "it was stuck" })];
+    assert_whole(&place, backend(&place), losses);
 }
 
 fn a_dump_restores_all_that_it_held(place: Place) {
     move_to_just_after_the_writing(&place);
     let dump = File::open(fixtures(FOLDER).join("dump.jsonl")).unwrap();
     Database::builder().clock(place.clock.clone()).restore(place.location(), dump).wait().unwrap();
-    assert_whole(&place, "sqlite");
+    // A dump has only the reservations that are live.
+    assert_whole(&place, "sqlite", [json!({ "cause": "unknown" }), json!({ "cause": "unknown" })]);
 }
 
 fn move_to_just_after_the_writing(place: &Place) {
     place.clock.advance(WRITTEN_AT + secs(60) - SystemTime::UNIX_EPOCH.elapsed().unwrap());
 }
 
-fn assert_whole(place: &Place, written_on: &str) {
+fn assert_whole(place: &Place, written_on: &str, losses: [Value; 2]) {
     let ids = fs::read(fixtures(FOLDER).join(format!("{written_on}-ids.json"))).unwrap();
     let (db, ids) = (place.open(), serde_json::from_slice::<Ids>(&ids).unwrap());
     assert_eq!(db.check().wait().unwrap().findings, []);
     indexes_keep_their_order_and_their_rules(&db, &ids);
     collections_keep_their_guards_schemas_and_outcomes(&db);
     jobs_go_on_from_every_state(&db, &ids);
+    reservations_keep_their_claims_or_stay_ended(&db, &ids, losses);
     shared_state_goes_on(&db, &ids);
     Runtime::new().unwrap().block_on(http_sessions_and_tasks_go_on(&db, &ids));
     what_was_set_for_an_hour_later_happens_then(&db, place);
@@ -98,6 +103,14 @@ fn collections_keep_their_guards_schemas_and_outcomes(db: &Database) {
     };
     assert_eq!(count(1).unwrap(), "first");
     assert_eq!(code(count(2)), Code::InvalidInput);
+    let essays = db.collection::<String>("essays");
+    let again = essays.put("long", &String::new()).retry_key("essay-1").wait().unwrap();
+    assert_eq!(again.value, "word ".repeat(2000));
+    let changes = json!(essays.changes(again.version).wait().unwrap().changes);
+    assert_eq!(
+        changes,
+        json!([{ "deleted": { "id": "long", "version": again.version.get() + 1 } }])
+    );
     let import = CollectionFile::json_lines("lines").import(db, "{\"id\":\"l2\"}\n");
     assert_eq!(import.wait().unwrap(), None);
 }
@@ -111,7 +124,7 @@ fn jobs_go_on_from_every_state(db: &Database, ids: &Ids) {
         ("cancelled", JobOutcome::Cancelled),
     ];
     for (id, outcome) in outcomes {
-        assert_eq!(queue.outcome(id).wait().unwrap(), outcome);
+        assert_eq!(queue.outcome(id).timeout(Duration::ZERO).wait().unwrap(), outcome);
     }
     let push_again = queue.push(&"plain page".into()).id("plain").retry_key("push-1");
     assert_eq!(push_again.wait().unwrap(), "plain");
@@ -124,15 +137,30 @@ fn jobs_go_on_from_every_state(db: &Database, ids: &Ids) {
 
     // Each was pushed with one attempt.
     for id in ["urgent", "behind", "plain"] {
-        let job = queue.take().wait().unwrap();
+        let job = queue.take().timeout(Duration::ZERO).wait().unwrap();
         assert_eq!(job.payload(), &format!("{id} page"));
         job.fail("once").wait().unwrap();
         assert_eq!(queue.get(id).wait().unwrap().unwrap().state, JobState::Failed);
     }
     assert_eq!(code(queue.take().timeout(Duration::ZERO).wait()), Code::TimedOut);
 
-    let orphan = db.queue::<u32, ()>("orphans").take().wait().unwrap();
-    assert_eq!((orphan.id(), orphan.attempt()), ("orphan", 2));
+    let orphans = db.queue::<u32, ()>("orphans");
+    eventually("the dead worker's job goes to another", || {
+        let orphan = orphans.take().timeout(Duration::ZERO).wait();
+        orphan.is_ok_and(|orphan| (orphan.id(), orphan.attempt()) == ("orphan", 2))
+    });
+}
+
+fn reservations_keep_their_claims_or_stay_ended(db: &Database, ids: &Ids, losses: [Value; 2]) {
+    let (locks, [held, released, revoked]) = (db.locks(), ids.reservations);
+    let again = locks.reserve([Claim::shared("held")]).owner("ada").retry_key("hold-1");
+    assert_eq!(again.wait().unwrap().id(), held);
+    let now = |claim| locks.acquire([claim]).timeout(Duration::ZERO).wait().map(drop);
+    now(Claim::shared("held")).unwrap();
+    assert_eq!(code(now(Claim::exclusive("held"))), Code::Busy);
+
+    let loss = |id| json!(locks.renew(id).wait().unwrap_err().report().loss);
+    assert_eq!([released, revoked].map(loss), losses);
 }
 
 fn shared_state_goes_on(db: &Database, ids: &Ids) {
@@ -151,7 +179,10 @@ fn shared_state_goes_on(db: &Database, ids: &Ids) {
     eventually("the session's reservation is released", || shelf().is_ok());
 }
 
-async fn http_sessions_and_tasks_go_on(db: &Database, Ids { tasks: [swept, asking], .. }: &Ids) {
+async fn http_sessions_and_tasks_go_on(
+    db: &Database,
+    Ids { tasks: [swept, asking, failed, cancelled], .. }: &Ids,
+) {
     struct Idle;
     impl rmcp::ServerHandler for Idle {}
 
@@ -164,6 +195,8 @@ async fn http_sessions_and_tasks_go_on(db: &Database, Ids { tasks: [swept, askin
     let tasks = Tasks::<String>::new(db, "chores").identify(|_| Some("ada".into()));
     let get = async |id| json!(tasks.get(id, &call).await.unwrap());
     assert_eq!(get(swept).await["result"]["content"][0]["text"], "swept");
+    assert_eq!(get(failed).await["error"]["message"], "no broom");
+    assert_eq!(get(cancelled).await["status"], "cancelled");
     let again = tasks.start(&"sweeps".into(), &call).retry_key("sweeps").await;
     let again = again.into_call_tool_result();
     assert!(matches!(again, Ok(CallToolResponse::Task(it)) if it.task.task_id == *swept));
@@ -187,5 +220,6 @@ fn what_was_set_for_an_hour_later_happens_then(db: &Database, place: &Place) {
     assert!(brief().is_some());
     place.clock.advance(secs(3660));
     assert!(brief().is_none());
-    assert_eq!(db.queue::<String, u32>("crawls").take().wait().unwrap().id(), "delayed");
+    let crawls = db.queue::<String, u32>("crawls");
+    assert_eq!(crawls.take().timeout(Duration::ZERO).wait().unwrap().id(), "delayed");
 }
