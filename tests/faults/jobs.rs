@@ -122,8 +122,11 @@ impl Worker {
 
     fn take_a_job(&self, role: &Role, rng: &mut Rng) -> Result<()> {
         let (queue, ttl) = (&self.queue, ms(pick(rng, TTLS)));
+        // On a slow machine a short grant expires before the job is marked as running. The request then
+        // tries again with the same TTL until its deadline, so it is time to pick another.
+        let timeout = 4 * ttl;
         if rng.bool() {
-            let job = queue.take().ttl(ttl).keep_alive(ttl).wait()?;
+            let job = queue.take().ttl(ttl).keep_alive(ttl).timeout(timeout).wait()?;
             let held = Held {
                 link: *job.payload(),
                 attempt: job.attempt(),
@@ -134,7 +137,7 @@ impl Worker {
             };
             return self.misbehave(&held, role, rng);
         }
-        let job = queue.reserve().ttl(ttl).wait()?;
+        let job = queue.reserve().ttl(ttl).timeout(timeout).wait()?;
         let (reservation, progress) =
             (job.reservation.id(), queue.get(&job.id).wait()?.unwrap().progress);
         let held = Held {
