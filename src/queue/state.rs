@@ -296,3 +296,46 @@ impl StoredJob {
 pub(super) fn rank_of(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+
+    const NOW: Time = Time::from_nanos(1_000);
+
+    fn running_under(fence: u64) -> StoredJob {
+        let mut job = StoredJob::new(Box::default(), RetryPolicy::default(), (Version::new(1), 0));
+        job.start(Fence::new(fence), None);
+        job
+    }
+
+    /// Whoever has seen an earlier grant end must not end the attempt that has begun since.
+    #[test]
+    fn a_job_is_held_by_its_latest_grant_and_only_while_it_runs() {
+        let mut job = running_under(1);
+        job.lose_worker(NOW);
+        assert!(!job.is_held_by(Fence::new(1)));
+        job.start(Fence::new(2), None);
+        assert_eq!([1, 2].map(|fence| job.is_held_by(Fence::new(fence))), [false, true]);
+    }
+
+    #[test]
+    fn a_suspended_job_uses_no_attempt_and_is_ready_once_it_is_resumed() {
+        let mut job = running_under(1);
+        job.resume(NOW);
+        assert_eq!(job.state, JobState::Running);
+        job.suspend(NOW);
+        assert_eq!((job.state, job.gate, job.attempts), (JobState::Waiting, Gate::Delayed, 0));
+        job.resume(NOW);
+        assert_eq!((job.state, job.gate), (JobState::Waiting, Gate::Open));
+    }
+
+    #[test]
+    fn a_finished_job_that_is_kept_forever_has_no_expiry() {
+        let mut job = running_under(1);
+        job.cancel(NOW);
+        assert_eq!(job.expires_at(), Some(NOW + job.policy.keep));
+        job.policy.keep = Duration::MAX;
+        assert_eq!(job.expires_at(), None);
+    }
+}

@@ -248,7 +248,7 @@ fn a_slow_transaction_is_not_starved_by_quick_ones(place: Place) {
     let (db, other) = (place.open(), place.open());
     let (mine, theirs) = (accounts(&db), accounts(&other));
     fill(&db, &mine, 9, |_| 0);
-    let (mut runs, mut refusals) = (0, 0);
+    let (results, mut runs, mut refusals) = (db.collection::<i64>("results"), 0, 0);
     // Each run reads another record, so a turn at those of the last run does not help it.
     let slow = db.transact_blocking(|tx| {
         runs += 1;
@@ -258,10 +258,10 @@ fn a_slow_transaction_is_not_starved_by_quick_ones(place: Place) {
             Ok(_) => {}
             Err(error) => refusals += u32::from(error.code() == Code::TimedOut),
         }
-        tx.put(&mine, "result", &seen)
+        tx.put(&results, "result", &seen)
     });
     slow.wait().unwrap();
-    assert_eq!((runs, refusals, value(&mine, "result")), (4, 1, 0));
+    assert_eq!((runs, refusals, value(&results, "result")), (4, 1, 0));
     theirs.put("n0004", &1).wait().unwrap();
 }
 

@@ -301,6 +301,14 @@ mod tests {
     }
 
     #[test]
+    fn the_length_at_which_stored_text_is_cut_stays_as_it_is() {
+        let entry = |length| entries(&[""], &format!("{:?}", "a".repeat(length))).remove(0);
+        let (kept, digest) = ("63".repeat(1514), hex::encode(Sha256::digest("a".repeat(1515))));
+        assert_eq!(entry(1514), format!("08{kept}006964"));
+        assert_eq!(entry(1515), format!("08{kept}01{}6964", &digest[..32]));
+    }
+
+    #[test]
     fn a_pointer_takes_escapes_places_and_each_item() {
         let value = r#"{"a/b":{"~":[{"n":1},{"n":2},{}]}}"#;
         assert_eq!(entries(&["/a~1b/~0/1/n"], value), entries(&[""], "2"));

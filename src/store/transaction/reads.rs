@@ -217,3 +217,53 @@ impl CollectionReads {
         })
     }
 }
+
+#[cfg(all(test, not(leasehold_loom)))]
+mod tests {
+    use super::*;
+    use crate::error::Code;
+    use crate::store::view::CollectionHead;
+
+    /// Judges by the changes since version 5, of which the database gives none.
+    fn judge_changes(floor: u64, more: bool) -> Validity {
+        let mut reads = ReadSet::default();
+        reads.questions(&"tasks".into(), Check::Changes);
+        reads.of("tasks").seen = Some(Version::new(5));
+        let (version, floor) = (Version::new(9), Version::new(floor));
+        let head = CollectionHead { version, floor, ..CollectionHead::default() };
+        let pages = vec![Scanned { head, rows: Vec::new(), more }];
+        let fetched = Fetched { pages, ..Fetched::default() };
+        reads.judge(Check::Changes, &fetched, &KnownSettings::default()).unwrap()
+    }
+
+    /// A deletion whose tombstone has been swept is not among the changes.
+    #[test]
+    fn the_changes_tell_only_if_they_are_all_there() {
+        assert!(judge_changes(4, false) == Validity::Holds);
+        assert!(judge_changes(5, false) == Validity::Holds);
+        assert!(judge_changes(6, false) == Validity::Unknown);
+        assert!(judge_changes(4, true) == Validity::Unknown);
+    }
+
+    #[test]
+    fn a_span_is_joined_only_to_one_of_its_kind_that_ends_where_it_starts() {
+        let span = |is_of_entries, from, to| Span { is_of_entries, from: vec![from], to: vec![to] };
+        let mut reads = ReadSet::default();
+        reads.questions(&"tasks".into(), Check::EachRead);
+        let read = [(false, 4, 5), (false, 5, 6), (false, 9, 9), (true, 6, 7), (true, 1, 2)];
+        for (is_of_entries, from, to) in read {
+            reads.add_span("tasks", span(is_of_entries, from, to)).unwrap();
+        }
+        let kept = [span(false, 4, 6), span(true, 6, 7), span(true, 1, 2)];
+        assert_eq!(reads.of("tasks").spans, kept);
+    }
+
+    #[test]
+    fn each_record_counts_once_towards_the_limit() {
+        let mut reads = ReadSet { len: TRANSACTION_RECORDS.max - 1, ..ReadSet::default() };
+        reads.questions(&"tasks".into(), Check::EachRead);
+        let results = ["a", "a", "b"].map(|id| reads.add_record("tasks", id.into(), None));
+        let codes = results.map(|result| result.map_err(|error| error.code()));
+        assert_eq!(codes, [Ok(()), Ok(()), Err(Code::LimitExceeded)]);
+    }
+}
