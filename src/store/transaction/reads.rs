@@ -259,6 +259,19 @@ mod tests {
     }
 
     #[test]
+    fn a_new_record_hits_the_span_that_it_is_in() {
+        let span = Span::starting_with(b"a", false);
+        let reads = CollectionReads { spans: vec![span], ..CollectionReads::default() };
+        let is_hit_by = |id: &str| {
+            let (version, value) = (Version::new(1), Some("1".into()));
+            let row = RecordRow { version, created: version, value, expires_at: None, schema: 0 };
+            let change = ScannedRow { id: id.into(), entry: Vec::new(), row };
+            reads.is_hit_by(&change, &CollectionSettings::default())
+        };
+        assert_eq!(["ab", "b"].map(is_hit_by), [true, false]);
+    }
+
+    #[test]
     fn each_record_counts_once_towards_the_limit() {
         let mut reads = ReadSet { len: TRANSACTION_RECORDS.max - 1, ..ReadSet::default() };
         reads.questions(&"tasks".into(), Check::EachRead);
