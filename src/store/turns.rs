@@ -169,7 +169,14 @@ impl Contender<'_> {
             Ok(inherited) => inherited,
             Err(()) => {
                 self.is_asking = true;
-                let lease = lease(database, self.claims(), ttl, deadline).await?;
+                let lease = match lease(database, self.claims(), ttl, deadline).await {
+                    // A place in the queue goes with a lost link, which is no reason for the write to
+                    // fail. If the database is still away, the second request says so.
+                    Err(error) if error.code() == Code::Storage => {
+                        lease(database, self.claims(), ttl, deadline).await?
+                    }
+                    first => first?,
+                };
                 // The wait for the database must not count against the place at the front.
                 front.extend(ttl);
                 let (handle, expires_at) = (lease.handle(), clock.now() + ttl);

@@ -1,9 +1,10 @@
 //! Connections that are cut, at the worst moments.
 
+use std::thread;
 use std::time::Duration;
 
 use leasehold::report::Loss;
-use leasehold::{Claim, Code, Database};
+use leasehold::{Claim, Clock, Code, Database};
 
 use crate::commit_gate::CommitGate;
 use crate::relay::{BAIT, Relay, Trap};
@@ -139,6 +140,35 @@ fn a_waiter_whose_connection_is_cut_is_told_and_holds_nobody_back() {
     // The second, if the cut came before the answer that it was queued.
     assert!(matches!(error.code(), Code::Storage | Code::OutcomeUnknown), "{error}");
     drop(other.shared("a").wait().unwrap());
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_write_that_is_cut_off_while_it_waits_for_its_turn_queues_again() {
+    let (schema, clock) = (Schema::new(), Clock::manual());
+    let relay = Relay::to(&schema.url());
+    let open = |url: &str| Database::builder().clock(clock.clone()).open(url).wait().unwrap();
+    let (db, other, sql) = (open(&relay.url), open(&schema.url()), schema.sql());
+    let tickets = || sql.run("SELECT id FROM leasehold_requests WHERE state = 'asleep'");
+    let mut write = None;
+    // It is beaten until it takes a turn, which lasts since the clock stands still.
+    let slow = other.transact_blocking(|tx| {
+        tx.get(&notes(&other), "a").wait()?;
+        if notes(&db).put("a", &"quick".into()).timeout(Duration::ZERO).wait().is_err() {
+            let put = notes(&db).put("a", &"patient".into());
+            let write = write.insert(thread::spawn(|| put.wait()));
+            eventually("it is queued", || !tickets().is_empty());
+            let first = tickets();
+            relay.cut();
+            eventually("it is queued again, or has given up", || {
+                write.is_finished() || tickets().iter().any(|ticket| !first.contains(ticket))
+            });
+        }
+        tx.put(&notes(&other), "a", &"slow".into())
+    });
+    slow.wait().unwrap();
+    write.unwrap().join().unwrap().unwrap();
+    assert_eq!(notes(&other).get("a").wait().unwrap().unwrap().value, "patient");
 }
 
 /// Makes a call whose connection is lost while the call is still on its way. It reaches the server
