@@ -89,11 +89,15 @@ def chart(rows):
     bottom = 40 + 22 * len(rows)
     width = x(max(max(median(ratios), target) for _, _, target, _, ratios in rows)) + 60
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}" '
-        'font-family="sans-serif" font-size="12">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}" '
+            'font-family="sans-serif" font-size="12">'
+        ),
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20">The peer\'s time over ours: right of 1 is quicker. '
-        "A tick marks the target, and an orange bar misses it.</text>",
+        (
+            '<text x="10" y="20">The peer\'s time over ours: right of 1 is quicker. '
+            "A tick marks the target, and an orange bar misses it.</text>"
+        ),
     ]
     for ratio in (0.5, 1, 2, 5, 10, 20, 50, 100):
         stroke = "#555" if ratio == 1 else "#ddd"
