@@ -128,6 +128,18 @@ fn a_lost_lease_ends_the_command_and_all_that_it_has_started(site: Site) {
     assert!(message.ends_with("revoked (\"stuck\"), so the command was ended"), "{message}");
 }
 
+/// A shell that saw its child end first would finish without ever having been asked to.
+#[test]
+fn a_process_is_asked_to_end_before_its_children_are() {
+    let shell = "(trap 'echo tidied; exit 0' TERM; sleep 100 & echo ready; wait) &";
+    let site = Site::new();
+    let running = started(&site, &format!("{} wait", shell.repeat(40)));
+    (1..40).for_each(|_| assert_eq!(running.line(), "ready"));
+    let locks = site.open().locks();
+    locks.revoke(locks.holders().wait().unwrap()[0].fence, "stuck").wait().unwrap();
+    assert_eq!(running.rest(), ["tidied"; 40]);
+}
+
 #[test]
 fn a_command_that_ignores_the_request_to_end_is_killed() {
     let site = Site::new();

@@ -1,6 +1,5 @@
 //! Ends all the processes below this one. They have no process group of their own to be found by.
 
-use std::collections::HashSet;
 use std::io;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -21,9 +20,12 @@ pub fn adopt_orphans() -> io::Result<()> {
 
 /// Asks them to end, kills those that do not, and returns once they have gone. It gives up on one that
 /// cannot be killed, such as another user's.
+///
+/// A parent is signalled before its children. Otherwise a shell could take its child's end as the time
+/// to go on with its script, or to finish without tidying up.
 pub fn end() {
-    let (start, mut family) = (Instant::now(), HashSet::new());
-    let signal_all = |family: &HashSet<Pid>, signal| {
+    let (start, mut family) = (Instant::now(), Vec::new());
+    let signal_all = |family: &[Pid], signal| {
         family.iter().for_each(|&pid| _ = kill_process(pid, signal));
     };
     refresh(&mut family);
@@ -41,15 +43,17 @@ pub fn end() {
 }
 
 /// Drops the members that have gone, and adds the children of this process and of the other members.
-fn refresh(family: &mut HashSet<Pid>) {
+/// Each comes after its parent.
+fn refresh(family: &mut Vec<Pid>) {
     while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     let (processes, this) = (processes().unwrap_or_default(), getpid());
-    *family = processes.iter().map(|&(pid, _)| pid).filter(|pid| family.contains(pid)).collect();
+    family.retain(|member| processes.iter().any(|(pid, _)| pid == member));
     let mut has_grown = true;
     while std::mem::take(&mut has_grown) {
         for (pid, parent) in &processes {
-            if *parent == this || family.contains(parent) {
-                has_grown |= family.insert(*pid);
+            if (*parent == this || family.contains(parent)) && !family.contains(pid) {
+                family.push(*pid);
+                has_grown = true;
             }
         }
     }
