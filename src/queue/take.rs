@@ -194,6 +194,9 @@ impl<J: DeserializeOwned + Send + 'static> ReserveJob<J> {
     /// owner with the same key gets that job and that reservation, and takes no other. If the job has
     /// been finished or lost since, it gets `lease_lost`.
     ///
+    /// Keep a key until it has given a job. A repeat can time out before it has learnt of the earlier
+    /// request's job, which then stays held until its TTL unless the key comes again.
+    ///
     /// An empty key counts as none.
     pub fn retry_key(mut self, key: impl OptionalText) -> Self {
         self.retry_key = retry_key(key).transpose().or(self.retry_key);

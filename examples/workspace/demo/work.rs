@@ -1,9 +1,8 @@
 //! The scene in which agents work off a queue while some of them are killed.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -11,8 +10,6 @@ use super::agent::{Agent, Tools};
 use super::scenes::Count;
 
 const JOBS: usize = 100;
-/// Jobs that are not done by then count as lost.
-const PATIENCE: Duration = Duration::from_secs(60);
 const LONG_TTL_MS: u64 = 600_000;
 
 /// Each victim is killed with two jobs: one that it is just finishing, and one that it abandons.
@@ -27,8 +24,8 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
     let mut abandoned = Vec::new();
     for victim in victims {
         let doomed = victim.tools();
-        let interrupted = take(&doomed, LONG_TTL_MS, 30_000).await?;
-        abandoned.push(take(&doomed, 200, 30_000).await?);
+        let interrupted = take(&doomed, LONG_TTL_MS).await?;
+        abandoned.push(take(&doomed, 200).await?);
         ensure!(!interrupted.is_null(), "a server found no work");
         let (reply, killed) = tokio::join!(finished.finish(&doomed, &interrupted), victim.kill());
         killed?;
@@ -38,17 +35,18 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
         }
     }
 
-    let started = Instant::now();
+    // Jobs count as lost once every worker has waited for one in vain.
     let work_off = async |agent: &Tools| {
-        while finished.0.lock().len() < JOBS && started.elapsed() < PATIENCE {
-            let work = take(agent, LONG_TTL_MS, 100).await?;
-            if !work.is_null() {
-                finished.finish(agent, &work).await?;
-            }
+        while !finished.is_all()
+            && let work @ Value::Object(_) = take(agent, LONG_TTL_MS).await?
+        {
+            finished.finish(agent, &work).await?;
         }
         anyhow::Ok(())
     };
-    try_join_all(survivors.iter().map(work_off)).await?;
+    let mut workers: FuturesUnordered<_> = survivors.iter().map(work_off).collect();
+    while !finished.is_all() && workers.next().await.transpose()?.is_some() {}
+    drop(workers);
     // The dead workers' agents come back too late, and have to be refused.
     try_join_all(abandoned.iter().map(|work| finished.finish(board, work))).await?;
 
@@ -61,9 +59,10 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
     Ok(Count { what: "Jobs done exactly once, while workers are killed", found, expected: JOBS })
 }
 
-async fn take(agent: &Tools, ttl_ms: u64, wait_ms: u64) -> Result<Value> {
+/// Waits as long as the server does by default. A short wait could end before a slow database has answered.
+async fn take(agent: &Tools, ttl_ms: u64) -> Result<Value> {
     let key = getrandom::u64()?.to_string();
-    let take = json!({ "agent": "worker", "ttl_ms": ttl_ms, "wait_ms": wait_ms, "retry_key": key });
+    let take = json!({ "agent": "worker", "ttl_ms": ttl_ms, "retry_key": key });
     loop {
         match agent.attempt("take_work", take.clone()).await? {
             Ok(mut taken) => return Ok(taken["work"].take()),
@@ -80,6 +79,10 @@ async fn take(agent: &Tools, ttl_ms: u64, wait_ms: u64) -> Result<Value> {
 struct Finished(Mutex<Vec<Value>>);
 
 impl Finished {
+    fn is_all(&self) -> bool {
+        self.0.lock().len() >= JOBS
+    }
+
     /// Fails only if there is no reply.
     async fn finish(&self, agent: &Tools, work: &Value) -> Result<()> {
         let (reservation, attempt) = (&work["reservation"], &work["attempt"]);
