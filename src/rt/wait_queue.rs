@@ -758,6 +758,16 @@ mod tests {
     }
 
     #[test]
+    fn a_queue_that_has_emptied_leaves_no_length_behind() {
+        let semaphore = semaphore(1);
+        let _permit = semaphore.try_acquire().unwrap();
+        let waiter = queued(&semaphore);
+        assert_eq!(semaphore.queue.lock().by_queue_length.len(), 1);
+        drop(waiter);
+        assert!(semaphore.queue.lock().by_queue_length.is_empty());
+    }
+
+    #[test]
     fn a_timeout_of_zero_waits_as_for_io() {
         let semaphore = semaphore(1);
         let permit = semaphore.try_acquire().unwrap();

@@ -86,15 +86,27 @@ fn the_reason_for_a_loss_is_kept_only_while_somebody_may_ask() {
 }
 
 #[test]
-fn the_latest_losses_are_kept_and_a_crowd_leaves_no_memory_behind() {
+fn a_lease_that_is_dropped_during_fenced_work_keeps_its_claims_until_that_ends() {
     let mut table = table();
-    let heap = allocation_counter::measure(|| {
-        let crowd: Vec<_> = (0..1025).map(|_| table.granted(lease("k?")).handle).collect();
-        table.advance(at(30));
-        assert_eq!([0, 1].map(|n| loss(table.release(crowd[n]))), [Loss::Unknown, Loss::Expired]);
-        crowd.into_iter().for_each(|lost| table.discard(lost));
-        #[cfg(feature = "tracing")]
-        drop(mem::take(&mut table.losses.to_trace));
-    });
-    assert!(heap.bytes_current < 50_000, "{heap:?}");
+    let held = table.granted(lease("k"));
+    let (_, pin) = table.pin(held.handle).unwrap();
+    let waiter = table.queued(lease("k"));
+    table.discard(held.handle);
+    assert_eq!((table.woken(), table.holders().len()), (vec![], 1));
+    table.unpin(held.fence, pin);
+    assert!(table.woken().contains(&waiter));
+}
+
+#[test]
+fn the_table_knows_the_time_and_when_its_owner_has_work() {
+    let mut table = table();
+    assert_eq!(table.nothing_due_before(), Time::NEVER);
+    let held = table.granted(lease("k")).handle;
+    table.advance(at(4));
+    assert_eq!((table.now(), table.nothing_due_before()), (at(4), at(30)));
+    assert_eq!(table.time_left(held).unwrap(), secs(26));
+    table.queued(lease("k"));
+    assert!(!table.has_news());
+    table.release(held).unwrap();
+    assert!(table.has_news());
 }

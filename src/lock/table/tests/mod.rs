@@ -2,8 +2,10 @@
 
 mod holding;
 mod listing;
+mod memory;
 mod queue;
 mod replica;
+mod stored;
 
 use std::mem;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use crate::rt::Time;
 use crate::secret::Secret;
 
 const ME: ProcessId = ProcessId(7);
+const OTHER: ProcessId = ProcessId(8);
 const TTL: Duration = secs(30);
 const TIMEOUT: Duration = secs(10);
 
@@ -30,6 +33,12 @@ fn at(seconds: u64) -> Time {
 
 fn table() -> Table {
     Table::local(ME)
+}
+
+fn replica(process: ProcessId) -> Table {
+    let mut table = Table::replica();
+    table.act_as(process);
+    table
 }
 
 fn key(path: &str) -> Key {

@@ -99,3 +99,23 @@ fn every_attempt_with_one_retry_key_gets_one_grant() {
     assert_eq!((again.handle, again.expires_in), (grant.handle, secs(25)));
     assert!(again.is_retriable && !held.is_retriable);
 }
+
+/// A folder keeps a few keys in a list, and more in a hash table.
+#[test]
+fn a_claim_in_a_crowded_folder_meets_its_own_key_alone() {
+    let mut table = table();
+    let keys = Vec::from_iter((0..40).map(|n| format!("folder/{n}")));
+    let crowd = Vec::from_iter(keys.iter().map(|key| table.granted(lease(&format!("{key}?")))));
+    let twin = table.granted(lease("folder/0?"));
+    let in_the_way = |table: &Table, keys| {
+        Vec::from_iter(table.conflicts(&claims(keys)).into_iter().map(|holder| holder.fence))
+    };
+    assert_eq!(in_the_way(&table, "folder/0"), [crowd[0].fence, twin.fence]);
+    assert_eq!(in_the_way(&table, "folder/39"), [crowd[39].fence]);
+    assert_eq!(in_the_way(&table, "folder/40"), []);
+
+    crowd.iter().for_each(|held| table.discard(held.handle));
+    assert_eq!(in_the_way(&table, "folder"), [twin.fence]);
+    table.discard(twin.handle);
+    table.granted(lease("folder"));
+}

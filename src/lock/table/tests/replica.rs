@@ -2,14 +2,6 @@
 
 use super::*;
 
-const OTHER: ProcessId = ProcessId(8);
-
-fn replica(process: ProcessId) -> Table {
-    let mut table = Table::replica();
-    table.act_as(process);
-    table
-}
-
 /// Carries what has changed across, as a database does.
 fn send(from: &mut Table, to: &mut Table) {
     let changed = mem::take(&mut from.changes().dirty).into_iter().map(|id| {
@@ -27,6 +19,7 @@ fn a_copy_follows_the_rows_and_wakes_its_waiter_when_another_process_calls_it() 
     let waiter = mine.queued(lease("k"));
     send(&mut mine, &mut theirs);
     assert!(theirs.has_queue());
+    assert_eq!((theirs.process(), theirs.row_count(), theirs.counter()), (OTHER, 2, waiter.0));
 
     theirs.release(held.handle).unwrap();
     send(&mut theirs, &mut mine);
@@ -68,4 +61,33 @@ fn a_reservation_depends_on_no_process() {
     let mut table = replica(ME);
     table.granted(reservation("k", None, None));
     assert_eq!(table.processes(), []);
+}
+
+#[test]
+fn after_the_clock_has_stepped_back_each_row_has_as_long_left_as_before() {
+    let mut table = replica(ME);
+    table.advance(at(100));
+    table.granted(lease("k"));
+    table.queued(lease("k"));
+    table.advance(at(104));
+    let before = (table.holders(), table.waiters(), table.next_due().since(at(104)));
+    table.rewind(secs(60));
+    table.advance(at(44));
+    assert_eq!((table.holders(), table.waiters(), table.next_due().since(at(44))), before);
+}
+
+#[test]
+fn a_table_for_a_server_gives_its_counts_and_counts_the_losses_that_it_reports() {
+    let (mut server, mut mine) = (table(), replica(ME));
+    let grants = [lease("k"), internal()].map(|request| server.granted(request));
+    grants.iter().for_each(|grant| _ = server.pin(grant.handle).unwrap());
+    server.advance(at(30));
+    let rows = grants.map(|it| (RowId::from(it.fence), server.row(it.fence.into()).unwrap()));
+    assert_eq!(rows.map(|(_, row)| row.is_internal_lease()), [false, true]);
+
+    rows.into_iter().for_each(|(id, row)| mine.note_remote_loss(id, row));
+    mine.show_counts(3, 2);
+    let stats = mine.stats();
+    assert_eq!((stats.held, stats.waiting, stats.expired), (3, 2, 1));
+    assert_eq!(mine.has_news(), cfg!(feature = "tracing"));
 }
