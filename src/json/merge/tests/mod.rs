@@ -3,6 +3,8 @@
 mod alignment;
 mod encoding;
 mod laws;
+mod moves;
+mod numbers;
 mod rules;
 mod types;
 mod unknown;

@@ -170,6 +170,17 @@ fn an_error_that_names_every_place_counts_no_more() {
 }
 
 #[test]
+fn an_error_names_an_id_that_is_repeated() {
+    let message = |items| {
+        let conflict = whole_conflict(None, None, Some(&j(items)));
+        conflict_error(vec![conflict]).report().message.clone()
+    };
+    assert!(message("[{'id':1},{'id':'a'},{'id':'a'}]").contains("one item has the id \"a\""));
+    assert!(message("[{'id':'a'},{'id':1},{'id':1}]").contains("one item has the id 1"));
+    assert!(message("[{'id':1},{'id':2},{},{}]").ends_with("the whole value"));
+}
+
+#[test]
 fn a_deletion_meets_no_change_in_another_spelling() {
     type Raw = Box<serde_json::value::RawValue>;
     assert_eq!(merged::<Raw>("{'a':1,'b':2}", "", r"{'b':2,'\u0061':1}"), "");
