@@ -41,6 +41,12 @@ fn a_key_prints_compares_and_hashes_as_its_text() {
 }
 
 #[test]
+fn a_key_covers_itself_and_what_lies_below_it() {
+    let others = ["src", "src/a/b", "srcs", "sr", "lib/src"];
+    assert_eq!(others.map(|it| key("src").covers(&key(it))), [true, true, false, false, false]);
+}
+
+#[test]
 fn a_short_key_in_normal_form_allocates_nothing() {
     let heap = allocation_counter::measure(|| drop(["a", "src/main.rs"].map(key)));
     assert_eq!(heap.count_total, 0);

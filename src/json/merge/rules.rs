@@ -79,7 +79,7 @@ use crate::report::Conflict;
 /// |---|---|
 /// | It has the same `id` | The same item, unless a renumbering explains the array with clearly fewer changes. |
 /// | It has a new `id` | The same item, if its text is unchanged, or if it is in the same place and nothing else changed. Otherwise it is a new item, and inherits nothing. |
-/// | It has no `id` | The item with which it alone shares a member, and failing that the one in its place. |
+/// | It has no `id` | The item with which it alone shares a member, and failing that the one in its place. Under a key, it is the object that had that key. |
 /// | It is in another array, or under another key | The item that was removed, if it is unchanged, or has only a new `id`, or keeps its `id` and most of its text. |
 ///
 /// Some edits have two readings. Reversing two items and renumbering them, for example, looks just

@@ -100,6 +100,7 @@ fn an_insertion_with_a_renumbering_is_recognised_by_the_items_text() {
 
 #[test]
 fn a_renumbering_is_in_doubt_unless_it_is_clearly_the_smaller_change() {
+    assert_eq!(reading("1,a 2,b", "1,b 2,a"), "?");
     assert_eq!(reading("p,b q,a r,b", "p,b q,a r,a s,b"), "?");
     assert_eq!(reading("1,a 2,b 3,c", "1,e 2,d 3,b 4,c"), "?");
     assert_eq!(reading("1,a 2,a 3,a", "1,z 2,b 3,a 4,a 5,b"), "?");

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{OnConflict, Outcome, three_way};
+use super::{OnConflict, Outcome, Settings, three_way};
 use crate::bounds::RECORD_BYTES;
 use crate::json;
 
@@ -53,6 +53,13 @@ fn preferring<T: Serialize + DeserializeOwned>(side: OnConflict, sides: [&str; 3
     let outcome = outcome::<T>(sides, side);
     assert_ne!(outcome.conflicts, []);
     outcome.text.unwrap_or_default().replace('"', "'")
+}
+
+/// Settings with which `name` is an item's id.
+fn by_name() -> Settings {
+    let mut settings = Settings::from(RECORD_BYTES);
+    settings.ids.push("name");
+    settings
 }
 
 fn value(text: &str) -> Value {

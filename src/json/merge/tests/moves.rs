@@ -4,8 +4,7 @@ use serde::Deserialize;
 
 use super::*;
 use crate::Code;
-use crate::json::id_fields::IdFields;
-use crate::json::merge::{Settings, patch};
+use crate::json::merge::patch;
 
 /// A type that knows every field but `u`, at any depth.
 #[derive(Serialize, Deserialize)]
@@ -30,22 +29,25 @@ impl From<Value> for Partial {
 }
 
 /// What is stored once `stored` has been edited to read as `edited` does.
-fn saved(stored: &str, edited: &str, ids: IdFields) -> Result<Value, Code> {
+fn saved(stored: &str, edited: &str, settings: impl Into<Settings>) -> Result<Value, Code> {
     let [seen, edited] = [stored, edited].map(|text| Partial::from(value(text)).0.to_string());
-    let text = patch::<Partial>(&j(stored), &seen, &edited, Settings { bound: RECORD_BYTES, ids });
+    let text = patch::<Partial>(&j(stored), &seen, &edited, settings);
     text.map(|text| value(&text)).map_err(|error| error.code())
 }
 
 /// Checks that the edit which leads to `after` leaves each `u` where `after` has it.
 #[track_caller]
 fn assert_becomes(before: &str, after: &str) {
-    assert_eq!(saved(before, after, IdFields::default()), Ok(value(after)));
+    assert_eq!(saved(before, after, RECORD_BYTES), Ok(value(after)));
 }
 
-/// Checks an edit that takes `old` out of one array and puts `new` into another.
+/// Checks an edit that takes `old` out of one array and puts `new` into another, which may be empty.
 #[track_caller]
 fn assert_moves(old: &str, new: &str) {
-    assert_becomes(&format!("{{'a':[{old}],'b':[]}}"), &format!("{{'a':[],'b':[{new}]}}"));
+    for (alone, first) in [("", ""), ("{}", "{},")] {
+        let before = format!("{{'a':[{old}],'b':[{alone}]}}");
+        assert_becomes(&before, &format!("{{'a':[],'b':[{first}{new}]}}"));
+    }
 }
 
 #[test]
@@ -89,18 +91,22 @@ fn two_items_can_exchange_their_keys() {
 }
 
 #[test]
+fn an_object_without_an_id_is_the_one_that_had_its_key() {
+    let both = |a, b| format!("{{'a':{{'t':'{a}','u':1}},'b':{{'t':'{b}','u':2}}}}");
+    assert_becomes(&both("x", "y"), &both("y", "x"));
+}
+
+#[test]
 fn one_of_two_that_look_alike_may_move_only_if_they_hide_the_same() {
     assert_moves("{'t':'a','u':1},{'t':'a','u':1}", "{'t':'a','u':1}");
     let stored = "{'a':[{'t':'a','u':1},{'t':'a','u':2}],'b':[]}";
-    let refused = saved(stored, "{'a':[],'b':[{'t':'a'}]}", IdFields::default());
+    let refused = saved(stored, "{'a':[],'b':[{'t':'a'}]}", RECORD_BYTES);
     assert_eq!(refused, Err(Code::InvalidInput));
 }
 
 #[test]
 fn a_chosen_field_is_an_id_like_any_other() {
-    let mut by_name = IdFields::default();
-    by_name.push("name");
     let (stored, edited) = ("[{'name':'a','t':'x','u':1}]", "[{'name':'b','t':'y'}]");
-    assert_eq!(saved(stored, edited, by_name), Ok(value(edited)));
+    assert_eq!(saved(stored, edited, by_name()), Ok(value(edited)));
     assert_becomes(stored, "[{'name':'b','t':'y','u':1}]");
 }

@@ -180,6 +180,34 @@ fn an_error_names_an_id_that_is_repeated() {
     assert!(message("[{'id':1},{'id':2},{},{}]").ends_with("the whole value"));
 }
 
+/// Merges arrays in which a letter is an item with that name, and a digit is one without a name.
+fn graph(sides: [&str; 3]) -> Option<String> {
+    let item = |it: char| match it.to_digit(10) {
+        Some(link) => serde_json::json!({ "link": link }),
+        None => serde_json::json!({ "name": it }),
+    };
+    let [base, mine, stored] = sides.map(|it| Value::from_iter(it.chars().map(item)).to_string());
+    let (base, mine, stored) = (Some(&*base), Some(&*mine), Some(&*stored));
+    let text = three_way::<Value>(base, mine, stored, OnConflict::Fail, by_name()).unwrap().text?;
+    Some(text.replace("link", "").replace("name", "").matches(char::is_alphanumeric).collect())
+}
+
+#[test]
+fn items_without_the_chosen_id_merge_by_their_text_beside_some_that_have_it() {
+    assert_eq!(graph(["a12", "a2", "a1"]).unwrap(), "a");
+    assert_eq!(graph(["a1", "a2", "a13"]).unwrap(), "a32");
+    assert_eq!(graph(["a1", "a13", "a2"]).unwrap(), "a23");
+    assert_eq!(graph(["12", "2", "1"]), None);
+}
+
+#[test]
+fn such_an_item_that_both_removed_conflicts_if_either_may_have_edited_it() {
+    assert_eq!(graph(["a1", "a2", "a"]), None);
+    assert_eq!(graph(["a1", "a", "a2"]), None);
+    assert_eq!(graph(["a1", "a2", "ba2"]).unwrap(), "ba2");
+    assert_eq!(graph(["a12", "ab2", "a"]).unwrap(), "ab");
+}
+
 #[test]
 fn a_deletion_meets_no_change_in_another_spelling() {
     type Raw = Box<serde_json::value::RawValue>;
