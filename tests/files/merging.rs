@@ -83,6 +83,20 @@ fn changes_that_collide_write_nothing() {
     }
 }
 
+/// Past 65,536 lines in two texts together, another algorithm compares them.
+#[test]
+fn a_long_text_merges_and_collides_as_a_short_one_does() {
+    let filler: String = (0..33_000).map(|n| format!("{n}\n")).collect();
+    let long = |text: &str| letters(text).replace("_\n", &filler);
+    let [base, mine, current, expected] = ["ab_cde", "XYb_cd", "aB_NMcde", "XYB_NMcd"].map(long);
+    assert!(merged(&base, &mine, &current).unwrap() == expected);
+
+    let error = merged(&base, &long("ab_cXYe"), &long("b_cZe")).unwrap_err();
+    let expected =
+        json!([{ "pointer": "/33003", "base": "d\n", "mine": "X\nY\n", "current": "Z\n" }]);
+    assert_eq!(json!(error.report().conflicts), expected);
+}
+
 #[test]
 fn a_conflict_shows_the_three_versions_of_each_region() {
     let [base, mine, current] = ["abcdefg", "aBCdEfX", "_aPQdef"].map(letters);

@@ -131,6 +131,20 @@ fn a_dangling_symlink_stays_and_its_target_is_created() {
 
 #[cfg(unix)]
 #[test]
+fn a_path_may_take_forty_symlinks_or_steps_out_of_the_root() {
+    let tree = Tree::new();
+    tree.put("0", "found");
+    (1..=41).for_each(|n| tree.link(&n.to_string(), (n - 1).to_string()));
+    for path in ["40", "../root/39"] {
+        assert_eq!(tree.files.key(path).wait().unwrap().as_str(), "0");
+    }
+    for path in ["41", "../root/40"] {
+        assert_all_fail(tree.every_call(path), Code::InvalidInput, "too many symlinks");
+    }
+}
+
+#[cfg(unix)]
+#[test]
 fn a_symlink_is_neither_moved_nor_removed() {
     let tree = Tree::new();
     tree.put("folder/a", "kept");

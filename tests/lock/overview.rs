@@ -52,6 +52,15 @@ fn cycles(locks: &LockManager) -> Vec<Vec<String>> {
 }
 
 #[test]
+fn two_cycles_that_share_no_owner_are_listed_apart() {
+    let locks = Place::memory().open().locks();
+    let _held = ["a", "b", "c", "d"].map(|name| locks.exclusive(name).owner(name).wait().unwrap());
+    let waits = [("a", "b"), ("b", "a"), ("c", "d"), ("d", "c")];
+    let _waiters = waits.map(|(owner, key)| queue(&locks, locks.exclusive(key).owner(owner)));
+    assert_eq!(cycles(&locks), [["a", "b"], ["c", "d"]]);
+}
+
+#[test]
 fn a_reader_that_queues_behind_a_writer_who_waits_for_it_is_in_a_cycle() {
     let locks = Place::memory().open().locks();
     let _held = locks.shared("k").owner("ada").wait().unwrap();
