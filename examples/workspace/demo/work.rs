@@ -1,6 +1,6 @@
 //! The scene in which agents work off a queue while some of them are killed.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
@@ -24,9 +24,11 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
     let mut abandoned = Vec::new();
     for victim in victims {
         let doomed = victim.tools();
-        let interrupted = take(&doomed, LONG_TTL_MS).await?;
-        abandoned.push(take(&doomed, 200).await?);
-        ensure!(!interrupted.is_null(), "a server found no work");
+        let interrupted = take(&doomed).await?;
+        let left = take(&doomed).await?;
+        ensure!(!interrupted.is_null() && !left.is_null(), "a server found no work");
+        doomed.call("renew", json!({ "reservation": left["reservation"], "ttl_ms": 200 })).await?;
+        abandoned.push(left);
         let (reply, killed) = tokio::join!(finished.finish(&doomed, &interrupted), victim.kill());
         killed?;
         // With no reply, the call may or may not have been applied.
@@ -38,7 +40,7 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
     // Jobs count as lost once every worker has waited for one in vain.
     let work_off = async |agent: &Tools| {
         while !finished.is_all()
-            && let work @ Value::Object(_) = take(agent, LONG_TTL_MS).await?
+            && let work @ Value::Object(_) = take(agent).await?
         {
             finished.finish(agent, &work).await?;
         }
@@ -60,16 +62,25 @@ pub async fn killed_workers(victims: Vec<Agent>, survivors: &[Agent]) -> Result<
 }
 
 /// Waits as long as the server does by default. A short wait could end before a slow database has answered.
-async fn take(agent: &Tools, ttl_ms: u64) -> Result<Value> {
+async fn take(agent: &Tools) -> Result<Value> {
     let key = getrandom::u64()?.to_string();
-    let take = json!({ "agent": "worker", "ttl_ms": ttl_ms, "retry_key": key });
+    let take = json!({ "agent": "worker", "ttl_ms": LONG_TTL_MS, "retry_key": key });
+    match until_known(agent, "take_work", take).await? {
+        Ok(mut taken) => Ok(taken["work"].take()),
+        Err(report) => bail!("take_work failed: {report}"),
+    }
+}
+
+/// Repeats a call whose wait ended during its commit. Its retry key finds out what became of that.
+async fn until_known(
+    agent: &Tools,
+    tool: &'static str,
+    args: Value,
+) -> Result<Result<Value, Value>> {
     loop {
-        match agent.attempt("take_work", take.clone()).await? {
-            Ok(mut taken) => return Ok(taken["work"].take()),
-            // The wait ended during the commit. The same call finds out what became of that.
-            Err(report) => {
-                ensure!(report["code"] == "outcome_unknown", "take_work failed: {report}")
-            }
+        match agent.attempt(tool, args.clone()).await? {
+            Err(report) if report["code"] == "outcome_unknown" => {}
+            known => return Ok(known),
         }
     }
 }
@@ -83,13 +94,14 @@ impl Finished {
         self.0.lock().len() >= JOBS
     }
 
-    /// Fails only if there is no reply.
+    /// It is no failure to be refused because the reservation has ended.
     async fn finish(&self, agent: &Tools, work: &Value) -> Result<()> {
         let (reservation, attempt) = (&work["reservation"], &work["attempt"]);
         let finish =
             json!({ "reservation": reservation, "result": attempt, "retry_key": "finish" });
-        if agent.attempt("finish_work", finish).await?.is_ok() {
-            self.0.lock().push(work.clone());
+        match until_known(agent, "finish_work", finish).await? {
+            Ok(_) => self.0.lock().push(work.clone()),
+            Err(report) => ensure!(report["code"] == "lease_lost", "finish_work failed: {report}"),
         }
         Ok(())
     }

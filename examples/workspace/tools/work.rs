@@ -34,7 +34,7 @@ struct Take {
     ttl_ms: Option<Millis>,
     /// How long to wait for work: 30000 by default, and 0 for not at all.
     wait_ms: Option<Millis>,
-    /// Any unique text. The same call with the same key gets the same work, so keep a key until it gives some.
+    /// Any unique text. The same call with the same key gets the same work. Reuse it until a call returns work.
     retry_key: Option<String>,
 }
 
