@@ -24,7 +24,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// A parent is signalled before its children. Otherwise a shell could take its child's end as the time
 /// to go on with its script, or to finish without tidying up.
 pub fn end() {
-    let (start, mut family) = (Instant::now(), Vec::new());
+    let mut family = Vec::new();
     let signal_all = |family: &[Pid], signal| {
         family.iter().for_each(|&pid| _ = kill_process(pid, signal));
     };
@@ -32,6 +32,7 @@ pub fn end() {
     signal_all(&family, Signal::TERM);
     // One that is stopped has to run in order to end.
     signal_all(&family, Signal::CONT);
+    let start = Instant::now();
     while !family.is_empty() && start.elapsed() < 2 * GRACE {
         sleep(LOOK_EVERY);
         refresh(&mut family);
