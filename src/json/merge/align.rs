@@ -92,7 +92,7 @@ impl Digests {
             }
             (Kind::Array, Kind::Array) => {
                 let (stored, seen) = (stored.parts(), seen.parts());
-                let pairs = Pairs::find_with(&stored, &seen, |a, b| a.same(b), self);
+                let pairs = Pairs::of_view(&stored, &seen, self);
                 let kept = pairs.iter().map(|(o, n)| self.of_hidden(stored.at(o), seen.at(n)));
                 let dropped = pairs.free_old().map(|o| self.of(stored.at(o)));
                 kept.chain(dropped).fold(0, u64::wrapping_add)
@@ -211,7 +211,7 @@ impl Pairs {
     pub(super) fn find_with(
         old: &Parts<'_>,
         new: &Parts<'_>,
-        untouched: Equal,
+        untouched: impl Fn(Json<'_>, Json<'_>) -> bool,
         digests: &Digests,
     ) -> Self {
         let mut pairs = Self::none(old, new);
@@ -227,6 +227,15 @@ impl Pairs {
         );
         pairs.pair_neighbours(new, |_, o, n| !digests.ids.differ(old.at(o), new.at(n)));
         pairs
+    }
+
+    /// Pairs stored items with what a type has read from them.
+    ///
+    /// A number that the type rounds may come to equal another item. So if no item has been dropped,
+    /// those that agree in their places are paired before any is looked for elsewhere.
+    pub(super) fn of_view(stored: &Parts<'_>, seen: &Parts<'_>, digests: &Digests) -> Self {
+        let has_all = stored.len() == seen.len();
+        Self::find_with(stored, seen, |a, b| a.same(b) || (has_all && digests.agree(a, b)), digests)
     }
 
     /// Pairs the items from before an edit with those after it, which may have other ids.
@@ -543,7 +552,7 @@ impl<'a> Removed<'a> {
             }
             (Kind::Array, Kind::Array) => {
                 let (stored, seen) = (stored.parts(), seen.parts());
-                for (o, n) in Pairs::find_with(&stored, &seen, |a, b| a.same(b), digests).iter() {
+                for (o, n) in Pairs::of_view(&stored, &seen, digests).iter() {
                     self.add(part(stored.at(o), seen.at(n)), nested, digests);
                 }
             }

@@ -363,8 +363,7 @@ impl<'a> Overlay<'a> {
         let (stored, seen, edited) = (stored.parts(), seen.parts(), edited.parts());
         // A list is read item for item. A set, or a type that sorts or filters, is not.
         let in_place = self.digests.all_agree(&stored, &seen);
-        let read =
-            (!in_place).then(|| Pairs::find_with(&stored, &seen, |a, b| a.same(b), self.digests));
+        let read = (!in_place).then(|| Pairs::of_view(&stored, &seen, self.digests));
         let edits = Pairs::of_edit(&seen, &edited, self.digests);
         let origin = |seen| read.as_ref().map_or(Some(seen), |read| read.old(seen));
         let digests = self.digests;

@@ -139,6 +139,41 @@ fn items_keep_their_spelling_when_their_array_changes() {
     assert_eq!(text.unwrap(), j("[{'b':2,'a':1}]"));
 }
 
+/// Checks that a push changes nothing else, in every list of three of these items.
+#[track_caller]
+fn assert_a_push_keeps<T: Serialize + DeserializeOwned + Default>(items: [&str; 4]) {
+    let new = serde_json::to_string(&T::default()).unwrap().replace('"', "'");
+    for n in 0..64 {
+        let stored = [n % 4, n / 4 % 4, n / 16].map(|at| items[at]).join(",");
+        let text = patched::<Vec<T>>(&format!("[{stored}]"), |it| it.push(T::default()));
+        assert_eq!(text, format!("[{stored},{new}]"));
+    }
+}
+
+#[test]
+fn a_number_that_is_read_as_its_neighbour_keeps_its_digits_and_its_place() {
+    assert_a_push_keeps::<f64>([
+        "9007199254740993",
+        "9007199254740992",
+        "1",
+        "1.00000000000000001",
+    ]);
+    assert_a_push_keeps::<f32>(["0.123456789", "0.123456790", "0.12345679", "1"]);
+    assert_a_push_keeps::<Value>(["100000000000000000001", "1e20", "100000000000000000000", "1"]);
+
+    #[derive(Default, Serialize, Deserialize)]
+    struct Point {
+        x: f32,
+        y: f32,
+    }
+    assert_a_push_keeps::<Point>([
+        "{'x':16777217,'y':0,'u':1}",
+        "{'x':16777216,'y':0,'u':2}",
+        "{'x':16777216,'y':16777217}",
+        "{'x':16777217,'y':16777216,'u':3}",
+    ]);
+}
+
 #[test]
 fn large_arrays_are_renumbered_whole() {
     #[derive(Serialize, Deserialize)]
