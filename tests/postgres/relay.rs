@@ -179,6 +179,8 @@ impl Shared {
 
     fn carry(&self, client: &TcpStream, server: &TcpStream) {
         [client, server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+        // Left to itself, the kernel grows this buffer until a large answer fits, and the server never stalls.
+        rustix::net::sockopt::set_socket_recv_buffer_size(server, 192 << 10).unwrap();
         let link = &Link::default();
         thread::scope(|scope| {
             scope.spawn(|| {
